@@ -1,0 +1,1 @@
+"""Benchmarks on public data. Run them from the repository root: `python -m benchmarks --help`."""
