@@ -1,0 +1,117 @@
+"""Pre-trains a starter: a light checkpoint that has learned sentiment from a mix of corpora.
+
+    python examples/train_starter.py --recipe examples/starter_recipes/en.json --data_dir DATA --output_dir OUT
+
+The recipe is JSON; copy a shipped one and list your own files. Paths in it are relative to `--data_dir`.
+
+    backbone, language, labels   the masked LM, its language, and grades of sentiment such as "negative"
+    corpora                      each has `file`, `rows` (how many to draw) and `credit`, and may have `label_map`,
+                                 `text_column`, `label_column`, and `strip` (a regular expression to cut from texts)
+    held_out                     patterns of files whose texts must not be trained on
+    max_length, licence          tokens read in pre-training, and a note for the card
+
+The result serves as `fewprompt train --start-from OUT`.
+"""
+
+import json
+import random
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import HfArgumentParser, set_seed
+from transformers.trainer_utils import get_last_checkpoint
+
+from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
+from hf_fewprompt.data.examples import LabelSet, Source
+from hf_fewprompt.training.losses import negative_log_likelihood
+
+RULED_OUT = -1e4
+
+
+@dataclass
+class StarterArguments:
+    recipe: Path = field(metadata={"help": "The recipe, a JSON file."})
+    data_dir: Path = field(metadata={"help": "The folder that the recipe's paths are relative to."})
+
+
+class MixedCorporaTrainer(FewPromptTrainer):
+    """Each row is judged under its own corpus's label mix.
+
+    A corpus with no neutral rows then says nothing against "neutral", and no corpus's skew is learned.
+    """
+
+    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None) -> Any:
+        inputs = dict(inputs)
+        labels, log_prior = inputs.pop("labels"), inputs.pop("log_prior")
+        outputs = model(**inputs, output_masks=True)
+        return negative_log_likelihood(outputs.mask_logits + log_prior[:, None], labels)
+
+
+def fingerprint(text: str) -> str:
+    """The same for copies of a text that differ in case, spacing or punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def draw_rows(corpus: dict[str, Any], folder: Path, labels: list[str], seen: set[str]) -> list[dict[str, Any]]:
+    """A random part of the corpus, without the texts in `seen`, which it adds to."""
+    columns = {role: corpus.get(f"{role}_column") for role in ("text", "label")}
+    examples = [example for example in Source.open(folder / corpus["file"], columns) if example.label is not None]
+    random.shuffle(examples)
+    label_set, rows = LabelSet(labels, corpus.get("label_map")), []
+    for example in examples:
+        text = re.sub(corpus["strip"], "", example.text).strip() if "strip" in corpus else example.text
+        if fingerprint(text) and not {fingerprint(text), fingerprint(example.text)} & seen and len(rows) < corpus["rows"]:
+            seen.add(fingerprint(text))
+            rows.append({"text": text, "aspect": example.aspect, "labels": label_set.id_of(example.label, corpus["file"])})
+    counts = torch.bincount(torch.tensor([row["labels"] for row in rows]), minlength=len(labels))
+    log_prior = (counts / counts.max()).log().clamp(min=RULED_OUT).tolist()
+    return [{**row, "log_prior": log_prior} for row in rows]
+
+
+def main() -> None:
+    parser = HfArgumentParser([StarterArguments, FewPromptTrainingArguments])  # type: ignore[list-item]
+    parser.set_defaults(
+        num_train_epochs=1,
+        per_device_train_batch_size=16,
+        learning_rate=4e-4,
+        warmup_steps=0.05,
+        logging_steps=25,
+        save_steps=100,
+        save_total_limit=1,
+    )
+    starter, arguments = parser.parse_args_into_dataclasses()
+    recipe = json.loads(starter.recipe.read_text(encoding="utf-8"))
+    set_seed(arguments.seed)
+
+    seen = set()
+    for pattern in recipe.get("held_out", []):
+        files = sorted(starter.data_dir.glob(pattern))
+        if not files:
+            parser.error(f"No file matches the held-out pattern {pattern!r}.")
+        seen |= {fingerprint(example.text) for file in files for example in Source.open(file, required=["text"])}
+    drawn = [draw_rows(corpus, starter.data_dir, recipe["labels"], seen) for corpus in recipe["corpora"]]
+
+    # Dropout buys nothing in a single pass, and on a CPU it costs time.
+    model = FewPromptModel.from_backbone(
+        recipe["backbone"], recipe["labels"], language=recipe["language"], aspect=True, dropout=0.0
+    )
+    usual_length, model.config.max_length = model.config.max_length, recipe["max_length"]
+    trainer = MixedCorporaTrainer(model, arguments, train_dataset=Dataset.from_list(sum(drawn, [])))
+    collate = trainer.data_collator
+    trainer.data_collator = lambda rows: {**collate(rows), "log_prior": torch.tensor([r["log_prior"] for r in rows])}
+    output = Path(arguments.output_dir)
+    trainer.train(resume_from_checkpoint=get_last_checkpoint(output) if output.is_dir() else None)
+
+    model.config.max_length = usual_length
+    sources = [f"- {corpus['credit']}: {len(rows):,} rows." for corpus, rows in zip(recipe["corpora"], drawn, strict=True)]
+    model.config.training_summary["data_notes"] = "\n".join([*sources, "", recipe.get("licence", "")]).strip()
+    trainer.save_model()
+
+
+if __name__ == "__main__":
+    main()

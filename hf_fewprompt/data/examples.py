@@ -1,0 +1,195 @@
+"""Turns a table's rows into what the model reads: text, aspect, image and label."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..model.errors import FewPromptError, listed
+from ..model.images import is_url
+from ..model.labels import MAX_LABELS, check_labels, sentiment_grades
+from .columns import ROLES, find_columns
+from .readers import open_table
+from .table import Table, is_blank
+
+logger = logging.getLogger(__name__)
+
+MAX_LABEL_CHARACTERS = 200
+# In aspect corpora, this marks where the aspect stood in the text.
+ASPECT_PLACEHOLDER = "$T$"
+
+
+class Example(NamedTuple):
+    number: int  # The row's number in its file.
+    text: str
+    aspect: str
+    image: Any
+    label: Any  # None when blank.
+
+
+@dataclass
+class Source:
+    """A table, and the column of each role that it has."""
+
+    table: Table
+    columns: dict[str, str]
+
+    @classmethod
+    def open(
+        cls,
+        source: Any,
+        given: Mapping[str, str | None] | None = None,
+        remembered: Mapping[str, str] | None = None,
+        roles: Collection[str] = ROLES,
+        required: Collection[str] = ("text", "label"),
+        encoding: str | None = None,
+        split: str = "train",
+    ) -> "Source":
+        given, remembered = given or {}, remembered or {}
+        table = open_table(source, [*given.values(), *remembered.values()], encoding, split)
+        return cls(table, find_columns(table, roles, required, given, remembered))
+
+    def __iter__(self) -> Iterator[Example]:
+        return (self.example(number, row) for number, row in self.table.rows())
+
+    def example(self, number: int, row: Mapping[str, Any]) -> Example:
+        cells = {role: row.get(column) for role, column in self.columns.items()}
+        for role in cells.keys() - {"image"}:
+            if isinstance(cells[role], list | dict | bytes):
+                raise FewPromptError(f"{self.table.name}, row {number}: the {role} must be one value, not several.")
+        text, aspect = _clean(cells["text"]), _clean(cells.get("aspect"))
+        text = text.replace(ASPECT_PLACEHOLDER, aspect) if aspect else text
+        return Example(number, text, aspect, self._image(cells.get("image")), _label(cells.get("label")))
+
+    def _image(self, cell: Any) -> Any:
+        if isinstance(cell, Mapping):
+            cell = cell.get("bytes") or cell.get("path")
+        if is_blank(cell):
+            return None
+        if is_url(cell) or not isinstance(cell, str | os.PathLike | int | float):
+            return cell
+        typed = str(cell).strip()
+        # A sheet made on Windows separates folders with backslashes.
+        spellings = [self.table.folder / os.path.expanduser(name) for name in (typed, typed.replace("\\", "/"))]
+        return str(next(filter(os.path.exists, spellings), spellings[0]))
+
+
+def _clean(cell: Any) -> str:
+    if is_blank(cell):
+        return ""
+    text = str(cell).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", text).strip().encode("utf-8", "ignore").decode()
+
+
+def _label(cell: Any) -> Any:
+    cell = cell.item() if hasattr(cell, "item") else cell
+    if is_blank(cell):
+        return None
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)  # A blank cell turns a column of whole numbers into floats.
+    return cell if isinstance(cell, int | float) else " ".join(_clean(cell).split())
+
+
+def label_key(label: Any) -> str:
+    """The same for spellings of one label: "Positive" and "positive ", 1 and "1.0"."""
+    folded = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
+
+
+class LabelSet:
+    """A task's labels, and the other spellings that lead to each."""
+
+    def __init__(self, labels: Sequence[Any], label_map: Mapping[str, str] | None = None) -> None:
+        self.labels = list(labels)
+        self.names = [str(label) for label in labels]
+        self.label_map = dict(label_map or {})
+        self._ids = {label_key(label): index for index, label in enumerate(labels)}
+        for spelled, meaning in self.label_map.items():
+            if (index := self._ids.get(label_key(spelled), self._ids.get(label_key(meaning)))) is not None:
+                self._ids.setdefault(label_key(spelled), index)
+                self._ids.setdefault(label_key(meaning), index)
+
+    @classmethod
+    def found_in(cls, examples: Iterable[Example], name: str, label_map: Mapping[Any, str] | None = None) -> "LabelSet":
+        """Each label in its commonest spelling. Labels to which `label_map` gives one meaning merge under it."""
+        spellings: dict[str, Counter[Any]] = defaultdict(Counter)
+        for example in examples:
+            if example.label is None:
+                continue
+            spellings[label_key(example.label)][example.label] += 1
+            if len(spellings) > MAX_LABELS or len(str(example.label)) > MAX_LABEL_CHARACTERS:
+                raise FewPromptError(
+                    f"{name}, row {example.number} is past the limit of {MAX_LABELS:,} labels of up to "
+                    f"{MAX_LABEL_CHARACTERS} characters. Is --label-column right?"
+                )
+        labels = {key: counts.most_common(1)[0][0] for key, counts in spellings.items()}
+        meanings = {label_key(label): str(meaning) for label, meaning in (label_map or {}).items()}
+        if meanings and not meanings.keys() & labels.keys():
+            raise FewPromptError(f"label_map names {listed(meanings)}, but the labels are {listed(labels.values())}.")
+        label_map = {str(labels.get(key, key)): meaning for key, meaning in meanings.items()}
+        meant = {key: label_key(meanings.get(key, key)) for key in labels}
+        if len(set(meant.values())) < len(labels):
+            labels = {meant[key]: meanings.get(key, label) for key, label in labels.items()}
+        names = [str(label) for label in labels.values()]
+        if len(names) < 2:
+            found = f"only one label, {names[0]!r}" if names else "no labelled rows"
+            raise FewPromptError(f"{name} has {found}; a classifier needs examples of at least two classes.")
+        check_labels(names)
+        order = sentiment_grades(names, label_map) or [_natural_order(key) for key in labels]
+        return cls([label for _, label in sorted(zip(order, labels.values(), strict=True))], label_map)  # type: ignore[type-var]
+
+    def id_of(self, label: Any, place: str) -> int:
+        if str(label) in self.names:
+            return self.names.index(str(label))
+        if label_key(label) not in self._ids:
+            raise FewPromptError(f"{place}: the label {label!r} was not seen in training, which had {listed(self.names)}.")
+        return self._ids[label_key(label)]
+
+    def ids(self, examples: Iterable[Example], name: str) -> list[int]:
+        return [self.id_of(example.label, f"{name}, row {example.number}") for example in examples]
+
+
+def _natural_order(key: str) -> tuple[float, str]:
+    return (float(key) if re.fullmatch(r"-?\d{1,15}(\.\d+)?", key) else float("inf"), key)
+
+
+def usable(examples: Iterable[Example], name: str) -> list[Example]:
+    """Leaves out rows with neither text nor photo, and says which labelled ones."""
+    kept, skipped = [], []
+    for example in examples:
+        if example.text or example.image is not None:
+            kept.append(example)
+        elif example.label is not None:
+            skipped.append(example.number)
+    if skipped:
+        logger.warning(f"{name}: left out {len(skipped)} labelled row(s) with a blank text: {listed(skipped)}.")
+    return kept
+
+
+def point_out_conflicts(examples: Iterable[Example], ids: Iterable[int], name: str) -> None:
+    rows: dict[Any, dict[int, int]] = defaultdict(dict)
+    for example, label in zip(examples, ids, strict=True):
+        photo = example.image if isinstance(example.image, str | bytes | None) else id(example.image)
+        rows[" ".join(example.text.casefold().split()), example.aspect.casefold(), photo].setdefault(label, example.number)
+    clashes = [(key[0], numbers.values()) for key, numbers in rows.items() if len(numbers) > 1]
+    if clashes:
+        shown = "; ".join(f"rows {listed(numbers)} ({listed([text])})" for text, numbers in clashes[:5])
+        rest = f"; and {len(clashes) - 5} more" if len(clashes) > 5 else ""
+        logger.warning(f"{name} has the same text under different labels: {shown}{rest}.")
+
+
+def as_dataset(examples: Sequence[Example], ids: Sequence[int] | None = None) -> Any:
+    """A `datasets.Dataset` that `FewPromptTrainer` takes."""
+    from datasets import Dataset, Features, Image, Value
+
+    features = {"number": Value("int64"), "text": Value("string"), "aspect": Value("string")}
+    if any(example.image is not None for example in examples):
+        features["image"] = Image(decode=False)
+    columns = {name: [getattr(example, name) for example in examples] for name in features}
+    if ids is not None:
+        features["labels"], columns["labels"] = Value("int64"), list(ids)
+    return Dataset.from_dict(columns, Features(features))

@@ -1,0 +1,1 @@
+"""The files that travel with a checkpoint: flat siblings that never import the rest of the package."""

@@ -1,0 +1,169 @@
+"""Loads published backbones, and checks that they are the ones that a checkpoint was trained on."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, AutoTokenizer
+from transformers.utils import cached_file, logging
+
+from .errors import FewPromptError, first_line, listed
+from .lora import is_lora
+from .masked_lm import head_features
+
+DEFAULT_DROPOUT = 0.1
+DROPOUT_FIELDS = (
+    "hidden_dropout_prob",
+    "attention_probs_dropout_prob",
+    "dropout",
+    "attention_dropout",
+    "embedding_dropout",
+    "mlp_dropout",
+)
+
+
+@contextlib.contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hides load reports and their bars: we check the keys ourselves, and unused pre-training heads are no news."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging._tqdm_active = False  # `disable_progress_bar` would hide the downloads' bars too.
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        logging._tqdm_active = bars
+
+
+@contextlib.contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        with quiet_transformers():
+            yield
+    except FewPromptError:
+        raise
+    except (OSError, ValueError, RuntimeError) as error:
+        raise FewPromptError(f"The backbone {name!r} cannot be loaded: {first_line(error)}") from error
+
+
+def locate(name: str | Path, revision: str | None = None, **hub_options: Any) -> dict[str, Any]:
+    """The backbone's `name`, as a Hub id or an absolute path, and its exact `revision`."""
+    if Path(name).is_dir():
+        return {"name": str(Path(name).resolve()), "revision": None}
+    with _loading(str(name)):
+        config_file = cached_file(str(name), "config.json", revision=revision, **hub_options)
+    if config_file is None:
+        raise FewPromptError(f"The backbone {str(name)!r} has no config.json.")
+    return {"name": str(name), "revision": Path(config_file).parent.name}
+
+
+def is_local(source: dict[str, Any] | None) -> bool:
+    return source is not None and source["revision"] is None
+
+
+def checksum(backbone: nn.Module) -> int:
+    """A sum over the weight matrices, rounded to bf16 so that it is exact on every device. LoRA is left out."""
+    matrices = (p for name, p in backbone.named_parameters() if p.ndim > 1 and not is_lora(name) and not p.is_meta)
+    # In slices: a sum in int64 copies its input at four times the size.
+    slices = (part for matrix in matrices for part in matrix.detach().flatten().split(1 << 20))
+    return sum(int(part.bfloat16().view(torch.int16).sum()) for part in slices)
+
+
+def load_config(source: dict[str, Any], **hub_options: Any) -> Any:
+    with _loading(source["name"]):
+        return AutoConfig.from_pretrained(
+            source["name"], revision=source["revision"], trust_remote_code=False, **hub_options
+        )
+
+
+def set_dropout(text_config: Any, rate: float | None) -> None:
+    """`None` keeps the backbone's own rates, unless all are zero, which would make R-Drop's term zero."""
+    fields = [field for field in DROPOUT_FIELDS if hasattr(text_config, field)]
+    if rate is not None and not 0 <= rate < 1:
+        raise FewPromptError(f"dropout must be at least 0 and under 1, not {rate}.")
+    if rate is not None or not any(getattr(text_config, field) for field in fields):
+        for field in fields:
+            setattr(text_config, field, DEFAULT_DROPOUT if rate is None else float(rate))
+
+
+def load_tokenizer(source: dict[str, Any], **hub_options: Any) -> Any:
+    """A tokenizer for which "[SEP]" in a text is text, and whose first word is spelled as it is mid-sentence."""
+    options = {"split_special_tokens": True, "add_prefix_space": True, "padding_side": "right"}
+    with _loading(source["name"]):
+        tokenizer = AutoTokenizer.from_pretrained(source["name"], revision=source["revision"], **options, **hub_options)
+        if tokenizer.unk_token_id in tokenizer("Hello", add_special_tokens=False)["input_ids"]:
+            # bert-base-chinese knows Latin letters in lower case only, yet does not fold them.
+            tokenizer = AutoTokenizer.from_pretrained(
+                source["name"], revision=source["revision"], do_lower_case=True, **options, **hub_options
+            )
+    if None in (tokenizer.mask_token_id, tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id):
+        raise FewPromptError(f"The backbone {source['name']!r} is not a masked LM: it lacks a mask or separator token.")
+    return tokenizer
+
+
+def _load_weights(auto_class: Any, source: dict[str, Any], config: Any, **options: Any) -> Any:
+    name = source["name"]
+    with _loading(name):
+        backbone, report = auto_class.from_pretrained(
+            name, revision=source["revision"], config=config, dtype=torch.float32, output_loading_info=True, **options
+        )
+    if report["missing_keys"]:
+        missing = listed(sorted(report["missing_keys"]), 2)
+        raise FewPromptError(f"The backbone {name!r} does not match: its weights lack {missing}.")
+    found = checksum(backbone.base_model)
+    if source.setdefault("checksum", found) != found:
+        raise FewPromptError(f"The backbone {name!r} does not match: its weights are not those that were trained on.")
+    return backbone
+
+
+def load_masked_lm(source: dict[str, Any], config: Any, **options: Any) -> Any:
+    """Checks the weights against `source["checksum"]`, or records it there."""
+    masked_lm = _load_weights(AutoModelForMaskedLM, source, config, **options)
+    try:
+        with torch.no_grad():
+            width = head_features(masked_lm, torch.zeros(1, 1, masked_lm.config.hidden_size)).shape[-1]
+        fits = masked_lm.get_output_embeddings().weight.shape == (masked_lm.config.vocab_size, width)
+    except (AttributeError, TypeError):
+        fits = False
+    if not fits:
+        raise FewPromptError(f"The backbone {source['name']!r} has an LM head that does not end in a linear layer.")
+    return masked_lm
+
+
+def image_backbone_id(name: str | Path) -> str:
+    """Takes timm's own names, such as "resnet50", as well as Hub ids and folders."""
+    try:
+        import timm
+    except ImportError as error:
+        raise FewPromptError("Images need timm: pip install timm") from error
+
+    if Path(name).is_dir() or "/" in str(name):
+        return str(name)
+    try:
+        pretrained = timm.models.get_pretrained_cfg(str(name))
+    except RuntimeError:
+        pretrained = None
+    if pretrained is None or not pretrained.hf_hub_id:
+        raise FewPromptError(f"timm has no pretrained image backbone named {str(name)!r}.")
+    return pretrained.hf_hub_id
+
+
+def load_vision_config(source: dict[str, Any], **hub_options: Any) -> Any:
+    config = load_config(source, **hub_options)
+    if config.model_type != "timm_wrapper":
+        raise FewPromptError(f"The image backbone {source['name']!r} is not a timm model.")
+    config.num_labels = 0  # ImageNet's thousand names would fill the config.
+    return config
+
+
+def load_image_backbone(source: dict[str, Any], config: Any, **options: Any) -> Any:
+    image_backbone_id(source["name"])
+    return _load_weights(AutoModel, source, config, **options)
+
+
+def image_feature_size(image_backbone: Any) -> int:
+    network = image_backbone.timm_model
+    return getattr(network, "head_hidden_size", network.num_features)

@@ -1,0 +1,113 @@
+"""Works out a new model's config and processor from a backbone, labels and a method."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .configuration_fewprompt import FewPromptConfig
+from .errors import FewPromptError, listed
+from .images import image_settings
+from .labels import check_labels, default_label_words, label_type_of, sentiment_grades
+from .layout import check_room
+from .presets import phrases_for, preset
+from .processing_fewprompt import FewPromptProcessor
+from .template import Template, tokenize_words
+
+DEFAULT_MAX_LENGTH = 256
+DEFAULT_LORA_RANK = 8
+NEUTRAL_WORD = "."
+
+
+def describe_task(
+    tokenizer: Any,
+    text_config: Any,
+    labels: Sequence[Any],
+    method: str = "auto",
+    language: str | None = None,
+    template: str | None = None,
+    label_words: Mapping[Any, str | Sequence[str]] | None = None,
+    label_map: Mapping[Any, str] | None = None,
+    aspect: bool = False,
+    image: bool = False,
+    tuning: str = "lora",
+    **settings: Any,
+) -> FewPromptConfig:
+    """A config with the template tokenized and the label words chosen. `settings` override the method's."""
+    if unknown := settings.keys() - inspect.signature(FewPromptConfig.__init__).parameters.keys():
+        raise FewPromptError(f"Unknown settings: {listed(sorted(unknown))}.")
+    names = [str(label) for label in labels]
+    check_labels(names)
+    meanings = {str(label): meaning for label, meaning in (label_map or {}).items()}
+    language = language or language_of(tokenizer)
+    chosen = preset(method, language, sentiment_grades(names, meanings) is not None, aspect, image)
+    template = chosen.template if template is None else template
+    # RoBERTa spends two positions on padding.
+    capacity = min(tokenizer.model_max_length, getattr(text_config, "max_position_embeddings", 514) - 2)
+    defaults = {
+        "max_length": DEFAULT_MAX_LENGTH,
+        "lora_rank": DEFAULT_LORA_RANK if tuning == "lora" else 0,
+        "label_type": label_type_of(labels),
+    }
+    settings = {**defaults, **chosen.settings, **settings}
+    settings["max_length"] = min(settings["max_length"], capacity)
+    if tuning == "lora" and not settings["lora_rank"]:
+        raise FewPromptError("lora_rank must be 1 or more when tuning is 'lora'.")
+    config = FewPromptConfig(
+        text_config=text_config,
+        id2label=dict(enumerate(names)),
+        label2id={name: index for index, name in enumerate(names)},
+        problem_type="single_label_classification",
+        template=template,
+        template_ids=Template.parse(template).tokenize(tokenizer),
+        token_ids=_token_ids(tokenizer),
+        empty_aspect_ids=tokenize_words(tokenizer, phrases_for(language).whole),
+        label_words={**default_label_words(tokenizer, names, meanings, language), **_given_words(label_words, names)},
+        label_map=meanings,
+        method=method,
+        language=language,
+        tuning=tuning,
+        **settings,
+    )
+    check_room(config)
+    return config
+
+
+def language_of(tokenizer: Any) -> str:
+    """Chinese for a vocabulary that is largely Chinese, and otherwise English."""
+    vocabulary = tokenizer.get_vocab()
+    chinese = sum("\u4e00" <= token[-1:] <= "\u9fff" for token in vocabulary)
+    return "zh" if chinese > 0.3 * len(vocabulary) else "en"
+
+
+def _token_ids(tokenizer: Any) -> dict[str, int]:
+    return {
+        "start": tokenizer.cls_token_id,
+        "sep": tokenizer.sep_token_id,
+        "mask": tokenizer.mask_token_id,
+        "pad": tokenizer.pad_token_id,
+        "neutral": tokenize_words(tokenizer, NEUTRAL_WORD)[-1],
+    }
+
+
+def _given_words(label_words: Mapping[Any, Any] | None, labels: Sequence[str]) -> dict[str, list[str]]:
+    by_folded = {label.strip().casefold(): label for label in labels}
+    given = {}
+    for key, words in (label_words or {}).items():
+        label = str(key) if str(key) in labels else by_folded.get(str(key).strip().casefold())
+        if label is None:
+            raise FewPromptError(f"label_words names {key!r}, which is not among the labels: {listed(labels)}.")
+        words = [words] if isinstance(words, str) else words
+        if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+            raise FewPromptError(f"label_words must give {label!r} a word or a list of words, not {words!r}.")
+        given[label] = list(words)
+    return given
+
+
+def build_processor(config: FewPromptConfig, tokenizer: Any) -> FewPromptProcessor:
+    return FewPromptProcessor(
+        tokenizer,
+        image_settings=image_settings(config.vision_config) if config.vision_config else None,
+        max_length=config.max_length,
+        reads_aspects=bool(config.parsed_template.count("aspect")),
+        labels=config.labels,
+    )

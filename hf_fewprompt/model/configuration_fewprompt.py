@@ -1,0 +1,191 @@
+"""Everything that describes a model apart from its weights."""
+
+import copy
+from typing import Any, ClassVar
+
+from transformers import AutoConfig, PreTrainedConfig
+
+from .errors import FewPromptError, require_choice
+from .template import Template
+
+FORMAT_VERSION = 1
+TUNING_MODES = ("prompt", "lora", "full")
+LABEL_TYPES = ("str", "int", "float", "bool")
+AUTO_MAP = {
+    "AutoConfig": "configuration_fewprompt.FewPromptConfig",
+    "AutoModel": "modeling_fewprompt.FewPromptModel",
+    "AutoModelForSequenceClassification": "modeling_fewprompt.FewPromptModel",
+    "AutoProcessor": "processing_fewprompt.FewPromptProcessor",
+}
+CUSTOM_PIPELINES = {
+    "image-text-classification": {"impl": "pipeline_fewprompt.FewPromptPipeline", "pt": ["AutoModel"]},
+}
+
+
+class FewPromptConfig(PreTrainedConfig):
+    """Configuration of a `FewPromptModel`. `FewPromptModel.from_backbone` fills it in.
+
+    Args:
+        text_config, vision_config: The masked LM's config, and the timm backbone's if there is one.
+        backbone, image_backbone: `name`, `revision` and `checksum` of the published weights underneath.
+        template: The prompt, such as `"{text} It was {mask}."`.
+        template_ids: Token ids of the template's runs of fixed words.
+        token_ids: Ids of the `start`, `sep`, `mask`, `pad` and `neutral` tokens.
+        empty_aspect_ids: The words that stand in for an empty aspect.
+        max_length, max_aspect_length: Caps in tokens, on the filled template and on the aspect.
+        label_words: The words that each label's vector started from.
+        label_map: What the labels mean, where their spelling does not say.
+        label_type: The Python type that `predict` gives labels in.
+        tuning: What trains: `"prompt"`, `"lora"` or `"full"`.
+        lora_rank, lora_alpha: LoRA on every linear layer of the encoder; rank 0 means none.
+        rdrop_alpha: Weight of the R-Drop term; 0 trains with one pass.
+        prompt_hidden_size: Width inside the adaptive layer and the hybrid encoder.
+        adaptive_layers: Depth of the adaptive layer's encoder and decoder.
+        adaptive_attention: `"dot"` or `"bilinear"`.
+        adaptive_output: `"continuous"` vectors, or `"vocabulary"` tokens.
+        use_self_attention, use_biaffine: The hybrid encoder's two attentions.
+        attention_arrangement: `"serial"` (Biaffine-SDPA) or `"parallel"` (Biaffine+SDPA).
+        biaffine_relations, biaffine_dropout: Number of relation types, and dropout on their inputs.
+        image_bottleneck: Rank of the projection from image features to image tokens.
+        image_dropout: Share of training rows whose photo is hidden at each step.
+        image_probe: Whether a linear probe on the photo votes beside the masks.
+        train_image_backbone: Whether the timm backbone trains.
+        mask_fusion, best_mask: Predict from the `"sum"` of the masks' probabilities, or from the `"best"` mask.
+        columns: The data columns that the model was trained with.
+        training_summary: Row counts, settings and scores, for the model card.
+        checkpoint_kind: `"light"` or `"full"`; set by `save_pretrained`.
+    """
+
+    model_type = "fewprompt"
+    sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig, "vision_config": AutoConfig}
+
+    def __init__(
+        self,
+        text_config: Any = None,
+        vision_config: Any = None,
+        backbone: dict[str, Any] | None = None,
+        image_backbone: dict[str, Any] | None = None,
+        template: str = "{text} {mask}",
+        template_ids: list[list[int]] | None = None,
+        token_ids: dict[str, int] | None = None,
+        empty_aspect_ids: list[int] | None = None,
+        max_length: int = 256,
+        max_aspect_length: int = 16,
+        label_words: dict[str, list[str]] | None = None,
+        label_map: dict[str, str] | None = None,
+        label_type: str = "str",
+        method: str = "pet",
+        language: str = "en",
+        tuning: str = "full",
+        lora_rank: int = 0,
+        lora_alpha: float = 16.0,
+        rdrop_alpha: float = 0.0,
+        prompt_hidden_size: int = 64,
+        adaptive_layers: int = 2,
+        adaptive_attention: str = "dot",
+        adaptive_output: str = "continuous",
+        use_self_attention: bool = True,
+        use_biaffine: bool = True,
+        attention_arrangement: str = "serial",
+        biaffine_relations: int = 4,
+        biaffine_dropout: float = 0.33,
+        image_bottleneck: int = 16,
+        image_dropout: float = 0.3,
+        image_probe: bool = True,
+        train_image_backbone: bool = False,
+        mask_fusion: str = "sum",
+        best_mask: int = 0,
+        columns: dict[str, str] | None = None,
+        training_summary: dict[str, Any] | None = None,
+        checkpoint_kind: str = "full",
+        format_version: int = FORMAT_VERSION,
+        **kwargs: Any,
+    ) -> None:
+        if format_version > FORMAT_VERSION:
+            raise FewPromptError(
+                f"This checkpoint has format_version {format_version}, and this code reads up to "
+                f"{FORMAT_VERSION}: upgrade hf_fewprompt."
+            )
+        self.text_config = _sub_config(text_config)
+        self.vision_config = _sub_config(vision_config)
+        self.backbone = backbone
+        self.image_backbone = image_backbone
+        self.template = template
+        self.template_ids = template_ids or []
+        self.token_ids = token_ids or {}
+        self.empty_aspect_ids = empty_aspect_ids or []
+        self.max_length = max_length
+        self.max_aspect_length = max_aspect_length
+        self.label_words = label_words or {}
+        self.label_map = label_map or {}
+        self.label_type = label_type
+        self.method = method
+        self.language = language
+        self.tuning = tuning
+        self.lora_rank = lora_rank
+        self.lora_alpha = lora_alpha
+        self.rdrop_alpha = rdrop_alpha
+        self.prompt_hidden_size = prompt_hidden_size
+        self.adaptive_layers = adaptive_layers
+        self.adaptive_attention = adaptive_attention
+        self.adaptive_output = adaptive_output
+        self.use_self_attention = use_self_attention
+        self.use_biaffine = use_biaffine
+        self.attention_arrangement = attention_arrangement
+        self.biaffine_relations = biaffine_relations
+        self.biaffine_dropout = biaffine_dropout
+        self.image_bottleneck = image_bottleneck
+        self.image_dropout = image_dropout
+        self.image_probe = image_probe
+        self.train_image_backbone = train_image_backbone
+        self.mask_fusion = mask_fusion
+        self.best_mask = best_mask
+        self.columns = columns or {}
+        self.training_summary = training_summary or {}
+        self.checkpoint_kind = checkpoint_kind
+        self.format_version = format_version
+        super().__init__(**kwargs)
+        self.check_settings()
+
+    @property
+    def labels(self) -> list[str]:
+        """Label names, in the order of the logits."""
+        names: Any = self.id2label
+        return [names[index] for index in range(len(names))]
+
+    @property
+    def parsed_template(self) -> Template:
+        return Template.parse(self.template)
+
+    def check_settings(self) -> None:
+        require_choice("tuning", self.tuning, TUNING_MODES)
+        require_choice("label_type", self.label_type, LABEL_TYPES)
+        require_choice("adaptive_attention", self.adaptive_attention, ("dot", "bilinear"))
+        require_choice("adaptive_output", self.adaptive_output, ("continuous", "vocabulary"))
+        require_choice("attention_arrangement", self.attention_arrangement, ("serial", "parallel"))
+        require_choice("mask_fusion", self.mask_fusion, ("sum", "best"))
+        require_choice("best_mask", self.best_mask, range(self.parsed_template.count("mask")))
+        for field in ("lora_rank", "rdrop_alpha"):
+            if not getattr(self, field) >= 0:
+                raise FewPromptError(f"{field} cannot be {getattr(self, field)}: it must be 0 or more.")
+        for field in ("image_dropout", "biaffine_dropout"):
+            if not 0 <= getattr(self, field) < 1:
+                raise FewPromptError(f"{field} must be at least 0 and under 1, not {getattr(self, field)}.")
+        sizes = ("prompt_hidden_size", "adaptive_layers", "biaffine_relations", "image_bottleneck", "max_aspect_length")
+        for field in sizes:
+            if getattr(self, field) < 1:
+                raise FewPromptError(f"{field} must be 1 or more, not {getattr(self, field)}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = super().to_dict()
+        fields.update(auto_map=dict(AUTO_MAP), custom_pipelines=copy.deepcopy(CUSTOM_PIPELINES))
+        for name in self.sub_configs:
+            if fields.get(name):
+                fields[name].pop("_name_or_path", None)  # It may be a folder on the author's machine.
+        return fields
+
+
+def _sub_config(config: Any) -> Any:
+    if isinstance(config, dict):
+        return AutoConfig.for_model(**config)
+    return copy.deepcopy(config)

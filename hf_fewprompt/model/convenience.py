@@ -1,0 +1,119 @@
+"""The model's everyday methods: raw rows in; labels, probabilities or the prompt that it read out."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .adaptive_prompt import token_similarity
+from .errors import FewPromptError
+from .hardware import autocast
+from .labels import as_spelled
+from .layout import VECTOR_SLOTS
+from .prediction import DEFAULT_BATCH_SIZE, score_rows
+
+
+class Predicting:
+    def predict(self: Any, texts: Any, aspects: Any = None, images: Any = None, **options: Any) -> list[Any]:
+        """A label for each row, spelled as in training; `None` for a blank text. See `predict_proba`."""
+        labels = [as_spelled(label, self.config.label_type) for label in self.config.labels]
+        scores = self.predict_proba(texts, aspects, images, **options)
+        return [None if np.isnan(row[0]) else labels[row.argmax()] for row in scores]
+
+    def predict_proba(
+        self: Any,
+        texts: Any,
+        aspects: Any = None,
+        images: Any = None,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        precision: str = "auto",
+    ) -> np.ndarray:
+        """Probabilities `[rows, labels]`, in `config.id2label`'s order.
+
+        Args:
+            texts: Strings; or a Dataset, DataFrame or list of dicts with the columns that the model was trained on.
+            aspects: An aspect for each text, or `None`.
+            images: A path, PIL image or `None` for each text. One that cannot be read is left out, with a warning.
+            precision: `"fp32"`, `"bf16"`, or `"auto"` for bf16 where the hardware has it.
+        """
+        texts, aspects, images = _as_lists(self.config.columns, texts, aspects, images)
+        with self.evaluating(precision):
+            scores = score_rows(self.processor, self.logits_of, texts, aspects, images, batch_size)
+        if scores.warnings:
+            row, problem = next(iter(scores.warnings.items()))
+            warnings.warn(f"{len(scores.warnings)} of the rows had a problem. At index {row}, {problem}.", stacklevel=2)
+        return scores.probabilities
+
+    @contextlib.contextmanager
+    def evaluating(self: Any, precision: str = "auto") -> Iterator[None]:
+        """No dropout and no gradients inside; afterwards the model is as it was."""
+        was_training = self.training
+        self.eval()
+        try:
+            with torch.no_grad(), autocast(self.device, precision):
+                yield
+        finally:
+            self.train(was_training)
+
+    def logits_of(self: Any, batch: Mapping[str, Tensor]) -> Tensor:
+        has_photos = "image_mask" in batch and bool(batch["image_mask"].any())
+        names = batch if has_photos else ("input_ids", "attention_mask")
+        return self(**{name: batch[name].to(self.device) for name in names}).logits
+
+    def _embedded(self: Any, text: str, aspect: str | None, image: Any) -> tuple[Any, Tensor]:
+        with self.evaluating("fp32"):
+            layout, embeddings, _, _ = self.fill_template(**self.processor(text, aspect, image).to(self.device))
+        return layout, embeddings[0]
+
+    def nearest_tokens(
+        self: Any, text: str, aspect: str | None = None, image: Any = None, slot: str = "adaptive", count: int = 3
+    ) -> list[list[str]]:
+        """For each vector that `slot` holds for this input, the `count` tokens with the closest embeddings."""
+        layout, embeddings = self._embedded(text, aspect, image)
+        if slot not in VECTOR_SLOTS or slot not in layout.positions:
+            raise FewPromptError(f"The template {self.config.template!r} has no {{{slot}:n}} slot.")
+        positions = layout.positions[slot][0]
+        similarity = token_similarity(embeddings[positions[positions >= 0]], self.get_input_embeddings().weight)
+        decode = self.processor.tokenizer.decode
+        return [[decode([token]).strip() for token in row] for row in similarity.topk(count).indices.tolist()]
+
+    def show_prompt(self: Any, text: str, aspect: str | None = None, image: Any = None) -> str:
+        """The filled template as the LM reads it. A learned vector shows as `⟨slot: nearest tokens⟩`."""
+        layout, _ = self._embedded(text, aspect, image)
+        vectors = {}
+        for slot in layout.positions.keys() & VECTOR_SLOTS:
+            shown = [position for position in layout.positions[slot][0].tolist() if position >= 0]
+            for position, tokens in zip(shown, self.nearest_tokens(text, aspect, image, slot), strict=True):
+                vectors[position] = f"⟨{slot}: {' '.join(tokens)}⟩"
+        ids, parts, start = layout.input_ids[0].tolist(), [], 0
+        for position in [*sorted(vectors), len(ids)]:
+            parts += [self.processor.tokenizer.decode(ids[start:position]).strip(), vectors.get(position, "")]
+            start = position + 1
+        return " ".join(filter(None, parts))
+
+
+def _as_lists(columns: Mapping[str, str], texts: Any, aspects: Any, images: Any) -> tuple[Any, Any, Any]:
+    if isinstance(texts, str):
+        return [texts], *(value if isinstance(value, list | None) else [value] for value in (aspects, images))
+    if isinstance(texts, Mapping) and any(isinstance(value, str) for value in texts.values()):
+        texts = [texts]
+    if isinstance(texts, list) and texts and isinstance(texts[0], Mapping):
+        texts = {name: [row.get(name) for row in texts] for name in {name for row in texts for name in row}}
+    names = texts if isinstance(texts, Mapping) else getattr(texts, "column_names", getattr(texts, "columns", None))
+    if names is not None:
+        table = texts
+        found = {
+            role: next((name for name in (columns.get(role), role) if name in list(names)), None)
+            for role in ("text", "aspect", "image")
+        }
+        for role, given in (("text", None), ("aspect", aspects)):
+            if found[role] is None and given is None and (role == "text" or role in columns):
+                raise FewPromptError(f"The rows have no {columns.get(role, role)!r} column.")
+        texts = table[found["text"]]
+        aspects = table[found["aspect"]] if aspects is None and found["aspect"] else aspects
+        images = table[found["image"]] if images is None and found["image"] else images
+    return list(texts), *(value if isinstance(value, str | None) else list(value) for value in (aspects, images))

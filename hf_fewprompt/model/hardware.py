@@ -1,0 +1,32 @@
+"""Chooses the device and the precision."""
+
+import torch
+
+from .errors import FewPromptError, first_line, require_choice
+
+PRECISIONS = ("auto", "fp32", "bf16")
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or else a GPU when there is one."""
+    if name in (None, "auto"):
+        accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+        return accelerator or torch.device("cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise FewPromptError(f"The device {str(name)!r} cannot be used: {first_line(error)}") from error
+
+
+def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
+    """`auto` wants bf16 in hardware: emulated, it is several times slower than fp32."""
+    require_choice("precision", precision, PRECISIONS)
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))

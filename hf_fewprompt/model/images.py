@@ -1,0 +1,97 @@
+"""Opens users' photos and prepares them for a timm backbone, with Pillow alone."""
+
+import io
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .errors import FewPromptError, first_line
+
+try:
+    from PIL import Image, ImageOps
+except ImportError:  # Text models work without it.
+    Image = ImageOps = None  # type: ignore[assignment]
+
+MAX_PIXELS = 64_000_000
+# Formats that Pillow decodes itself; EPS, for one, would be handed to Ghostscript.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "ICO", "AVIF")
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://|data:", re.IGNORECASE)
+
+
+def is_url(source: Any) -> bool:
+    return isinstance(source, str) and _URL.match(source.strip()) is not None
+
+
+def is_absent(source: Any) -> bool:
+    """None, an empty cell, or pandas' NaN."""
+    if isinstance(source, Mapping):
+        return not source.get("bytes") and not source.get("path")
+    return source is None or isinstance(source, float) or (isinstance(source, str) and not source.strip())
+
+
+def image_settings(vision_config: Any) -> dict[str, Any]:
+    """What timm's evaluation transform needs, from the backbone's own record."""
+    pretrained = vision_config.pretrained_cfg
+    return {
+        "size": list(pretrained["input_size"][1:]),
+        "crop_pct": pretrained.get("crop_pct") or 0.875,
+        "interpolation": pretrained.get("interpolation", "bicubic"),
+        "mean": list(pretrained["mean"]),
+        "std": list(pretrained["std"]),
+    }
+
+
+def load_pixels(source: Any, settings: Mapping[str, Any]) -> np.ndarray:
+    """A path, bytes, a PIL image or a `datasets` image cell, as normalised `[3, height, width]`."""
+    if Image is None:
+        raise ImportError("Images need Pillow: pip install pillow")
+    if isinstance(source, Mapping):
+        source = source.get("bytes") or source["path"]
+    if is_url(source):
+        raise FewPromptError("the image is a URL, and URLs are not fetched: download it and give its path")
+    named = f"the image {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else "the image"
+    if isinstance(source, str | os.PathLike) and not os.path.isfile(source):
+        raise FewPromptError(f"{named} is missing")
+    try:
+        if isinstance(source, Image.Image):
+            picture = _fit(source, settings, named)
+        else:
+            warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our limit is lower.
+            Image.init()
+            formats = [name for name in FORMATS if name in Image.OPEN]
+            with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=formats) as opened:
+                if opened.width * opened.height <= MAX_PIXELS:
+                    opened.draft(None, (4 * max(settings["size"]),) * 2)  # JPEG decodes faster at a smaller scale.
+                picture = _fit(opened, settings, named)
+    except FewPromptError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large(named) from error
+    except (OSError, ValueError, SyntaxError, AttributeError, EOFError) as error:
+        raise FewPromptError(f"{named} is corrupt or not an image ({first_line(error).split(' <')[0]})") from error
+    pixels = (np.asarray(picture, dtype=np.float32) / 255 - settings["mean"]) / settings["std"]
+    return pixels.transpose(2, 0, 1).astype(np.float32)
+
+
+def _too_large(named: str) -> FewPromptError:
+    return FewPromptError(f"{named} is past the limit of {MAX_PIXELS:,} pixels")
+
+
+def _fit(picture: Any, settings: Mapping[str, Any], named: str) -> Any:
+    """Upright, in RGB on white, and cropped to the centre as timm crops."""
+    if picture.width * picture.height > MAX_PIXELS:
+        raise _too_large(named)
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith("I;16"):  # Converting would clip it to white.
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    height, width = settings["size"]
+    scale = min(picture.width / width, picture.height / height) * min(settings["crop_pct"], 1.0)
+    left, top = max(0, (picture.width - width * scale) / 2), max(0, (picture.height - height * scale) / 2)
+    box = (left, top, picture.width - left, picture.height - top)
+    return picture.convert("RGB").resize((width, height), Image.Resampling[settings["interpolation"].upper()], box)

@@ -1,0 +1,113 @@
+"""Wraps the template around plain `input_ids`, with tensor operations only, so that it exports to ONNX."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .configuration_fewprompt import FewPromptConfig
+from .errors import FewPromptError
+from .template import Segment
+
+VECTOR_SLOTS = ("soft", "adaptive", "image")
+MIN_TEXT_TOKENS = 4
+
+
+class Layout(NamedTuple):
+    """A batch of filled templates, right-padded. Vector slots hold the neutral token."""
+
+    input_ids: Tensor  # [batch, length]
+    attention_mask: Tensor  # [batch, length]
+    positions: dict[str, Tensor]  # For "mask" and each vector slot, [batch, count]; -1 where it is left out.
+    text_ids: Tensor  # [batch, text length]: the text as truncated, right-padded.
+    text_mask: Tensor
+
+
+class _Piece(NamedTuple):
+    kind: str
+    ids: Tensor
+    keep: Tensor
+
+
+def fixed_ids(config: FewPromptConfig) -> list[tuple[str, list[int]]]:
+    """Each segment's kind and the ids that do not depend on the row, from the start token to the last separator."""
+    tokens, words = config.token_ids, iter(config.template_ids)
+
+    def ids(segment: Segment) -> list[int]:
+        if segment.kind == "words":
+            return next(words)
+        if segment.kind in VECTOR_SLOTS:
+            return [tokens["neutral"]] * segment.size
+        return [tokens[segment.kind]] if segment.kind in ("mask", "sep") else []
+
+    inner = [(segment.kind, ids(segment)) for segment in config.parsed_template.segments]
+    return [("start", [tokens["start"]]), *inner, ("sep", [tokens["sep"]])]
+
+
+def check_room(config: FewPromptConfig) -> None:
+    aspect = max(config.max_aspect_length, len(config.empty_aspect_ids))
+    needed = sum(aspect if kind == "aspect" else len(ids) for kind, ids in fixed_ids(config))
+    if needed + MIN_TEXT_TOKENS > config.max_length:
+        raise FewPromptError(
+            f"The template takes {needed} of max_length's {config.max_length} tokens, leaving no room for the text."
+        )
+
+
+def lay_out(config: FewPromptConfig, input_ids: Tensor, real: Tensor, has_image: Tensor) -> Layout:
+    """Lays out every slot at full width, then closes the gaps.
+
+    Args:
+        input_ids: `[batch, tokens]`, a tokenizer's encoding of texts or of (text, aspect) pairs.
+        real: `[batch, tokens]`, false at padding.
+        has_image: `[batch]`.
+    """
+    tokens = config.token_ids
+    is_sep = real & (input_ids == tokens["sep"])
+    in_text = real & ~is_sep & (input_ids != tokens["start"])
+    in_aspect = in_text & (is_sep.long().cumsum(1) > 0)
+    if config.parsed_template.count("aspect"):
+        in_text = in_text & ~in_aspect
+    in_aspect = in_aspect & (in_aspect.long().cumsum(1) <= config.max_aspect_length)
+
+    def constant(kind: str, ids: list[int], shown: Tensor) -> _Piece:
+        row = torch.tensor([ids], dtype=torch.long, device=input_ids.device) + torch.zeros_like(input_ids[:, :1])
+        return _Piece(kind, row, shown[:, None] & (row >= 0))
+
+    always = torch.ones_like(has_image)
+    pieces: list[_Piece] = []
+    for kind, ids in fixed_ids(config):
+        if kind == "text":
+            text_index = len(pieces)
+        elif kind == "aspect":
+            pieces.append(_Piece(kind, input_ids, in_aspect))
+            if config.empty_aspect_ids:
+                pieces.append(constant(kind, config.empty_aspect_ids, in_aspect.long().sum(1) == 0))
+        elif ids:
+            pieces.append(constant(kind, ids, has_image if kind == "image" else always))
+    room = config.max_length - torch.cat([piece.keep for piece in pieces], 1).long().sum(1, keepdim=True)
+    in_text = in_text & (in_text.long().cumsum(1) <= room)
+    pieces.insert(text_index, _Piece("text", input_ids, in_text))
+
+    found: dict[str, list[Tensor]] = {}
+    used = torch.zeros_like(room)
+    for piece in pieces:
+        count = piece.keep.long().cumsum(1)
+        if piece.kind in ("mask", *VECTOR_SLOTS):
+            found.setdefault(piece.kind, []).append(torch.where(piece.keep, used + count - 1, -1))
+        used = used + count[:, -1:]
+    all_ids, keep = (torch.cat(parts, 1) for parts in ([p.ids for p in pieces], [p.keep for p in pieces]))
+    return Layout(
+        *_close_gaps(all_ids, keep, tokens["pad"]),
+        {kind: torch.cat(parts, 1) for kind, parts in found.items()},
+        *_close_gaps(input_ids, in_text, tokens["pad"]),
+    )
+
+
+def _close_gaps(ids: Tensor, keep: Tensor, pad_id: int) -> tuple[Tensor, Tensor]:
+    """Moves the kept ids to the left, and trims the batch to its longest row (one column at least)."""
+    rank = keep.long().cumsum(1)
+    lengths = rank[:, -1:]
+    # Dropped ids all land in a spare first column.
+    canvas = torch.full_like(torch.cat([lengths, ids], 1), pad_id).scatter(1, rank * keep.long(), ids)
+    columns = torch.arange(lengths.max().clamp(min=1), device=ids.device)  # type: ignore[call-overload]
+    return canvas.index_select(1, columns + 1), columns < lengths

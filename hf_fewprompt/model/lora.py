@@ -1,0 +1,58 @@
+"""LoRA on the encoder's linear layers, through peft."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import nn
+
+from .errors import FewPromptError
+
+# Not "default", which `peft.get_peft_model` may add on top.
+ADAPTER_NAME = "fewprompt"
+
+
+def is_lora(parameter_name: str) -> bool:
+    return ".lora_" in parameter_name
+
+
+def has_lora(module: nn.Module) -> bool:
+    return any(is_lora(name) for name, _ in module.named_parameters())
+
+
+def add_lora(masked_lm: Any, rank: int, alpha: float) -> None:
+    try:
+        from peft import LoraConfig, inject_adapter_in_model
+        from peft.tuners.lora import Linear
+    except ImportError as error:
+        raise FewPromptError("This model uses LoRA, which needs peft: pip install peft") from error
+
+    class AlwaysActiveLinear(Linear):
+        """`get_peft_model` activates its own adapter alone, which would switch off what the model has learned."""
+
+        @property
+        def active_adapters(self) -> list[str]:
+            return list(dict.fromkeys([ADAPTER_NAME, *super().active_adapters]))
+
+    encoder = masked_lm.base_model
+    targets = [name for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)]
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets), encoder, ADAPTER_NAME)
+    for name in targets:
+        encoder.get_submodule(name).__class__ = AlwaysActiveLinear
+
+
+def without_lora(masked_lm: Any, merge: bool) -> Any:
+    """A copy with plain layers. It shares each tensor that it does not change, and leaves the original as it was."""
+    shared = {id(tensor): tensor for tensor in (*masked_lm.parameters(), *masked_lm.buffers())}
+    plain = copy.deepcopy(masked_lm, shared)
+    for name, layer in list(plain.named_modules()):
+        if not hasattr(layer, "base_layer"):
+            continue
+        linear = layer.base_layer
+        if merge:
+            with torch.no_grad():
+                merged = linear.weight + layer.get_delta_weight(ADAPTER_NAME).to(linear.weight.dtype)
+            linear.weight = nn.Parameter(merged, requires_grad=False)
+        plain.set_submodule(name, linear)
+    vars(plain.base_model).pop("peft_config", None)
+    return plain

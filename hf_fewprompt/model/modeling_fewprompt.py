@@ -1,0 +1,340 @@
+"""A masked LM reads a template, and a verbalizer turns its masks into class scores."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoModel, AutoModelForMaskedLM, PreTrainedModel
+from transformers.modeling_outputs import SequenceClassifierOutput
+
+from .adapters import NamedAdapters
+from .backbones import (
+    image_backbone_id,
+    image_feature_size,
+    load_config,
+    load_image_backbone,
+    load_masked_lm,
+    load_tokenizer,
+    load_vision_config,
+    locate,
+    quiet_transformers,
+    set_dropout,
+)
+from .building import build_processor, describe_task
+from .configuration_fewprompt import FewPromptConfig
+from .convenience import Predicting
+from .errors import FewPromptError, first_line
+from .layout import Layout, lay_out
+from .loading import (
+    HUB_OPTIONS,
+    SHARED_HUB_OPTIONS,
+    checkpoint_tokenizer,
+    edited_card,
+    load_light,
+    pick,
+    refuse_keys,
+)
+from .lora import add_lora, has_lora, is_lora, without_lora
+from .masked_lm import mask_features
+from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
+from .presets import DEFAULT_IMAGE_BACKBONE
+from .prompt import Prompt
+from .publishing import publish
+from .safe_folder import whole_model_in
+from .saving import frozen_checksums, light_keys, write_checkpoint
+from .verbalizer import fuse_masks, label_vectors
+
+
+@dataclass
+class FewPromptOutput(SequenceClassifierOutput):
+    """`logits` is `[batch, labels]`. With `output_masks=True`, each mask's logits and the features behind them."""
+
+    mask_logits: Tensor | None = None
+    mask_features: Tensor | None = None
+
+
+class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignore[misc]
+    """A prompt-based sequence classifier. Make one with `from_backbone` or `from_pretrained`."""
+
+    config_class = FewPromptConfig
+    config: FewPromptConfig
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+    # The loss is a mean, so Trainer must divide it by the accumulation steps.
+    accepts_loss_kwargs = False
+
+    def __init__(self, config: FewPromptConfig, language_model: Any = None, image_model: Any = None) -> None:
+        """Backbones that are not given are built from the config, with random weights."""
+        super().__init__(config)
+        if language_model is None:
+            # Left to itself it would take on this model's attention kernel, which not every family has.
+            config.text_config._attn_implementation = None
+            language_model = AutoModelForMaskedLM.from_config(config.text_config)
+        if image_model is None and config.vision_config is not None:
+            config.vision_config._attn_implementation = None
+            image_model = AutoModel.from_config(config.vision_config)
+        self.language_model: Any = language_model
+        self.image_model: Any = image_model
+        self.prompt = Prompt(
+            config,
+            embedding_size=language_model.get_input_embeddings().embedding_dim,
+            feature_size=language_model.get_output_embeddings().weight.shape[1],
+            image_size=0 if image_model is None else image_feature_size(image_model),
+        )
+        self.processor: Any = None
+        self.edited_card: bytes | None = None
+        self.published_checksums: list[int] | None = None
+        self.active_adapter, self.resting_adapters = "default", {}
+        self.post_init()
+        if config.lora_rank and not has_lora(language_model):
+            add_lora(language_model, config.lora_rank, config.lora_alpha)
+        self.freeze_untrained()
+
+    def init_weights(self) -> None:
+        """Every part is initialised where it is built; doing it again would erase loaded weights and zero starts."""
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """A checkpoint with a missing tensor is refused, so there is nothing to fill in."""
+
+    def get_input_embeddings(self) -> Any:
+        return self.language_model.get_input_embeddings()
+
+    def freeze_untrained(self) -> None:
+        """Sets `requires_grad` as `config.tuning` says."""
+        tuning = self.config.tuning
+        for name, parameter in self.language_model.named_parameters():
+            parameter.requires_grad_(tuning == "full" or (tuning == "lora" and is_lora(name)))
+        # The verbalizer replaces the LM's last layer, and a parameter with no gradient stalls distributed training.
+        for parameter in self.language_model.get_output_embeddings().parameters():
+            if parameter is not self.get_input_embeddings().weight:
+                parameter.requires_grad_(False)
+        if self.image_model is not None:
+            self.image_model.requires_grad_(self.config.train_image_backbone)
+        self.prompt.requires_grad_(True)
+        # Trainer reads this to tell a light checkpoint from one that lacks tensors.
+        omitted = self.all_tied_weights_keys if tuning == "full" else self.state_dict().keys() - light_keys(self)
+        self._keys_to_ignore_on_save = set(omitted)
+
+    def train(self, mode: bool = True) -> "FewPromptModel":
+        super().train(mode)
+        if self.image_model is not None:
+            self.image_model.eval()  # A few dozen photos must not move BatchNorm's statistics.
+        return self
+
+    def encode_images(self, pixel_values: Tensor) -> Tensor:
+        """The image backbone's pooled features, `[batch, features]`."""
+        return self.image_model.timm_model(pixel_values.to(self.image_model.dtype))
+
+    def fill_template(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        pixel_values: Tensor | None = None,
+        image_mask: Tensor | None = None,
+        image_features: Tensor | None = None,
+    ) -> tuple[Layout, Tensor, Tensor | None, Tensor]:
+        """The layout, the embeddings that the LM reads, the photos' features, and which rows have a photo."""
+        real = input_ids != self.config.token_ids["pad"] if attention_mask is None else attention_mask != 0
+        if self.image_model is None:
+            image_features = None
+        elif image_features is None and pixel_values is not None:
+            image_features = self.encode_images(pixel_values)
+        has_image = torch.full_like(input_ids[:, 0], int(image_features is not None)) != 0
+        if image_mask is not None:
+            has_image = has_image & (image_mask != 0)
+        layout = lay_out(self.config, input_ids, real, has_image)
+        return layout, self.prompt(layout, self.get_input_embeddings(), image_features), image_features, has_image
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        pixel_values: Tensor | None = None,
+        image_mask: Tensor | None = None,
+        image_features: Tensor | None = None,
+        labels: Tensor | None = None,
+        output_masks: bool = False,
+        return_dict: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Scores a batch.
+
+        Args:
+            input_ids: `[batch, tokens]`: plain texts, or (text, aspect) pairs. The template is added here.
+            token_type_ids: Ignored; the separator tells the aspect from the text.
+            pixel_values: `[batch, 3, height, width]`.
+            image_mask: `[batch]`, 0 for a row with no photo.
+            image_features: `[batch, features]` from `encode_images`, in place of `pixel_values`.
+            labels: `[batch]` ids. The loss is the cross-entropy, averaged over rows and masks.
+        """
+        layout, embeddings, image_features, has_image = self.fill_template(
+            input_ids, attention_mask, pixel_values, image_mask, image_features
+        )
+        features = mask_features(self.language_model, embeddings, layout.attention_mask, layout.positions["mask"])
+        verbalizer = self.prompt.verbalizer
+        scores = verbalizer(features)
+        if self.prompt.image is not None and image_features is not None:
+            scores = scores + (self.prompt.image.vote(image_features) * has_image[:, None])[:, None]
+        best_mask = self.config.best_mask if self.config.mask_fusion == "best" else None
+        mask_logits = verbalizer.calibrate(scores)
+        loss = None
+        if labels is not None:
+            loss = functional.cross_entropy(mask_logits.flatten(0, 1), labels.repeat_interleave(scores.shape[1]))
+        output = FewPromptOutput(
+            loss=loss,  # type: ignore[arg-type]
+            logits=verbalizer.calibrate(fuse_masks(scores, best_mask)),
+            mask_logits=mask_logits if output_masks else None,
+            mask_features=features if output_masks else None,
+        )
+        return output.to_tuple() if return_dict is False else output
+
+    @classmethod
+    def from_backbone(
+        cls,
+        backbone: str | Path,
+        labels: Sequence[Any],
+        method: str = "auto",
+        image_backbone: str | Path | None = None,
+        dropout: float | None = None,
+        revision: str | None = None,
+        **settings: Any,
+    ) -> "FewPromptModel":
+        """A new model on a published masked LM. It classifies zero-shot, and is ready to train.
+
+        Args:
+            backbone: A masked LM's Hub id or folder.
+            labels: The label names, in the order of the logits.
+            method: `auto`, `pet`, `p-tuning`, `aprd`, `pvlm` or `hybrid`.
+            image_backbone: A timm model. Giving one, or `image=True`, selects the method's template with photos.
+            dropout: The LM's dropout; by default its own, or 0.1 if it has none.
+            **settings: `aspect=True` for the method's template with an aspect; `template`, `label_words`,
+                `label_map`, `language`, `tuning` and any other `FewPromptConfig` field; Hub options such as `token`.
+        """
+        hub_options = {name: settings.pop(name) for name in SHARED_HUB_OPTIONS if name in settings}
+        source = locate(backbone, revision, **hub_options)
+        text_config = load_config(source, **hub_options)
+        set_dropout(text_config, dropout)
+        tokenizer = load_tokenizer(source, **hub_options)
+        settings.setdefault("image", image_backbone is not None)
+        config = describe_task(tokenizer, text_config, labels, method, backbone=source, **settings)
+        language_model = load_masked_lm(source, text_config, **hub_options)
+        return cls.assemble(config, tokenizer, language_model, image_backbone, **hub_options)
+
+    @classmethod
+    def assemble(
+        cls,
+        config: FewPromptConfig,
+        tokenizer: Any,
+        language_model: Any,
+        image_backbone: str | Path | None = None,
+        **hub_options: Any,
+    ) -> "FewPromptModel":
+        """Puts fresh prompt modules on a loaded LM, and loads an image backbone if the template needs one."""
+        image_model = None
+        if config.parsed_template.count("image"):
+            config.image_backbone = locate(image_backbone_id(image_backbone or DEFAULT_IMAGE_BACKBONE), **hub_options)
+            config.vision_config = load_vision_config(config.image_backbone, **hub_options)
+            image_model = load_image_backbone(config.image_backbone, config.vision_config, **hub_options)
+        elif image_backbone is not None:
+            raise FewPromptError(f"An image backbone is given, but the template {config.template!r} has no {{image:n}}.")
+        model = cls(config, language_model, image_model)
+        model.processor = build_processor(config, tokenizer)
+        model.published_checksums = frozen_checksums(model)
+        model.set_label_words(config.label_words)
+        return model.eval()
+
+    def set_label_words(self, label_words: Mapping[str, Sequence[str]]) -> None:
+        """Restarts the label vectors from these words. A label with none starts midway between the others."""
+        words = {label: list(label_words.get(label, [])) for label in self.config.labels}
+        weight, bias = label_vectors(self.processor.tokenizer, self.language_model.get_output_embeddings(), words)
+        named = torch.tensor([bool(options) for options in words.values()])
+        if named.any():
+            weight[~named], bias[~named] = weight[named].mean(0), bias[named].mean()
+        self.prompt.verbalizer.assign(weight, bias)
+        self.config.label_words = words
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Loads a light or a full checkpoint, with its processor. One that is not whole is refused."""
+        location = str(pretrained_model_name_or_path)
+        config = kwargs.pop("config", None)
+        if (whole := whole_model_in(Path(location))) != Path(location):
+            location, config = str(whole), None
+        wants_report = kwargs.pop("output_loading_info", False)
+        if config is None or isinstance(config, str | Path):
+            config = cls._read_config(str(config or location), kwargs)
+        config = copy.deepcopy(config)
+        if config.checkpoint_kind == "light":
+            model = load_light(cls, location, config, kwargs)
+        else:
+            options = {**kwargs, "output_loading_info": True, "ignore_mismatched_sizes": True, "use_safetensors": True}
+            try:
+                with quiet_transformers():
+                    model, report = super().from_pretrained(location, *args, config=config, **options)
+            except SafetensorError as error:
+                raise FewPromptError(f"The checkpoint {location!r} is damaged: {first_line(error)}") from error
+            misshapen = [entry[0] for entry in report["mismatched_keys"]]
+            refuse_keys(location, missing=report["missing_keys"], misshapen=misshapen, unexpected=report["unexpected_keys"])
+            model.freeze_untrained()
+        tokenizer = checkpoint_tokenizer(location, config, kwargs)
+        model.processor = None if tokenizer is None else build_processor(config, tokenizer)
+        model.edited_card = edited_card(location, kwargs)
+        model.config.name_or_path = model.name_or_path = str(pretrained_model_name_or_path)
+        clean_report: dict[str, list[str]] = {"missing_keys": [], "unexpected_keys": [], "mismatched_keys": []}
+        return (model.eval(), clean_report) if wants_report else model.eval()
+
+    @classmethod
+    def _read_config(cls, location: str, options: dict[str, Any]) -> FewPromptConfig:
+        """Takes out of `options` whatever overrides a field of the config."""
+        fields, _ = FewPromptConfig.get_config_dict(location, **pick(options, HUB_OPTIONS))
+        if fields.get("model_type") != FewPromptConfig.model_type:
+            raise FewPromptError(f"{location!r} is not an hf_fewprompt checkpoint.")
+        overrides = {name: options.pop(name) for name in list(options) if name in fields and name != "dtype"}
+        return FewPromptConfig(**{**fields, **overrides})
+
+    def save_pretrained(  # type: ignore[override]
+        self,
+        save_directory: str | Path,
+        is_main_process: bool = True,
+        state_dict: Mapping[str, Tensor] | None = None,
+        push_to_hub: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Writes weights, config, code, tokenizer, processor and card: light if the backbones are unchanged."""
+        if is_main_process:
+            write_checkpoint(self, Path(save_directory), state_dict=state_dict)
+            if push_to_hub:
+                self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).resolve().name), **kwargs)
+
+    def merge_and_unload(self) -> "FewPromptModel":
+        """Folds LoRA into the LM, in place. The model is then faster, and saves as a full checkpoint."""
+        self.language_model = without_lora(self.language_model, merge=True)
+        self.config.lora_rank, self.config.tuning, self.published_checksums = 0, "full", None
+        self.freeze_untrained()
+        return self
+
+    def push_to_hub(  # type: ignore[override]
+        self,
+        repo_id: str,
+        commit_message: str | None = None,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        revision: str | None = None,
+        create_pr: bool = False,
+        merge: bool = False,
+        **unused: Any,
+    ) -> Any:
+        """Publishes a complete repository in one commit. `merge` publishes it as a full checkpoint."""
+        model = self
+        if merge:
+            frozen = {id(tensor): tensor for tensor in self.parameters()}
+            model = copy.deepcopy(self, frozen).merge_and_unload()
+            self.freeze_untrained()  # The copy shares this model's tensors, and has just unfrozen them.
+        return publish(model, repo_id, commit_message, private, token, revision, create_pr)

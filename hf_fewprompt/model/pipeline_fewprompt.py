@@ -1,0 +1,53 @@
+"""The "image-text-classification" pipeline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from transformers import Pipeline
+
+from .errors import FewPromptError
+from .images import is_absent
+
+
+class FewPromptPipeline(Pipeline):
+    """Classifies `{"text": ..., "image": ..., "aspect": ...}`, where image and aspect are optional.
+
+    Answers like the text-classification pipeline: `{"label", "score"}` for each row, or a list of them with
+    `top_k`. A row whose photo cannot be used is scored on its text, and its answer has a `"warning"`.
+    """
+
+    _load_processor = False  # The model carries its own.
+    _load_image_processor = False
+    _load_feature_extractor = False
+    _load_tokenizer = True
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        return {}, {}, {"top_k": options["top_k"]} if "top_k" in options else {}
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        answer = super().__call__(inputs, *args, **kwargs)
+        return [answer] if isinstance(inputs, str | Mapping) and isinstance(answer, dict) else answer
+
+    def preprocess(self, input_: Any, **unused: Any) -> dict[str, Any]:
+        row = {"text": input_} if isinstance(input_, str) else input_
+        if not isinstance(row, Mapping) or not isinstance(row.get("text"), str):
+            raise FewPromptError('Each input must be a text, or a dict with "text" and perhaps "image" and "aspect".')
+        processor = self.model.processor
+        try:
+            photo, warning = None if is_absent(row.get("image")) else processor.load_photo(row["image"]), ""
+        except FewPromptError as error:
+            photo, warning = None, str(error)
+        encoded = processor.pad(processor.tokenize([row["text"]], [row.get("aspect", row.get("text_pair"))]))
+        return {**encoded, **processor.stack_photos([photo]), "warning": warning}
+
+    def _forward(self, input_tensors: dict[str, Any], **unused: Any) -> Any:
+        tensors = {name: value for name, value in input_tensors.items() if isinstance(value, torch.Tensor)}
+        return {"logits": self.model(**tensors).logits, "warning": input_tensors["warning"]}
+
+    def postprocess(self, model_outputs: Any, **options: Any) -> Any:
+        scores = model_outputs["logits"][0].float().softmax(-1).tolist()
+        note = {"warning": model_outputs["warning"]} if model_outputs["warning"] else {}
+        ranked = sorted(zip(self.model.config.labels, scores, strict=True), key=lambda pair: -pair[1])
+        answers = [{"label": label, "score": score, **note} for label, score in ranked]
+        return answers[: options["top_k"]] if "top_k" in options else answers[0]

@@ -1,0 +1,107 @@
+"""Scores many rows: in batches of like length, with photos decoded while the model runs."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from .errors import FewPromptError
+from .processing_fewprompt import FewPromptProcessor, check_lengths
+
+DEFAULT_BATCH_SIZE = 32
+# A batch ends early at this many tokens a row, so that long texts do not multiply the memory.
+TOKENS_PER_ROW = 64
+BLANK_TEXT = "the text is blank"
+
+
+class Scores(NamedTuple):
+    """Probabilities `[rows, labels]`, NaN for a row with nothing to score, and warnings by row."""
+
+    probabilities: np.ndarray
+    warnings: dict[int, str]
+
+
+def batches_by_length(lengths: Sequence[int], batch_size: int) -> Iterator[list[int]]:
+    if batch_size < 1:
+        raise FewPromptError(f"batch_size must be 1 or more, not {batch_size}.")
+    order = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+    start = 0
+    while start < len(order):
+        size = max(1, min(batch_size, batch_size * TOKENS_PER_ROW // max(1, lengths[order[start]])))
+        yield order[start : start + size]
+        start += size
+
+
+def encoded_batches(
+    processor: FewPromptProcessor,
+    texts: Sequence[str],
+    aspects: Sequence[Any] | None,
+    images: Sequence[Any] | None,
+    batch_size: int,
+    problems: dict[int, str],
+) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
+    """Yields row numbers and their tensors. A photo that cannot be used is left out, and noted in `problems`."""
+    ids = processor.tokenize(texts, aspects)
+
+    def photo(row: int) -> np.ndarray | None:
+        try:
+            return None if images is None else processor.load_photo(images[row])
+        except FewPromptError as error:
+            problems[row] = str(error)
+            return None
+
+    def encode(rows: list[int]) -> tuple[list[int], dict[str, Tensor]]:
+        return rows, {**processor.pad([ids[row] for row in rows]), **processor.stack_photos(list(map(photo, rows)))}
+
+    batches = batches_by_length([len(row) for row in ids], batch_size)
+    if images is None or processor.image_settings is None:
+        yield from map(encode, batches)
+        return
+    with ThreadPoolExecutor(2) as decoders:
+        ahead: deque[Any] = deque()
+        for rows in batches:
+            ahead.append(decoders.submit(encode, rows))
+            if len(ahead) > 2:
+                yield ahead.popleft().result()
+        yield from (waiting.result() for waiting in ahead)
+
+
+def score_rows(
+    processor: FewPromptProcessor,
+    compute_logits: Callable[[Mapping[str, Tensor]], Tensor],
+    texts: Sequence[Any],
+    aspects: Sequence[Any] | None = None,
+    images: Sequence[Any] | None = None,
+    batch_size: int = DEFAULT_BATCH_SIZE,
+    progress: Callable[[int], object] | None = None,
+) -> Scores:
+    """Scores in input order. A row with a blank text and no usable photo gets none."""
+    check_lengths(texts, aspects, images)
+    cleaned = [_as_text(text) for text in texts]
+    probabilities = np.full((len(cleaned), len(processor.labels or ())), np.nan, dtype=np.float32)
+    problems: dict[int, str] = {}
+    with tqdm(total=len(cleaned), unit="row", delay=2, leave=False, disable=progress is not None) as bar:
+        for rows, batch in encoded_batches(processor, cleaned, aspects, images, batch_size, problems):
+            probabilities[rows] = compute_logits(batch).float().softmax(-1).cpu().numpy()
+            has_photo = batch.get("image_mask", torch.zeros(len(rows))).tolist()
+            for row, photo in zip(rows, has_photo, strict=True):
+                if cleaned[row].strip():
+                    continue
+                problems[row] = "; ".join(filter(None, [BLANK_TEXT, problems.get(row)]))
+                if not photo:
+                    probabilities[row] = np.nan
+            (progress or bar.update)(len(rows))
+    return Scores(probabilities, dict(sorted(problems.items())))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list | tuple | Mapping):
+        raise FewPromptError(f"A text must be a string, not a {type(value).__name__}.")
+    is_missing = value is None or str(value) == "<NA>" or (isinstance(value, float) and np.isnan(value))
+    # Half an emoji, as left by cutting UTF-16, is no valid text for the tokenizer.
+    return "" if is_missing else str(value).encode("utf-8", "ignore").decode()

@@ -1,0 +1,88 @@
+"""A method is a template and a few settings, never a branch in the model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .errors import require_choice
+
+METHODS = ("auto", "pet", "p-tuning", "aprd", "pvlm", "hybrid")
+DEFAULT_IMAGE_BACKBONE = "timm/resnet18.a1_in1k"
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """A language's hand-written prompts. `SUBJECT` becomes the aspect, or else `whole`."""
+
+    backbone: str
+    whole: str
+    sentiment: str
+    second_sentiment: str
+    topics: tuple[str, ...]
+    adaptive_steps: int
+
+
+PHRASES = {
+    "en": Phrases(
+        backbone="FacebookAI/roberta-base",
+        whole="It",
+        sentiment="SUBJECT was {mask}.",
+        second_sentiment="How {mask}!",
+        topics=("This is about {mask}.", "Topic: {mask}.", "I feel {mask}."),
+        adaptive_steps=4,
+    ),
+    "zh": Phrases(
+        backbone="google-bert/bert-base-chinese",
+        whole="总体",
+        sentiment="SUBJECT很{mask}。",
+        second_sentiment="真{mask}！",
+        topics=("这是关于{mask}的。", "类别：{mask}。", "我感到{mask}。"),
+        adaptive_steps=2,
+    ),
+}
+# Punctuation only, so that it reads the same in any language.
+ANY_LANGUAGE = Phrases(
+    backbone="FacebookAI/xlm-roberta-base",
+    whole="",
+    sentiment="SUBJECT {mask}!",
+    second_sentiment="{mask}:",
+    topics=("({mask})", "#{mask}", "{mask}!"),
+    adaptive_steps=4,
+)
+
+
+@dataclass(frozen=True)
+class Preset:
+    template: str
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def phrases_for(language: str) -> Phrases:
+    return PHRASES.get(language, ANY_LANGUAGE)
+
+
+def preset(method: str, language: str, sentiment: bool, aspect: bool, image: bool, wording: int = 0) -> Preset:
+    """`wording` picks among the prompts for labels that are not grades of sentiment."""
+    require_choice("method", method, METHODS)
+    phrases = phrases_for(language)
+    if sentiment:
+        first = phrases.sentiment.replace("SUBJECT", "{aspect}" if aspect else phrases.whole).strip()
+        second = phrases.second_sentiment
+    else:
+        first = ("{aspect}: " if aspect else "") + phrases.topics[wording]
+        second = phrases.topics[wording - 1]
+    # A separator keeps the aspect from running on from a text with no final stop.
+    question = f"{{text}} {{sep}} {first}" if aspect else f"{{text}} {first}"
+    photo = "{image:3} {sep} " if image else ""
+    if method == "auto":
+        return Preset(("{image:1} " if image else "") + question)
+    if method == "pet":
+        return Preset(photo + question)
+    if method == "aprd":
+        return Preset(f"{photo}{first} {{adaptive:{phrases.adaptive_steps}}} {{text}}", {"rdrop_alpha": 4.0})
+    if method == "hybrid":
+        photo = "{soft:1} {image:3} {sep} " if image else ""
+        return Preset(f"{photo}{second} {{soft:1}} {{text}} {{soft:1}} {first} {{soft:1}}")
+    plain_encoder = {"use_self_attention": False, "use_biaffine": False}
+    if method == "p-tuning":
+        return Preset(f"{photo}{{soft:2}} {question} {{soft:1}}", plain_encoder)
+    return Preset(f"{photo}{{text}} {{soft:2}} {first}", plain_encoder)

@@ -1,0 +1,82 @@
+"""The template language. Templates arrive in downloaded configs, so they are parsed and never evaluated."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import FewPromptError
+
+PLAIN_SLOTS = ("text", "aspect", "mask", "sep")
+MAX_VECTORS = {"soft": 32, "adaptive": 32, "image": 5}
+MAX_TEMPLATE_CHARACTERS = 2000
+_PART = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
+_SLOT_NAMES = "{text}, {aspect}, {mask}, {sep}, {soft:n}, {adaptive:n} and {image:n}"
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A slot, or fixed words when `kind` is "words"."""
+
+    kind: str
+    size: int = 1
+    words: str = ""
+
+
+@dataclass(frozen=True)
+class Template:
+    segments: tuple[Segment, ...]
+
+    @classmethod
+    def parse(cls, source: str) -> "Template":
+        if len(source) > MAX_TEMPLATE_CHARACTERS:
+            raise FewPromptError(f"The template is longer than {MAX_TEMPLATE_CHARACTERS} characters.")
+        segments: list[Segment] = []
+        for part in _PART.findall(source):
+            if part in ("{", "}"):
+                raise FewPromptError(f"The template has an unmatched {part!r}; write {part * 2} for a brace.")
+            if part.startswith("{") and part != "{{":
+                segments.append(_parse_slot(part))
+                continue
+            earlier = segments.pop().words if segments and segments[-1].kind == "words" else ""
+            segments.append(Segment("words", words=earlier + (part[0] if part in ("{{", "}}") else part)))
+        template = cls(tuple(segment for segment in segments if segment.kind != "words" or segment.words.strip()))
+        if not template.count("mask"):
+            raise FewPromptError(f"The template {source!r} has no {{mask}}.")
+        if template.count("text") != 1:
+            raise FewPromptError(f"The template {source!r} needs exactly one {{text}}.")
+        if template.count("image") > MAX_VECTORS["image"]:
+            raise FewPromptError(f"A template holds at most {MAX_VECTORS['image']} image tokens.")
+        return template
+
+    def count(self, kind: str) -> int:
+        """How many slots of this kind there are; for `{soft:n}` and its like, how many vectors."""
+        return sum(segment.size for segment in self.segments if segment.kind == kind)
+
+    def tokenize(self, tokenizer: Any) -> list[list[int]]:
+        """Token ids of each run of fixed words, in order."""
+        return [tokenize_words(tokenizer, segment.words) for segment in self.segments if segment.kind == "words"]
+
+
+def _parse_slot(part: str) -> Segment:
+    name, colon, size = (piece.strip() for piece in part[1:-1].lower().partition(":"))
+    if name in PLAIN_SLOTS and not colon:
+        return Segment(name)
+    if name not in MAX_VECTORS:
+        raise FewPromptError(f"The template has an unknown slot {part!r}; the slots are {_SLOT_NAMES}.")
+    if not size.isdecimal() or not 1 <= int(size) <= MAX_VECTORS[name]:
+        raise FewPromptError(f"The slot {part!r} needs a size from 1 to {MAX_VECTORS[name]}, as in {{{name}:1}}.")
+    return Segment(name, int(size))
+
+
+def tokenize_words(tokenizer: Any, words: str) -> list[int]:
+    """Token ids of words as they stand in the middle of a sentence."""
+
+    def encode(text: str) -> list[int]:
+        return tokenizer(text, add_special_tokens=False)["input_ids"]
+
+    words = words.rstrip()
+    if words[:1].isalnum() or words[:1].isspace():
+        return encode(words.strip())
+    # Punctuation joins the slot before it, but alone it would be given a leading space.
+    anchor, joined = encode("a"), encode("a" + words)
+    return joined[len(anchor) :] if joined[: len(anchor)] == anchor else encode(words)

@@ -1,0 +1,81 @@
+"""Turns the LM head's features at the masks into class scores."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .errors import FewPromptError
+from .template import tokenize_words
+
+
+class Verbalizer(nn.Module):
+    """One trainable vector per label, and a calibration: `scale * scores + offset`."""
+
+    scale: Tensor
+    offset: Tensor
+
+    def __init__(self, labels: int, feature_size: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(labels, feature_size) * 0.02)
+        self.bias = nn.Parameter(torch.zeros(labels))
+        self.register_buffer("scale", torch.ones(1))
+        self.register_buffer("offset", torch.zeros(labels))
+
+    def forward(self, features: Tensor) -> Tensor:
+        # In bf16, rounding is as large as the gap between close labels.
+        with torch.autocast(features.device.type, enabled=False):
+            return functional.linear(features.float(), self.weight.float(), self.bias.float())
+
+    def calibrate(self, scores: Tensor) -> Tensor:
+        return self.scale.float() * scores + self.offset.float()
+
+    @torch.no_grad()
+    def assign(self, weight: Tensor, bias: Tensor) -> None:
+        """Sets the label vectors. What all labels share cancels in the softmax, and is dropped."""
+        self.weight.copy_(weight - weight.mean(0))
+        self.bias.copy_(bias - bias.mean())
+
+
+def fuse_masks(mask_logits: Tensor, best_mask: int | None = None) -> Tensor:
+    """`[batch, masks, labels]` to `[batch, labels]`: the log of the mean probability, or one mask's logits."""
+    masks = mask_logits.shape[1]
+    if best_mask is not None:
+        return mask_logits[:, best_mask]
+    return mask_logits.log_softmax(-1).logsumexp(1) - math.log(masks)
+
+
+def word_shares(tokenizer: Any, words: Sequence[str]) -> dict[int, float]:
+    """Each token's share in a label: words count equally, and so do the tokens of one word."""
+    shares: dict[int, float] = {}
+    for word in words:
+        ids = tokenize_words(tokenizer, " " + word)
+        if not ids or tokenizer.unk_token_id in ids:
+            raise FewPromptError(f"The label word {word!r} is not in the backbone's vocabulary; choose another.")
+        for token in ids:
+            shares[token] = shares.get(token, 0.0) + 1 / (len(ids) * len(words))
+    return shares
+
+
+@torch.no_grad()
+def label_vectors(tokenizer: Any, decoder: Any, label_words: Mapping[str, Sequence[str]]) -> tuple[Tensor, Tensor]:
+    """Clones the LM head's rows for each label's words. A label with no words gets a zero vector."""
+    weight = torch.zeros(len(label_words), decoder.weight.shape[1])
+    bias = torch.zeros(len(label_words))
+    seen: dict[frozenset[tuple[int, float]], str] = {}
+    for row, (label, words) in enumerate(label_words.items()):
+        shares = word_shares(tokenizer, words)
+        twin = seen.setdefault(frozenset((token, round(share, 6)) for token, share in shares.items()), label)
+        if shares and twin != label:
+            raise FewPromptError(
+                f"The labels {twin!r} and {label!r} cannot be told apart: their words have the same tokens. "
+                "Give them different label words."
+            )
+        for token, share in shares.items():
+            weight[row] += share * decoder.weight[token].float().cpu()
+            if decoder.bias is not None:
+                bias[row] += share * decoder.bias[token].float().cpu()
+    return weight, bias

@@ -1,0 +1,44 @@
+"""`TrainingArguments` with defaults for a few dozen rows on a CPU."""
+
+from dataclasses import dataclass, field
+
+import torch
+from transformers import TrainingArguments
+
+from ..model.errors import FewPromptError
+from ..model.hardware import choose_device, uses_bf16
+
+LEARNING_RATES = {"prompt": 0.0, "lora": 3e-4, "full": 1e-5}
+
+
+@dataclass
+class FewPromptTrainingArguments(TrainingArguments):
+    learning_rate: float | None = field(  # type: ignore[assignment]
+        default=None, metadata={"help": "Rate for the LM. Default: 3e-4 for LoRA, 1e-5 for full tuning."}
+    )
+    prompt_learning_rate: float = field(default=3e-4, metadata={"help": "Rate for soft, adaptive and image modules."})
+    label_learning_rate: float = field(default=3e-5, metadata={"help": "Rate for the verbalizer's label vectors."})
+    rdrop_alpha: float | None = field(
+        default=None, metadata={"help": "Weight of the R-Drop term; 0 for one pass. Default: the model's method's."}
+    )
+    balance_labels: bool = field(
+        default=True, metadata={"help": "Add the log of each label's share to its logit in the loss."}
+    )
+    sort_by_length: bool = field(default=True, metadata={"help": "Batch rows of like length together."})
+    bf16: bool | None = field(  # type: ignore[assignment]
+        default=None, metadata={"help": "Mixed precision. Default: on where the hardware has bf16."}
+    )
+    num_train_epochs: float = field(default=8, metadata={"help": "Passes over the training rows."})
+    warmup_steps: float = field(default=0.1, metadata={"help": "Warm-up steps; under 1, a share of all steps."})
+    remove_unused_columns: bool = field(default=False, metadata={"help": "Off: the collator reads the raw columns."})
+
+    def __post_init__(self) -> None:
+        for name in ("learning_rate", "prompt_learning_rate", "label_learning_rate", "rdrop_alpha"):
+            if getattr(self, name) is not None and not getattr(self, name) >= 0:
+                raise FewPromptError(f"{name} must be 0 or more, not {getattr(self, name)}.")
+        device = torch.device("cpu") if self.use_cpu else choose_device()
+        if device.type == "cpu":
+            self.use_cpu, self.dataloader_pin_memory = True, False
+        if self.bf16 is None:
+            self.bf16 = not self.fp16 and uses_bf16(device)
+        super().__post_init__()

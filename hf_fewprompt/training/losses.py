@@ -1,0 +1,17 @@
+"""R-Drop: Eq. 19-21 of Shi et al., "Few-shot Sentiment Analysis Based on Adaptive Prompt Learning and Contrastive Learning"."""
+
+from torch import Tensor
+
+
+def negative_log_likelihood(mask_logits: Tensor, labels: Tensor) -> Tensor:
+    """For `[batch, masks, labels]`, averaged over rows and masks."""
+    targets = labels[:, None, None].expand(-1, mask_logits.shape[1], 1)
+    return -mask_logits.log_softmax(-1).gather(-1, targets).mean()
+
+
+def rdrop_loss(first: Tensor, second: Tensor, labels: Tensor, alpha: float) -> Tensor:
+    """`NLL1 + NLL2 + alpha/2 * (KL(P1||P2) + KL(P2||P1))` for two dropout passes, averaged over rows and masks."""
+    log_first, log_second = first.log_softmax(-1), second.log_softmax(-1)
+    both_divergences = ((log_first.exp() - log_second.exp()) * (log_first - log_second)).sum(-1).mean()
+    likelihoods = negative_log_likelihood(first, labels) + negative_log_likelihood(second, labels)
+    return likelihoods + alpha / 2 * both_divergences

@@ -1,0 +1,81 @@
+"""Photos in training: checked first, encoded once, and hidden so that having one says nothing of the label."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset, Image
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..model.backbones import image_feature_size
+from ..model.errors import FewPromptError
+from ..model.images import load_pixels
+from ..model.images import is_absent as has_no_photo
+
+PHOTOS_PER_BATCH = 16
+ROWS_LISTED = 20
+_THUMBNAIL = {"size": [8, 8], "crop_pct": 1.0, "interpolation": "nearest", "mean": 0.0, "std": 1.0}
+
+
+def undecoded(rows: Dataset) -> Dataset:
+    """`datasets` would fetch URLs and open huge or corrupt files as it decodes, so that is left to us."""
+    return rows.cast_column("image", Image(decode=False)) if isinstance(rows.features.get("image"), Image) else rows
+
+
+def check_photos(images: Sequence[Any], row_name: Callable[[int], str] = lambda row: f"row {row + 1}") -> None:
+    """Lists every photo that cannot be used, by row."""
+
+    def problem(row: int) -> str | None:
+        try:
+            if not has_no_photo(images[row]):
+                load_pixels(images[row], _THUMBNAIL)
+        except FewPromptError as error:
+            return f"{row_name(row)}: {error}"
+        return None
+
+    with ThreadPoolExecutor() as decoders:
+        problems = list(filter(None, decoders.map(problem, range(len(images)))))
+    if problems:
+        rest = f"; and {len(problems) - ROWS_LISTED} more" if len(problems) > ROWS_LISTED else ""
+        raise FewPromptError(f"{len(problems)} of the images cannot be used. {'; '.join(problems[:ROWS_LISTED])}{rest}.")
+
+
+def encode_photos(model: Any, images: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    """The backbone's features, zero for a row with no usable photo, and which rows have one."""
+    features = torch.zeros(len(images), image_feature_size(model.image_model))
+    present = torch.zeros(len(images), dtype=torch.bool)
+
+    def load(row: int) -> np.ndarray | None:
+        try:
+            return model.processor.load_photo(images[row])
+        except FewPromptError:
+            return None
+
+    starts = tqdm(range(0, len(images), PHOTOS_PER_BATCH), "Reading photos", unit="batch", delay=2, leave=False)
+    with model.evaluating(), ThreadPoolExecutor(2) as decoders:
+        for start in starts:
+            rows = range(start, min(start + PHOTOS_PER_BATCH, len(images)))
+            photos = {row: photo for row, photo in zip(rows, decoders.map(load, rows), strict=True) if photo is not None}
+            if photos:
+                pixels = torch.from_numpy(np.stack(list(photos.values()))).to(model.device)
+                features[list(photos)] = model.encode_images(pixels).float().cpu()
+                present[list(photos)] = True
+    return features, present
+
+
+def with_image_features(model: Any, rows: Dataset) -> Dataset:
+    """Adds `image_features` and `image_mask`, so that a frozen backbone sees each photo once."""
+    if model.image_model is None or "image" not in rows.column_names or "image_features" in rows.column_names:
+        return rows
+    features, present = encode_photos(model, rows["image"])
+    return rows.add_column("image_features", features.tolist()).add_column("image_mask", present.long().tolist())
+
+
+def chances_of_showing(has_photo: Tensor, labels: Tensor, label_count: int, dropout: float) -> Tensor:
+    """For each label, the chance that a row's photo is shown, such that all labels show photos equally often."""
+    rows = torch.bincount(labels, minlength=label_count)
+    shares = torch.bincount(labels[has_photo], minlength=label_count) / rows.clamp(min=1)
+    return (1 - dropout) * shares[rows > 0].min() / shares.clamp(min=1e-9)
