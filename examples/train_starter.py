@@ -28,6 +28,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
 from hf_fewprompt.data.examples import LabelSet, Source
+from hf_fewprompt.model.backbones import set_dropout
 from hf_fewprompt.training.losses import negative_log_likelihood
 
 RULED_OUT = -1e4
@@ -108,6 +109,7 @@ def main() -> None:
     trainer.train(resume_from_checkpoint=get_last_checkpoint(output) if output.is_dir() else None)
 
     model.config.max_length = usual_length
+    set_dropout(model.config.text_config, None)
     sources = [f"- {corpus['credit']}: {len(rows):,} rows." for corpus, rows in zip(recipe["corpora"], drawn, strict=True)]
     model.config.training_summary["data_notes"] = "\n".join([*sources, "", recipe.get("licence", "")]).strip()
     trainer.save_model()
