@@ -1,11 +1,47 @@
 """Few-shot text classification with prompts, as ordinary Hugging Face models."""
 
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoProcessor
-from transformers.pipelines import PIPELINE_REGISTRY
+import importlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from .model.configuration_fewprompt import FewPromptConfig
-from .model.errors import FewPromptError
-from .model.modeling_fewprompt import FewPromptModel
-from .model.pipeline_fewprompt import FewPromptPipeline
-from .model.processing_fewprompt import FewPromptProcessor
-from .training.trainer import FewPromptTrainer, FewPromptTrainingArguments
+if TYPE_CHECKING:
+    from .data.collator import FewPromptCollator
+    from .model.configuration_fewprompt import FewPromptConfig
+    from .model.errors import FewPromptError
+    from .model.modeling_fewprompt import FewPromptModel
+    from .model.pipeline_fewprompt import FewPromptPipeline
+    from .model.processing_fewprompt import FewPromptProcessor
+    from .training.arguments import FewPromptTrainingArguments
+    from .training.fit import fit
+    from .training.trainer import FewPromptTrainer
+
+__version__ = "0.1.0"
+__all__ = [
+    "FewPromptCollator",
+    "FewPromptConfig",
+    "FewPromptError",
+    "FewPromptModel",
+    "FewPromptPipeline",
+    "FewPromptProcessor",
+    "FewPromptTrainer",
+    "FewPromptTrainingArguments",
+    "fit",
+]
+_MODULES = {
+    "FewPromptCollator": "data.collator",
+    "FewPromptTrainer": "training.trainer",
+    "FewPromptTrainingArguments": "training.arguments",
+    "fit": "training.fit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_MODULES.get(name, 'registration')}", __name__), name)
+
+
+# Registering imports torch, which takes seconds; the command puts that off so that --help is instant.
+if Path(sys.argv[0]).stem != "fewprompt" and sys.orig_argv[1:3] != ["-m", __name__]:
+    importlib.import_module(".registration", __name__)

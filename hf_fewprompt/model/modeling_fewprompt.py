@@ -88,6 +88,7 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             image_size=0 if image_model is None else image_feature_size(image_model),
         )
         self.processor: Any = None
+        self.fit_reports: Any = None
         self.edited_card: bytes | None = None
         self.published_checksums: list[int] | None = None
         self.active_adapter, self.resting_adapters = "default", {}
@@ -234,11 +235,11 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         tokenizer: Any,
         language_model: Any,
         image_backbone: str | Path | None = None,
+        image_model: Any = None,
         **hub_options: Any,
     ) -> "FewPromptModel":
         """Puts fresh prompt modules on a loaded LM, and loads an image backbone if the template needs one."""
-        image_model = None
-        if config.parsed_template.count("image"):
+        if config.parsed_template.count("image") and image_model is None:
             config.image_backbone = locate(image_backbone_id(image_backbone or DEFAULT_IMAGE_BACKBONE), **hub_options)
             config.vision_config = load_vision_config(config.image_backbone, **hub_options)
             image_model = load_image_backbone(config.image_backbone, config.vision_config, **hub_options)
@@ -269,7 +270,7 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             location, config = str(whole), None
         wants_report = kwargs.pop("output_loading_info", False)
         if config is None or isinstance(config, str | Path):
-            config = cls._read_config(str(config or location), kwargs)
+            config = cls.read_config(str(config or location), kwargs)
         config = copy.deepcopy(config)
         if config.checkpoint_kind == "light":
             model = load_light(cls, location, config, kwargs)
@@ -291,8 +292,9 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         return (model.eval(), clean_report) if wants_report else model.eval()
 
     @classmethod
-    def _read_config(cls, location: str, options: dict[str, Any]) -> FewPromptConfig:
-        """Takes out of `options` whatever overrides a field of the config."""
+    def read_config(cls, location: str, options: dict[str, Any] | None = None) -> FewPromptConfig:
+        """A checkpoint's config. Whatever overrides one of its fields is taken out of `options`."""
+        options = {} if options is None else options
         fields, _ = FewPromptConfig.get_config_dict(location, **pick(options, HUB_OPTIONS))
         if fields.get("model_type") != FewPromptConfig.model_type:
             raise FewPromptError(f"{location!r} is not an hf_fewprompt checkpoint.")

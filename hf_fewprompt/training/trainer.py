@@ -167,6 +167,8 @@ class FewPromptTrainer(Trainer):
         if self.args.rdrop_alpha is not None:
             self.model.config.rdrop_alpha = self.args.rdrop_alpha
         result = super().train(*args, **kwargs)
+        # Otherwise accelerate's mixed precision would stay wrapped around `forward` for good.
+        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         if self.args.load_best_model_at_end and self.eval_dataset is not None:
             self.evaluate()  # The card must give the best model's scores and not the last one's.
         return result

@@ -1,0 +1,1 @@
+"""Getting a model out: output folders and ONNX export."""

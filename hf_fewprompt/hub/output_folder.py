@@ -1,0 +1,39 @@
+"""Checks, before any long work, that saving into a folder will destroy nothing of the user's."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..model.errors import FewPromptError, listed
+
+MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "processor_config.json")
+# Exported and distilled models record what `predict` needs here.
+SIDECAR = "fewprompt.json"
+
+
+def kind_of_model(folder: Path) -> str | None:
+    """ "fewprompt", "onnx" or "student" if we made the model in this folder."""
+    for name, key, kinds in ((SIDECAR, "kind", ("onnx", "student")), ("config.json", "model_type", ("fewprompt",))):
+        try:
+            kind = json.loads((folder / name).read_bytes())[key]
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+        if kind in kinds:
+            return kind
+    return None
+
+
+def check_output_folder(folder: Path, kind: str, names: Iterable[str]) -> None:
+    """An earlier model of the same kind may be replaced. Any other file by one of these names may not."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not nearest.is_dir():
+        raise FewPromptError(f"{nearest} is a file, and the model needs a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise FewPromptError(f"The folder {nearest} cannot be written to.")
+    found = kind_of_model(folder)
+    clashes = [name for name in names if (folder / name).exists()]
+    if found not in (None, kind):
+        raise FewPromptError(f"{folder} holds a model of another kind; choose a different --output-dir.")
+    if clashes and found is None:
+        raise FewPromptError(f"Saving would overwrite {listed(clashes)} in {folder}; choose a different --output-dir.")

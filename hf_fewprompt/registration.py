@@ -1,0 +1,18 @@
+"""Registers our classes with transformers' Auto classes, so that checkpoints load with no remote code."""
+
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoProcessor
+from transformers.pipelines import PIPELINE_REGISTRY
+
+from .model.configuration_fewprompt import FewPromptConfig
+from .model.errors import FewPromptError
+from .model.modeling_fewprompt import FewPromptModel
+from .model.pipeline_fewprompt import FewPromptPipeline
+from .model.processing_fewprompt import FewPromptProcessor
+
+__all__ = ["FewPromptConfig", "FewPromptError", "FewPromptModel", "FewPromptPipeline", "FewPromptProcessor"]
+
+AutoConfig.register(FewPromptConfig.model_type, FewPromptConfig, exist_ok=True)
+AutoModel.register(FewPromptConfig, FewPromptModel, exist_ok=True)
+AutoModelForSequenceClassification.register(FewPromptConfig, FewPromptModel, exist_ok=True)
+AutoProcessor.register(FewPromptConfig, FewPromptProcessor, exist_ok=True)
+PIPELINE_REGISTRY.register_pipeline("image-text-classification", pipeline_class=FewPromptPipeline, pt_model=AutoModel)
