@@ -46,7 +46,9 @@ class MixedCorporaTrainer(FewPromptTrainer):
     A corpus with no neutral rows then says nothing against "neutral", and no corpus's skew is learned.
     """
 
-    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None) -> Any:
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
         inputs = dict(inputs)
         labels, log_prior = inputs.pop("labels"), inputs.pop("log_prior")
         outputs = model(**inputs, output_masks=True)
@@ -66,9 +68,15 @@ def draw_rows(corpus: dict[str, Any], folder: Path, labels: list[str], seen: set
     label_set, rows = LabelSet(labels, corpus.get("label_map")), []
     for example in examples:
         text = re.sub(corpus["strip"], "", example.text).strip() if "strip" in corpus else example.text
-        if fingerprint(text) and not {fingerprint(text), fingerprint(example.text)} & seen and len(rows) < corpus["rows"]:
+        if (
+            fingerprint(text)
+            and not {fingerprint(text), fingerprint(example.text)} & seen
+            and len(rows) < corpus["rows"]
+        ):
             seen.add(fingerprint(text))
-            rows.append({"text": text, "aspect": example.aspect, "labels": label_set.id_of(example.label, corpus["file"])})
+            rows.append(
+                {"text": text, "aspect": example.aspect, "labels": label_set.id_of(example.label, corpus["file"])}
+            )
     counts = torch.bincount(torch.tensor([row["labels"] for row in rows]), minlength=len(labels))
     log_prior = (counts / counts.max()).log().clamp(min=RULED_OUT).tolist()
     return [{**row, "log_prior": log_prior} for row in rows]
@@ -110,7 +118,9 @@ def main() -> None:
 
     model.config.max_length = usual_length
     set_dropout(model.config.text_config, None)
-    sources = [f"- {corpus['credit']}: {len(rows):,} rows." for corpus, rows in zip(recipe["corpora"], drawn, strict=True)]
+    sources = [
+        f"- {corpus['credit']}: {len(rows):,} rows." for corpus, rows in zip(recipe["corpora"], drawn, strict=True)
+    ]
     model.config.training_summary["data_notes"] = "\n".join([*sources, "", recipe.get("licence", "")]).strip()
     trainer.save_model()
 

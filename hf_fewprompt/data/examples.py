@@ -82,6 +82,7 @@ def _clean(cell: Any) -> str:
     if is_blank(cell):
         return ""
     text = str(cell).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"^'(?=[=+@-])", "", text)  # Our CSV files guard such texts from Excel with an apostrophe.
     return unicodedata.normalize("NFC", text).strip().encode("utf-8", "ignore").decode()
 
 
@@ -146,7 +147,9 @@ class LabelSet:
         if str(label) in self.names:
             return self.names.index(str(label))
         if label_key(label) not in self._ids:
-            raise FewPromptError(f"{place}: the label {label!r} was not seen in training, which had {listed(self.names)}.")
+            raise FewPromptError(
+                f"{place}: the label {label!r} was not seen in training, which had {listed(self.names)}."
+            )
         return self._ids[label_key(label)]
 
     def ids(self, examples: Iterable[Example], name: str) -> list[int]:
@@ -174,7 +177,9 @@ def point_out_conflicts(examples: Iterable[Example], ids: Iterable[int], name: s
     rows: dict[Any, dict[int, int]] = defaultdict(dict)
     for example, label in zip(examples, ids, strict=True):
         photo = example.image if isinstance(example.image, str | bytes | None) else id(example.image)
-        rows[" ".join(example.text.casefold().split()), example.aspect.casefold(), photo].setdefault(label, example.number)
+        rows[" ".join(example.text.casefold().split()), example.aspect.casefold(), photo].setdefault(
+            label, example.number
+        )
     clashes = [(key[0], numbers.values()) for key, numbers in rows.items() if len(numbers) > 1]
     if clashes:
         shown = "; ".join(f"rows {listed(numbers)} ({listed([text])})" for text, numbers in clashes[:5])

@@ -136,7 +136,9 @@ def _hub_dataset(source: str, default_split: str) -> Table:
     try:
         rows = load_dataset(name, parts[0] if len(parts) > 1 else None, split=parts[-1] if parts else None)
     except Exception as error:  # From the network, the Hub or the data set's own files: they share no base class.
-        raise FewPromptError(f"{source!r} is neither a file nor a Hub data set that loads: {first_line(error)}") from error
+        raise FewPromptError(
+            f"{source!r} is neither a file nor a Hub data set that loads: {first_line(error)}"
+        ) from error
     return _in_memory(rows, source, default_split)
 
 
@@ -164,6 +166,7 @@ def _in_memory(rows: Any, name: str, split: str = "train") -> Table:
     elif not isinstance(rows, Iterable):
         raise FewPromptError(f"Rows must be a path, Dataset, DataFrame or list of dicts, not {type(rows).__name__}.")
     records = [
-        {str(column): cell for column, cell in row.items()} if isinstance(row, Mapping) else {"text": row} for row in rows
+        {str(column): cell for column, cell in row.items()} if isinstance(row, Mapping) else {"text": row}
+        for row in rows
     ]
     return Table(name, [], lambda: iter(enumerate(records, 1)))

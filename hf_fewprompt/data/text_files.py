@@ -90,7 +90,9 @@ def _quotes_are_text(grid: Any, separator: str) -> bool:
     except FewPromptError:
         return True
     widths = Counter(len(cells) for _, cells in grid(quoting=csv.QUOTE_NONE) if filled_width(cells))
-    return separator == "\t" and quoted < widths.total() and max(widths.values()) >= widths.total() - 1 and min(widths) > 1
+    return (
+        separator == "\t" and quoted < widths.total() and max(widths.values()) >= widths.total() - 1 and min(widths) > 1
+    )
 
 
 def read_json(path: Path, encoding: str, words: Collection[str]) -> Table:
@@ -126,7 +128,9 @@ def _parse(path: Path, source: str, line: int | None) -> Any:
         return json.loads(source, strict=False)
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "it is nested too deeply or holds too long a number")
-        raise FewPromptError(f"{path}, line {line or getattr(error, 'lineno', 1)} is not valid JSON: {reason}.") from error
+        raise FewPromptError(
+            f"{path}, line {line or getattr(error, 'lineno', 1)} is not valid JSON: {reason}."
+        ) from error
 
 
 def _records(path: Path, document: Any) -> list[Any]:

@@ -100,7 +100,9 @@ class Report:
             "mistakes": self.mistakes(mistakes),
         }
 
-    def to_text(self, mistakes: int = 5, mistakes_title: str = "Most confident mistakes", min_confidence: float = 0.0) -> str:
+    def to_text(
+        self, mistakes: int = 5, mistakes_title: str = "Most confident mistakes", min_confidence: float = 0.0
+    ) -> str:
         report = self.to_dict()
 
         def ranged(scores: dict[str, Any], name: str) -> str:
@@ -119,26 +121,26 @@ class Report:
             for label, scores in report["classes"].items()
         ]
         parts = [
-            _aligned(overall),
-            _aligned([["Label", "Rows", "Precision", "Recall", "F1"], *by_class]) + "\nRanges are 95% intervals.",
+            aligned(overall),
+            aligned([["Label", "Rows", "Precision", "Recall", "F1"], *by_class]) + "\nRanges are 95% intervals.",
         ]
         if worst := self.mistakes(mistakes, min_confidence):
             rows = [[str(m["row"]), m["label"], m["prediction"], f"{m['confidence']:.0%}", m["text"]] for m in worst]
-            parts.append(f"{mistakes_title}:\n" + _aligned([["Row", "Label", "Predicted", "Confidence", "Text"], *rows]))
+            parts.append(f"{mistakes_title}:\n" + aligned([["Row", "Label", "Predicted", "Confidence", "Text"], *rows]))
         return "\n\n".join(parts)
 
 
-def printable(text: str) -> str:
+def printable(text: str, limit: int = SHOWN_CHARACTERS) -> str:
     """One short line, without the control characters that a terminal would obey."""
     line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
-    return line if len(line) <= SHOWN_CHARACTERS else line[: SHOWN_CHARACTERS - 3] + "..."
+    return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]], limit: int = SHOWN_CHARACTERS) -> str:
     def width(cell: str) -> int:
         return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in cell)
 
-    rows = [[printable(cell) for cell in row] for row in rows]
+    rows = [[printable(cell, limit) for cell in row] for row in rows]
     widths = [max(map(width, cells)) for cells in zip(*rows, strict=True)]
     padded = ([cell + " " * (room - width(cell)) for cell, room in zip(row, widths, strict=True)] for row in rows)
     return "\n".join("  ".join(row).rstrip() for row in padded)

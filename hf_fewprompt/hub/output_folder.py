@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..model.errors import FewPromptError, listed
+from .sidecar import SIDECAR
 
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "processor_config.json")
-# Exported and distilled models record what `predict` needs here.
-SIDECAR = "fewprompt.json"
 
 
 def kind_of_model(folder: Path) -> str | None:

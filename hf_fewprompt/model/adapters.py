@@ -41,7 +41,9 @@ class NamedAdapters:
                 f"this model's backbone, {self.config.backbone['name']!r}."
             )
         backbones = without_lora(self.language_model, merge=False), self._image_model_for(config, options)
-        adapter = type(self).from_pretrained(checkpoint, config=config, dtype=self.dtype, backbones=backbones, **options)
+        adapter = type(self).from_pretrained(
+            checkpoint, config=config, dtype=self.dtype, backbones=backbones, **options
+        )
         self.resting_adapters[adapter_name] = {part: getattr(adapter, part) for part in _PARTS}
 
     def _image_model_for(self: Any, config: Any, options: dict[str, Any]) -> Any:

@@ -39,7 +39,7 @@ def quiet_transformers() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     try:
         with quiet_transformers():
             yield
@@ -53,7 +53,7 @@ def locate(name: str | Path, revision: str | None = None, **hub_options: Any) ->
     """The backbone's `name`, as a Hub id or an absolute path, and its exact `revision`."""
     if Path(name).is_dir():
         return {"name": str(Path(name).resolve()), "revision": None}
-    with _loading(str(name)):
+    with loading(str(name)):
         config_file = cached_file(str(name), "config.json", revision=revision, **hub_options)
     if config_file is None:
         raise FewPromptError(f"The backbone {str(name)!r} has no config.json.")
@@ -73,7 +73,7 @@ def checksum(backbone: nn.Module) -> int:
 
 
 def load_config(source: dict[str, Any], **hub_options: Any) -> Any:
-    with _loading(source["name"]):
+    with loading(source["name"]):
         return AutoConfig.from_pretrained(
             source["name"], revision=source["revision"], trust_remote_code=False, **hub_options
         )
@@ -92,7 +92,7 @@ def set_dropout(text_config: Any, rate: float | None) -> None:
 def load_tokenizer(source: dict[str, Any], **hub_options: Any) -> Any:
     """A tokenizer for which "[SEP]" in a text is text, and whose first word is spelled as it is mid-sentence."""
     options = {"split_special_tokens": True, "add_prefix_space": True, "padding_side": "right"}
-    with _loading(source["name"]):
+    with loading(source["name"]):
         tokenizer = AutoTokenizer.from_pretrained(source["name"], revision=source["revision"], **options, **hub_options)
         if tokenizer.unk_token_id in tokenizer("Hello", add_special_tokens=False)["input_ids"]:
             # bert-base-chinese knows Latin letters in lower case only, yet does not fold them.
@@ -106,7 +106,7 @@ def load_tokenizer(source: dict[str, Any], **hub_options: Any) -> Any:
 
 def _load_weights(auto_class: Any, source: dict[str, Any], config: Any, **options: Any) -> Any:
     name = source["name"]
-    with _loading(name):
+    with loading(name):
         backbone, report = auto_class.from_pretrained(
             name, revision=source["revision"], config=config, dtype=torch.float32, output_loading_info=True, **options
         )

@@ -22,6 +22,10 @@ def _stamp(body: str) -> str:
     return _STAMP.format(hashlib.sha256(" ".join(body.split()).encode()).hexdigest()[:12])
 
 
+def stamped(card: str) -> str:
+    return f"{card}\n{_stamp(card)}\n"
+
+
 def is_edited(card: bytes) -> bool:
     body, _, last_line = card.decode("utf-8", "replace").rstrip().rpartition("\n")
     return last_line != _stamp(body)
@@ -48,8 +52,7 @@ def write_card(config: Any, model_id: str) -> str:
     }
     body = "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items() if text)
     opening = f"# {name}\n\nA prompt-based classifier with {config.num_labels} labels, made with hf_fewprompt."
-    card = str(ModelCard(f"---\n{_metadata(config, name).to_yaml()}\n---\n\n{opening}\n\n{body}\n"))
-    return f"{card}\n{_stamp(card)}\n"
+    return stamped(str(ModelCard(f"---\n{_metadata(config, name).to_yaml()}\n---\n\n{opening}\n\n{body}\n")))
 
 
 def _published(config: Any) -> list[str]:

@@ -22,7 +22,9 @@ _NAMES_BY_GRADE = {
 }
 _GRADES = {name: grade for grade, names in _NAMES_BY_GRADE.items() for name in names.split("|")}
 _STARS = re.compile(r"([1-5]) ?(?:stars?|星)")
-_PLACEHOLDER = re.compile(r"(?:label|class|cat|category|topic|group|type|cluster|[a-z])? ?[-+]?[\d.]* ?|true|false|yes|no")
+_PLACEHOLDER = re.compile(
+    r"(?:label|class|cat|category|topic|group|type|cluster|[a-z])? ?[-+]?[\d.]* ?|true|false|yes|no"
+)
 _WORDS_BY_GRADE = {
     "en": {-2: ["terrible"], -1: ["bad"], 0: ["okay"], 1: ["good"], 2: ["great"]},
     "zh": {-2: ["烂"], -1: ["差"], 0: ["平"], 1: ["好"], 2: ["棒"]},

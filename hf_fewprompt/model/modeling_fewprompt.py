@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ from .masked_lm import mask_features
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
 from .presets import DEFAULT_IMAGE_BACKBONE
 from .prompt import Prompt
-from .publishing import publish
+from .publishing import check_publishable, publish
 from .safe_folder import whole_model_in
 from .saving import frozen_checksums, light_keys, write_checkpoint
 from .verbalizer import fuse_masks, label_vectors
@@ -244,7 +245,9 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             config.vision_config = load_vision_config(config.image_backbone, **hub_options)
             image_model = load_image_backbone(config.image_backbone, config.vision_config, **hub_options)
         elif image_backbone is not None:
-            raise FewPromptError(f"An image backbone is given, but the template {config.template!r} has no {{image:n}}.")
+            raise FewPromptError(
+                f"An image backbone is given, but the template {config.template!r} has no {{image:n}}."
+            )
         model = cls(config, language_model, image_model)
         model.processor = build_processor(config, tokenizer)
         model.published_checksums = frozen_checksums(model)
@@ -282,7 +285,9 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             except SafetensorError as error:
                 raise FewPromptError(f"The checkpoint {location!r} is damaged: {first_line(error)}") from error
             misshapen = [entry[0] for entry in report["mismatched_keys"]]
-            refuse_keys(location, missing=report["missing_keys"], misshapen=misshapen, unexpected=report["unexpected_keys"])
+            refuse_keys(
+                location, missing=report["missing_keys"], misshapen=misshapen, unexpected=report["unexpected_keys"]
+            )
             model.freeze_untrained()
         tokenizer = checkpoint_tokenizer(location, config, kwargs)
         model.processor = None if tokenizer is None else build_processor(config, tokenizer)
@@ -339,4 +344,5 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             frozen = {id(tensor): tensor for tensor in self.parameters()}
             model = copy.deepcopy(self, frozen).merge_and_unload()
             self.freeze_untrained()  # The copy shares this model's tensors, and has just unfrozen them.
-        return publish(model, repo_id, commit_message, private, token, revision, create_pr)
+        check_publishable(model)
+        return publish(partial(write_checkpoint, model), repo_id, commit_message, private, token, revision, create_pr)

@@ -1,6 +1,7 @@
 """Uploads a complete checkpoint to the Hub in one commit."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 from .backbones import is_local
 from .card import CARD, is_edited
 from .errors import FewPromptError, first_line
-from .saving import can_be_light, write_checkpoint
+from .saving import can_be_light
 
 
 def check_publishable(model: Any) -> None:
@@ -22,15 +23,15 @@ def check_publishable(model: Any) -> None:
 
 
 def publish(
-    model: Any,
+    write_files: Callable[[Path, str], object],
     repo_id: str,
-    commit_message: str | None,
-    private: bool | None,
-    token: str | bool | None,
-    revision: str | None,
-    create_pr: bool,
+    commit_message: str | None = None,
+    private: bool | None = None,
+    token: str | bool | None = None,
+    revision: str | None = None,
+    create_pr: bool = False,
 ) -> Any:
-    check_publishable(model)
+    """Uploads what `write_files(folder, repo_id)` writes. A generated card never replaces an edited one."""
     if token is False or not (isinstance(token, str) or get_token()):
         raise FewPromptError("There is no Hub token: run `hf auth login`, or set HF_TOKEN.")
     api = HfApi(token=token)
@@ -40,8 +41,9 @@ def publish(
             repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
             if revision and not revision.startswith("refs/pr/") and not create_pr:
                 api.create_branch(repo_id, branch=revision, exist_ok=True)
-            write_checkpoint(model, Path(folder), repo_id)
-            keeps_card = model.edited_card is None and _has_edited_card(api, repo_id, revision)
+            write_files(Path(folder), repo_id)
+            card = Path(folder, CARD)
+            keeps_card = card.exists() and not is_edited(card.read_bytes()) and _has_edited_card(api, repo_id, revision)
             return api.upload_folder(
                 repo_id=repo_id,
                 folder_path=folder,

@@ -63,7 +63,8 @@ def write_checkpoint(
         config.to_json_file(staging / "config.json")
         shutil.copymode(staging / "config.json", staging / WEIGHTS)  # safetensors writes it for the owner alone.
         if model.processor is not None:
-            save_processor(model.processor, staging)
+            save_tokenizer(model.processor.tokenizer, staging)
+            model.processor.to_json_file(staging / "processor_config.json")
         for file in code_files():
             shutil.copyfile(file, staging / file.name)
         if not ((folder / CARD).exists() and is_edited((folder / CARD).read_bytes())):
@@ -71,12 +72,11 @@ def write_checkpoint(
             (staging / CARD).write_bytes(card)
 
 
-def save_processor(processor: Any, folder: Path) -> None:
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    tokenizer = copy.deepcopy(tokenizer)
     # The last call's truncation would otherwise be saved as the tokenizer's own.
-    processor = copy.copy(processor)
-    processor.tokenizer = copy.deepcopy(processor.tokenizer)
-    processor.tokenizer.backend_tokenizer.no_truncation()
-    processor.tokenizer.backend_tokenizer.no_padding()
-    for name in [name for name in processor.tokenizer.init_kwargs if name.endswith(("_file", "_or_path"))]:
-        del processor.tokenizer.init_kwargs[name]
-    processor.save_pretrained(folder)
+    tokenizer.backend_tokenizer.no_truncation()
+    tokenizer.backend_tokenizer.no_padding()
+    for name in [name for name in tokenizer.init_kwargs if name.endswith(("_file", "_or_path"))]:
+        del tokenizer.init_kwargs[name]
+    tokenizer.save_pretrained(folder)

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from torch.nn import functional
-from transformers import PrinterCallback, ProgressCallback, TrainerCallback, set_seed
-from tqdm.auto import tqdm
+from transformers import set_seed
 
 from ..model.errors import FewPromptError
 from ..model.hardware import choose_device, uses_bf16
@@ -19,6 +18,7 @@ from .initial_model import InitialModel, initial_model
 from .options import FitOptions
 from .photos import with_image_features
 from .probes import centre_labels, photo_probe, refit_labels
+from .progress import show_progress
 from .readings import column, read
 from .task import Task
 from .trainer import FewPromptTrainer
@@ -44,23 +44,6 @@ class Adapted:
     started_from: str | None
     rows: Dataset  # The labelled rows, with their photos' features.
     learning_rate: float
-
-
-class _Progress(TrainerCallback):
-    """A bar on stderr. Trainer's own callbacks print their logs to stdout, which is for results."""
-
-    def __init__(self, title: str) -> None:
-        self.title = title
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        hidden = not state.is_world_process_zero
-        self.bar = tqdm(total=state.max_steps, desc=self.title, unit="step", leave=False, delay=1, disable=hidden)
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.bar.update()
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.bar.close()
 
 
 def training_device(options: FitOptions) -> torch.device:
@@ -89,9 +72,8 @@ def descend(
             logging_strategy="no",
         )
         arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would multiply the batch, and gain nothing.
-        trainer = FewPromptTrainer(model, arguments, train_dataset=rows, callbacks=[_Progress(title), *callbacks])
-        trainer.remove_callback(PrinterCallback)
-        trainer.remove_callback(ProgressCallback)
+        trainer = FewPromptTrainer(model, arguments, train_dataset=rows, callbacks=list(callbacks))
+        show_progress(trainer, title)
         trainer.train()
     model.eval()
 

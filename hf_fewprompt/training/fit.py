@@ -49,10 +49,16 @@ def fit(train_dataset: Any, **keywords: Any) -> FewPromptModel:
     options = FitOptions.from_keywords(keywords)
     uses_bf16(training_device(options), options.precision)
     if options.output_dir is not None:
-        check_output_folder(Path(options.output_dir), "fewprompt", [*MODEL_FILES, *(file.name for file in code_files())])
+        check_output_folder(
+            Path(options.output_dir), "fewprompt", [*MODEL_FILES, *(file.name for file in code_files())]
+        )
     earlier = checkpoint_config(name) if (name := requested_checkpoint(options)) else None
     task = read_task(train_dataset, options, earlier)
-    if options.settings.get("mask_fusion") == "best" and task.validation is None and "best_mask" not in options.settings:
+    if (
+        options.settings.get("mask_fusion") == "best"
+        and task.validation is None
+        and "best_mask" not in options.settings
+    ):
         raise FewPromptError("mask_fusion 'best' chooses the mask on validation rows; give --eval-file.")
     if options.cross_validate:
         assign_folds(task, options.cross_validate, options.seed)

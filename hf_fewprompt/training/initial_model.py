@@ -4,13 +4,14 @@ import copy
 import inspect
 from typing import Any, NamedTuple
 
+from ..hub.locating import resolve_checkpoint
 from ..model.backbones import set_dropout
 from ..model.building import DEFAULT_LORA_RANK, describe_task
 from ..model.errors import FewPromptError, first_line
 from ..model.presets import phrases_for
 from ..registration import FewPromptConfig, FewPromptModel
 from .options import NO_STARTER, FitOptions
-from .starters import carried_label_vectors, carry_over, matching_starter, resolve_checkpoint, same_backbone
+from .starters import carried_label_vectors, carry_over, matching_starter, same_backbone
 from .task import Task
 
 # What describes the task or its backbones, and so is never inherited from a checkpoint as a setting.

@@ -12,8 +12,8 @@ from tqdm.auto import tqdm
 
 from ..model.backbones import image_feature_size
 from ..model.errors import FewPromptError
-from ..model.images import load_pixels
 from ..model.images import is_absent as has_no_photo
+from ..model.images import load_pixels
 
 PHOTOS_PER_BATCH = 16
 ROWS_LISTED = 20
@@ -40,7 +40,9 @@ def check_photos(images: Sequence[Any], row_name: Callable[[int], str] = lambda 
         problems = list(filter(None, decoders.map(problem, range(len(images)))))
     if problems:
         rest = f"; and {len(problems) - ROWS_LISTED} more" if len(problems) > ROWS_LISTED else ""
-        raise FewPromptError(f"{len(problems)} of the images cannot be used. {'; '.join(problems[:ROWS_LISTED])}{rest}.")
+        raise FewPromptError(
+            f"{len(problems)} of the images cannot be used. {'; '.join(problems[:ROWS_LISTED])}{rest}."
+        )
 
 
 def encode_photos(model: Any, images: Sequence[Any]) -> tuple[Tensor, Tensor]:
@@ -58,7 +60,9 @@ def encode_photos(model: Any, images: Sequence[Any]) -> tuple[Tensor, Tensor]:
     with model.evaluating(), ThreadPoolExecutor(2) as decoders:
         for start in starts:
             rows = range(start, min(start + PHOTOS_PER_BATCH, len(images)))
-            photos = {row: photo for row, photo in zip(rows, decoders.map(load, rows), strict=True) if photo is not None}
+            photos = {
+                row: photo for row, photo in zip(rows, decoders.map(load, rows), strict=True) if photo is not None
+            }
             if photos:
                 pixels = torch.from_numpy(np.stack(list(photos.values()))).to(model.device)
                 features[list(photos)] = model.encode_images(pixels).float().cpu()

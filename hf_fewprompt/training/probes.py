@@ -56,7 +56,9 @@ def minimize(loss: Callable[..., Tensor], *starts: Tensor) -> list[Tensor]:
     return [value.detach().float() for value in values]
 
 
-def blend(logits: Tensor, votes: Tensor, targets: Tensor, weights: Tensor, toll: float) -> tuple[Tensor, Tensor, Tensor]:
+def blend(
+    logits: Tensor, votes: Tensor, targets: Tensor, weights: Tensor, toll: float
+) -> tuple[Tensor, Tensor, Tensor]:
     """The most probable `scale`, `bias` and `trust` for `scale * logits + bias + trust * votes`, from 1, 0 and 0."""
 
     def loss(log_scale: Tensor, bias: Tensor, root_trust: Tensor) -> Tensor:

@@ -8,25 +8,13 @@ import torch
 from torch import Tensor
 
 from ..data.examples import label_key
+from ..hub.locating import shipped_starters
 from ..model.labels import sentiment_grades
-
-_PACKAGE = Path(__file__).parent.parent
-# Inside the package when installed from a wheel, and beside it in a checkout.
-STARTERS = _PACKAGE / "starters" if (_PACKAGE / "starters").is_dir() else _PACKAGE.parent / "model_cards"
 
 # A grade that the source lacks is placed on its axis from negative to positive, in logits.
 EXTREME_SLOPE = 0.5
 EXTREME_THRESHOLD = 5.0
 NEUTRAL_MARGIN = 1.0
-
-
-def shipped_starters() -> dict[str, Path]:
-    return {file.parent.name: file.parent for file in sorted(STARTERS.glob("*/config.json"))}
-
-
-def resolve_checkpoint(name: str | Path) -> str:
-    """A folder or a Hub id as it is, and a shipped starter's name as its folder."""
-    return str(name if Path(name).exists() else shipped_starters().get(str(name), name))
 
 
 def same_backbone(first: str | Path, second: str | Path) -> bool:

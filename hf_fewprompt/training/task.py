@@ -48,7 +48,11 @@ def read_task(data: Any, options: FitOptions, earlier: Any = None) -> Task:
     examples = usable(source, name)
     labelled = [example for example in examples if example.label is not None]
     label_map = options.label_map
-    if label_map is None and earlier and {label_key(row.label) for row in labelled} & set(map(label_key, earlier.label_map)):
+    if (
+        label_map is None
+        and earlier
+        and {label_key(row.label) for row in labelled} & set(map(label_key, earlier.label_map))
+    ):
         label_map = earlier.label_map
     labels = LabelSet.found_in(labelled, name, label_map)
     ids = labels.ids(labelled, name)

@@ -116,7 +116,9 @@ class FewPromptTrainer(Trainer):
                 if parameter.requires_grad:
                     decay = self.args.weight_decay if name in decayed else 0.0
                     groups.setdefault((self._learning_rate(name), decay), []).append(parameter)
-            optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
+            optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(
+                self.args, model
+            )
             self.optimizer = optimizer_class(
                 [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
                 **options,

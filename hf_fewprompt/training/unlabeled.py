@@ -93,9 +93,14 @@ def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> d
         _self_train(adapted, guessed, options, deadline)
         facts["self_trained_rows"] = len(chosen)
         if task.class_prior is not None:
-            shift = correction(read(model, texts.select(range(min(len(pool), ROWS_FOR_MIX))), options.precision).logits)[1]
+            shift = correction(
+                read(model, texts.select(range(min(len(pool), ROWS_FOR_MIX))), options.precision).logits
+            )[1]
     offset.copy_(shift)
-    return {**facts, "class_mix": {label: round(float(share), 3) for label, share in zip(config.labels, mix, strict=True)}}
+    return {
+        **facts,
+        "class_mix": {label: round(float(share), 3) for label, share in zip(config.labels, mix, strict=True)},
+    }
 
 
 def _self_train(adapted: Adapted, guessed: Dataset, options: FitOptions, deadline: float) -> None:
@@ -103,7 +108,15 @@ def _self_train(adapted: Adapted, guessed: Dataset, options: FitOptions, deadlin
     known = adapted.rows.select_columns(guessed.column_names).cast(guessed.features)
     known = known.shuffle(seed=options.seed).select(range(min(len(known), len(guessed) // 2)))
     settings = model.config.training_summary.copy()
-    descend(model, concatenate_datasets([guessed, known]), options, 1, adapted.learning_rate, "Self-training", _Deadline(deadline))
+    descend(
+        model,
+        concatenate_datasets([guessed, known]),
+        options,
+        1,
+        adapted.learning_rate,
+        "Self-training",
+        _Deadline(deadline),
+    )
     model.config.training_summary = settings
 
 
@@ -113,4 +126,6 @@ def _learn_photos(adapted: Adapted, pool: Dataset, guesses: Tensor) -> None:
     present = column(pool, "image_mask").bool()
     if present.sum() >= MIN_SELF_TRAINING_ROWS:
         targets = guesses[present]
-        image.probe += photo_probe(adapted.model, column(pool, "image_features")[present], targets, torch.zeros_like(targets)).to(image.probe)
+        image.probe += photo_probe(
+            adapted.model, column(pool, "image_features")[present], targets, torch.zeros_like(targets)
+        ).to(image.probe)

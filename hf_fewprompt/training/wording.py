@@ -42,7 +42,9 @@ def choose_wording(model: Any, rows: Dataset, aspect: bool, image: bool, precisi
     """Keeps the wording under which the untrained model best predicts examples that it has not seen."""
     config, labels = model.config, column(rows, "labels")
     choices = [(False, wording) for wording in range(len(phrases_for(config.language).topics))] + [(True, 0)]
-    templates = [preset(config.method, config.language, mood, aspect, image, wording).template for mood, wording in choices]
+    templates = [
+        preset(config.method, config.language, mood, aspect, image, wording).template for mood, wording in choices
+    ]
 
     def use(template: str) -> None:
         config.template, config.template_ids = template, Template.parse(template).tokenize(model.processor.tokenizer)

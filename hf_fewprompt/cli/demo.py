@@ -1,0 +1,27 @@
+"""Try a model in the browser, on this computer only."""
+
+import argparse
+
+from ..model.errors import FewPromptError
+from .options import add_hardware, add_model, positive
+
+HIGHEST_PORT = 65535
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "--port", metavar="N", type=positive, default=7860, help="the port on 127.0.0.1 (default: 7860)"
+    )
+    add_hardware(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..hub.locating import locate_model
+    from ..inference.classifier import load_classifier
+    from ..inference.demo import import_gradio, serve
+
+    if arguments.port > HIGHEST_PORT:
+        raise FewPromptError(f"A port is at most {HIGHEST_PORT}, not {arguments.port}.")
+    import_gradio()
+    serve(load_classifier(locate_model(arguments.model), arguments.device, arguments.precision), arguments.port)

@@ -1,0 +1,33 @@
+"""Export a model to ONNX, for faster prediction."""
+
+import argparse
+from pathlib import Path
+
+from ..model.errors import FewPromptError
+from .options import add_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "--output-dir", metavar="DIR", type=Path, required=True, help="where to save; it serves as MODEL"
+    )
+    parser.add_argument(
+        "--int8", action="store_true", help="quantise the text encoder: faster, and slightly less exact"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..hub.export import EXPORT_FILES, export_onnx, require_onnx
+    from ..hub.locating import locate_model
+    from ..hub.output_folder import check_output_folder
+    from ..inference.classifier import load_classifier
+
+    require_onnx()
+    located = locate_model(arguments.model)
+    if located.task.kind == "onnx":
+        raise FewPromptError(f"{arguments.model} is an export already; give the model that it was made from.")
+    check_output_folder(arguments.output_dir, "onnx", EXPORT_FILES)
+    classifier = load_classifier(located, "cpu", "fp32")
+    export_onnx(classifier.module, classifier.processor, located.task, arguments.output_dir, arguments.int8)
+    print(f"Saved the export to {arguments.output_dir}. Use it as MODEL in fewprompt predict and evaluate.")

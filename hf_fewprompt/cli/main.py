@@ -1,0 +1,67 @@
+"""Parses the command line, and turns a user's mistake into one line and exit status 2."""
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from ..model.errors import FewPromptError
+from . import demo, distill, evaluate, export, predict, push, suggest, train
+
+COMMANDS = (train, predict, evaluate, suggest, export, distill, push, demo)
+USER_ERROR = 2
+INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(USER_ERROR, f"error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="fewprompt", description="Train a text classifier on a few dozen labelled rows, and use it.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        name, purpose = command.__name__.rpartition(".")[2], command.__doc__
+        subparser = commands.add_parser(name, help=purpose, description=purpose)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+def _set_up_output() -> logging.Handler:
+    """Our messages go to stderr. Libraries speak only of errors, unless the user's environment asks for more."""
+    for library in ("TRANSFORMERS", "DATASETS", "HF_HUB", "EVALUATE"):
+        os.environ.setdefault(f"{library}_VERBOSITY", "error")
+    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    handler, logger = logging.StreamHandler(), logging.getLogger("hf_fewprompt")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    return handler
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    handler = _set_up_output()
+    try:
+        arguments.run(arguments)
+    except BrokenPipeError:  # The reader, such as `head`, has all it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (FewPromptError, OSError) as error:
+        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return USER_ERROR
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        logging.getLogger("hf_fewprompt").removeHandler(handler)
+    return 0

@@ -1,0 +1,35 @@
+"""Publish a model on the Hugging Face Hub."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from .options import add_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("repo_id", metavar="REPO_ID", help="the repository, such as me/reviews; made if need be")
+    parser.add_argument("--private", action="store_true", default=None, help="make a new repository private")
+    parser.add_argument("--merge", action="store_true", help="publish a full checkpoint, which needs no other download")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..hub.locating import locate_model
+    from ..model.card import CARD
+    from ..model.publishing import publish
+    from ..registration import FewPromptModel
+
+    located = locate_model(arguments.model)
+
+    def copy_files(target: Path, repo_id: str) -> None:
+        for file in (*located.defining_files(), located.folder / "tokenizer_config.json", located.folder / CARD):
+            if file.exists():
+                shutil.copyfile(file, target / file.name)
+
+    if located.task.kind == "fewprompt":
+        model = FewPromptModel.from_pretrained(located.folder)
+        commit = model.push_to_hub(arguments.repo_id, private=arguments.private, merge=arguments.merge)
+    else:
+        commit = publish(copy_files, arguments.repo_id, private=arguments.private)
+    print(commit.repo_url)

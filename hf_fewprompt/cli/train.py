@@ -1,0 +1,129 @@
+"""Train a classifier on labelled rows."""
+
+import argparse
+import os
+import shlex
+from typing import Any
+
+from ..model.presets import METHODS
+from .options import add_file, add_hardware, json_object, positive
+
+SUSPECT_CONFIDENCE = 0.7
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output-dir", metavar="DIR", required=True, help="where to save the model")
+    add_file(parser, "labelled rows, in which a blank label means unlabelled")
+
+    add = parser.add_argument_group("what else you have or know").add_argument
+    add(
+        "--unlabeled-file",
+        metavar="FILE",
+        help="more rows of the same kind, to learn the class mix from and self-train on",
+    )
+    add("--time-budget", metavar="SECONDS", type=float, help="time to spend on unlabelled rows (default: 120)")
+    add("--class-prior", metavar="JSON", type=json_object, help='the real mix, as in {"positive": 8, "negative": 2}')
+    add(
+        "--label-map",
+        metavar="JSON",
+        type=json_object,
+        help='what labels mean, as in {"0": "negative", "1": "positive"}',
+    )
+    add("--language", help="en, zh, or any other code for the multilingual backbone (default: detected)")
+
+    add = parser.add_argument_group("measuring").add_argument
+    add("--eval-file", metavar="FILE", help="labelled rows to score the model on and to set its temperature")
+    add(
+        "--cross-validate",
+        metavar="FOLDS",
+        type=int,
+        nargs="?",
+        const=5,
+        help="score on the training rows, held out in turn, and list those that look mislabelled (5 more trainings)",
+    )
+
+    add = parser.add_argument_group("the model").add_argument
+    add(
+        "--method", choices=METHODS, help="the prompt; auto (default) uses what measures best, the rest are the papers'"
+    )
+    add("--backbone", metavar="NAME", help="a masked LM's Hub id or folder (default: by language)")
+    add("--image-backbone", metavar="NAME", help="a timm model for the photos")
+    add("--start-from", metavar="CHECKPOINT", help="a model to train further, or none (default: a starter if one fits)")
+    add("--template", help="your own prompt, such as '{text} It was {mask}.'")
+    add("--label-words", metavar="JSON", type=json_object, help='words for the mask, as in {"positive": ["great"]}')
+    add("--max-length", metavar="TOKENS", type=positive, help="tokens read, prompt included (default: 256)")
+    add(
+        "--mask-fusion",
+        choices=("sum", "best"),
+        help="with several masks: sum them (default), or use the best on --eval-file",
+    )
+    add(
+        "--settings",
+        metavar="JSON",
+        type=json_object,
+        help='other config fields, as in {"adaptive_attention": "bilinear"}',
+    )
+
+    add = parser.add_argument_group("training").add_argument
+    add(
+        "--tuning",
+        choices=("prompt", "lora", "full"),
+        help="what trains: the prompt, LoRA too (default), or the whole LM",
+    )
+    add("--train-image-backbone", action="store_true", default=None, help="train the timm model too")
+    add("--epochs", metavar="N", type=float, help="passes over the rows; 0 is zero-shot (default: by their number)")
+    add("--batch-size", metavar="N", type=positive, help="rows in a step (default: 8)")
+    add("--learning-rate", metavar="RATE", type=float, help="for the LM (default: by tuning mode)")
+    add("--prompt-learning-rate", metavar="RATE", type=float, help="for the soft, adaptive and image modules")
+    add("--rdrop-alpha", metavar="WEIGHT", type=float, help="weight of R-Drop; 0 turns it off (default: by method)")
+    add("--dropout", metavar="RATE", type=float, help="the LM's dropout (default: its own, or 0.1 if it has none)")
+    add("--seed", metavar="N", type=int, help="the same seed gives the same model (default: 0)")
+    add_hardware(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..training.fit import fit
+
+    options = {name: value for name, value in vars(arguments).items() if name not in ("file", "run")}
+    model = fit(arguments.file, **options)
+    if os.environ.get("RANK", "0") == "0":
+        print(_summary(model, arguments.output_dir))
+
+
+def _summary(model: Any, folder: str) -> str:
+    from ..evaluation.report import aligned
+
+    config, facts, reports = model.config, model.config.training_summary, model.fit_reports
+    backbones = [source["name"] for source in (config.backbone, config.image_backbone) if source]
+    mix = ", ".join(f"{label} {share:.0%}" for label, share in facts.get("class_mix", {}).items())
+    choices = {
+        "Labels": ", ".join(config.labels),
+        "Columns": ", ".join(f"{role}: {column}" for role, column in config.columns.items()),
+        "Backbone": ", ".join(backbones),
+        "Started from": facts["started_from"] or "the backbone alone (no starter)",
+        "Method": f"{config.method}, with {config.tuning} tuning",
+        "Template": config.template,
+        "Rows": f"{facts['rows']} labelled, {facts.get('unlabeled_rows', 0)} unlabelled",
+        "Class mix": mix,
+    }
+    parts = [f"Saved the model to {folder}.", aligned([[name, value] for name, value in choices.items() if value], 200)]
+    if (
+        not config.label_map
+        and not facts["started_from"]
+        and set(config.labels) <= {"-1", "0", "1", "2", "3", "4", "5"}
+    ):
+        parts.append(
+            """If these labels are sentiments, say so for a better model: --label-map '{"0": "negative", ...}'"""
+        )
+    if reports.validation:
+        parts.append(f"On the validation rows:\n\n{reports.validation.to_text()}")
+    if reports.cross_validation:
+        table = reports.cross_validation.to_text(20, "Rows that look mislabelled", SUSPECT_CONFIDENCE)
+        parts.append(f"Cross-validated on the training rows:\n\n{table}")
+    quoted = shlex.quote(str(folder))
+    steps = [
+        f"fewprompt predict {quoted} YOUR_ROWS --output predictions.csv",
+        f"fewprompt evaluate {quoted} OTHER_LABELLED_ROWS",
+        f"fewprompt suggest {quoted} YOUR_ROWS --output to_label.csv",
+    ]
+    return "\n\n".join([*parts, "\n  ".join(["Next:", *steps])])

@@ -1,0 +1,43 @@
+"""What an exported or distilled model records about its task, since it has no `FewPromptConfig`."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..model.errors import FewPromptError
+
+SIDECAR = "fewprompt.json"
+SIDECAR_VERSION = 1
+
+
+@dataclass
+class TaskDescription:
+    kind: str  # "fewprompt", "student" or "onnx"
+    labels: list[str]
+    label_type: str
+    label_map: dict[str, str]
+    columns: dict[str, str]
+    language: str
+    max_length: int
+    reads_aspects: bool
+    image_settings: dict[str, Any] | None
+    format_version: int = SIDECAR_VERSION
+
+    def save(self, folder: Path) -> None:
+        (folder / SIDECAR).write_text(json.dumps(asdict(self), ensure_ascii=False, indent=2), encoding="utf-8")
+
+    @classmethod
+    def load(cls, file: Path) -> "TaskDescription":
+        try:
+            fields = json.loads(file.read_bytes())
+            if (version := fields["format_version"]) <= SIDECAR_VERSION:
+                return cls(**fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise FewPromptError(f"{file} is damaged: {error}") from error
+        raise FewPromptError(f"{file} has format_version {version}, which is newer than this hf_fewprompt reads.")
+
+    @property
+    def roles(self) -> list[str]:
+        """The columns that the model reads."""
+        return ["text", *["aspect"] * self.reads_aspects, *["image"] * (self.image_settings is not None)]

@@ -1,0 +1,113 @@
+"""One interface over the three things that serve as MODEL: a checkpoint, a distilled student, an ONNX export."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedConfig
+
+from ..data.examples import Example, LabelSet
+from ..hub.locating import ONNX_FILE, LocatedModel
+from ..model.backbones import quiet_transformers
+from ..model.errors import FewPromptError, first_line
+from ..model.hardware import autocast, choose_device, uses_bf16
+from ..model.labels import as_spelled
+from ..model.prediction import DEFAULT_BATCH_SIZE, Scores, score_rows
+from ..registration import FewPromptModel, FewPromptProcessor
+
+
+class Student(nn.Module):
+    """A stock classifier behind our inputs, in which only the separator marks where an aspect begins."""
+
+    def __init__(self, classifier: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.separator = tokenizer.sep_token_id
+        self.has_segments = 1 in tokenizer("a", "b").get("token_type_ids", [])
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        is_sep = (input_ids == self.separator).long()
+        segments = {"token_type_ids": (is_sep.cumsum(1) - is_sep > 0) * attention_mask} if self.has_segments else {}
+        return self.classifier(input_ids=input_ids, attention_mask=attention_mask, **segments).logits
+
+
+@dataclass
+class Classifier:
+    located: LocatedModel
+    processor: FewPromptProcessor
+    compute_logits: Callable[[Mapping[str, Tensor]], Tensor]
+    module: Any = None  # The PyTorch model, if there is one.
+
+    @property
+    def labels(self) -> LabelSet:
+        task = self.located.task
+        return LabelSet([as_spelled(label, task.label_type) for label in task.labels], task.label_map)
+
+    def score(
+        self,
+        examples: Sequence[Example],
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        progress: Callable[[int], object] | None = None,
+    ) -> Scores:
+        texts, aspects, images = ([getattr(row, name) for row in examples] for name in ("text", "aspect", "image"))
+        return score_rows(self.processor, self.compute_logits, texts, aspects, images, batch_size, progress)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for file in self.located.defining_files():
+            with file.open("rb") as opened:
+                digest.update(hashlib.file_digest(opened, "sha256").digest())
+        return digest.hexdigest()
+
+
+def load_classifier(located: LocatedModel, device: str | None = None, precision: str = "auto") -> Classifier:
+    """Loads for prediction alone: LoRA is merged, and weights are cast once if bf16 is in use."""
+    task, folder = located.task, located.folder
+    if task.kind == "fewprompt":
+        module = FewPromptModel.from_pretrained(folder, dtype=torch.float32).merge_and_unload()
+        processor, encoder, forward = module.processor, module.language_model.base_model, module.logits_of
+    else:
+        tokenizer = AutoTokenizer.from_pretrained(folder, config=PreTrainedConfig())
+        processor = FewPromptProcessor(tokenizer, task.image_settings, task.max_length, task.reads_aspects, task.labels)
+        if task.kind == "onnx":
+            return Classifier(located, processor, _onnx_logits(folder / ONNX_FILE, device))
+        with quiet_transformers():
+            module = Student(AutoModelForSequenceClassification.from_pretrained(folder), tokenizer)
+        encoder = module.classifier.base_model
+
+        def forward(batch: Mapping[str, Tensor]) -> Tensor:
+            return module(batch["input_ids"].to(place), batch["attention_mask"].to(place))
+
+    place = choose_device(device)
+    module.requires_grad_(False).eval().to(place)
+    if uses_bf16(place, precision):
+        for layer in encoder.modules():
+            if isinstance(layer, nn.Linear):
+                layer.bfloat16()
+
+    def compute_logits(batch: Mapping[str, Tensor]) -> Tensor:
+        with torch.inference_mode(), autocast(place, precision):
+            return forward(batch)
+
+    return Classifier(located, processor, compute_logits, module)
+
+
+def _onnx_logits(file: Path, device: str | None) -> Callable[[Mapping[str, Tensor]], Tensor]:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise FewPromptError("An exported model runs on ONNX Runtime: pip install onnxruntime") from error
+    if device not in (None, "auto", "cpu"):
+        raise FewPromptError(f"An exported model runs on the CPU, not on {device!r}.")
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()  # Honours OMP_NUM_THREADS, as torchrun sets it.
+    settings.log_severity_level = 3
+    try:
+        session = onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors derive from Exception directly.
+        raise FewPromptError(f"{file} cannot be loaded: {first_line(error)}") from error
+    return lambda batch: torch.from_numpy(session.run(None, {name: t.numpy() for name, t in batch.items()})[0])

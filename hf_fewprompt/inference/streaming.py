@@ -1,0 +1,131 @@
+"""Classifies a file of any length a chunk at a time, in input order, in one process or several."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from accelerate import PartialState
+from accelerate.utils import gather_object
+from tqdm.auto import tqdm
+
+from ..data.examples import Source
+from ..data.writers import chunked, is_flat, write_rows
+from ..model.errors import FewPromptError
+from ..model.prediction import Scores
+from .classifier import Classifier
+from .journal import Journal, input_fingerprint
+from .results import ResultColumns
+
+logger = logging.getLogger(__name__)
+
+# Rows are sorted by length within a chunk. Chunks never depend on the number of processes, so neither do scores.
+CHUNK_ROWS = 1024
+WARNINGS_SHOWN = 3
+
+Chunk = list[tuple[int, dict[str, Any]]]
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def join_processes(use_cpu: bool) -> PartialState:
+    with _stdout_to_stderr():  # Gloo greets on stdout, where the results go.
+        return PartialState(cpu=use_cpu)
+
+
+def predict_file(
+    classifier: Classifier,
+    source: Source,
+    output: Path | None,
+    resume: bool,
+    batch_size: int,
+    processes: PartialState | None = None,
+) -> None:
+    """Writes the source's rows with their predictions. Only the main process writes."""
+    is_main = processes is None or processes.is_main_process
+    journal, refusal = None, None
+    if output is not None and is_main:
+        try:
+            job = {"input": input_fingerprint(source), "model": classifier.fingerprint()}
+            journal = Journal(output, job, must_match=resume)
+        except FewPromptError as error:
+            refusal = str(error)
+    start = [(journal.chunks if journal else 0, refusal)]
+    finished_chunks, refusal = (gather_object(start) if processes else start)[0]
+    if refusal:
+        raise FewPromptError(refusal)
+    if finished_chunks and is_main:
+        logger.info(f"Going on from row {min(finished_chunks * CHUNK_ROWS, source.table.count):,}.")
+    scored = _scored_chunks(classifier, source, batch_size, journal, finished_chunks, processes)
+    if not is_main:
+        for _ in scored:
+            pass
+        return
+
+    results = ResultColumns(source.table.columns, classifier.labels, is_flat(output))
+    for usual, name in results.names.items():
+        if name != usual:
+            logger.info(f"The file has its own {usual!r} column, so ours is {name!r}.")
+    warned, first_warnings = 0, []
+
+    def result_chunks() -> Iterator[list[dict[str, Any]]]:
+        nonlocal warned
+        for chunk, (probabilities, warnings) in scored:
+            warned += len(warnings)
+            first_warnings.extend(f"row {chunk[row][0]}: {problem}" for row, problem in warnings.items())
+            del first_warnings[WARNINGS_SHOWN:]
+            yield [results.add(row, probabilities[index], warnings.get(index)) for index, (_, row) in enumerate(chunk)]
+
+    typical = results.add({}, np.ones(len(classifier.labels.names)), "a warning")
+    samples = chain([typical], (row for _, row in source.table.rows()))
+    write_rows(output, [*source.table.columns, *results.names.values()], result_chunks(), samples)
+    if journal:
+        journal.remove()
+        logger.info(f"Wrote {source.table.count:,} rows to {output}.")
+    if warned:
+        column = results.names["warning"]
+        logger.warning(
+            f"{warned:,} row(s) have a warning; see the {column!r} column. First, {'; '.join(first_warnings)}."
+        )
+
+
+def _scored_chunks(
+    classifier: Classifier,
+    source: Source,
+    batch_size: int,
+    journal: Journal | None,
+    finished_chunks: int,
+    processes: PartialState | None,
+) -> Iterator[tuple[Chunk, Scores]]:
+    rank, size = (processes.process_index, processes.num_processes) if processes else (0, 1)
+    chunks = chunked(source.table.rows(), CHUNK_ROWS)
+    replayed = journal.replay() if journal else None
+    for _ in range(finished_chunks):
+        chunk = next(chunks)
+        if replayed:
+            yield chunk, next(replayed)
+    total, done = source.table.count, min(finished_chunks * CHUNK_ROWS, source.table.count)
+    # Long rows go first within a chunk, so only the overall mean rate gives a steady time left.
+    with tqdm(total=total, initial=done, unit="row", smoothing=0, delay=1, disable=rank > 0, file=sys.stderr) as bar:
+        for round_chunks in chunked(chunks, size):
+            mine = round_chunks[rank : rank + 1]
+            found = [classifier.score([source.example(*row) for row in rows], batch_size, bar.update) for rows in mine]
+            bar.update(sum(map(len, round_chunks)) - sum(map(len, mine)))
+            for chunk, scores in zip(round_chunks, gather_object(found) if processes else found, strict=True):
+                if journal:
+                    journal.append(scores)
+                yield chunk, scores

@@ -1,0 +1,154 @@
+"""Teaches a small stock sequence classifier to answer as the few-shot model does."""
+
+import dataclasses
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from huggingface_hub import ModelCard, ModelCardData
+from torch.nn import functional
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, set_seed
+
+from ..data.examples import Example
+from ..hub.sidecar import SIDECAR, TaskDescription
+from ..inference.classifier import Student
+from ..model.backbones import is_local, loading, locate
+from ..model.card import CARD, as_code, is_edited, stamped
+from ..model.errors import FewPromptError
+from ..model.hardware import uses_bf16
+from ..model.prediction import score_rows
+from ..model.processing_fewprompt import FewPromptProcessor
+from ..model.safe_folder import WEIGHTS, replacing_files
+from ..model.saving import save_tokenizer
+from .arguments import FewPromptTrainingArguments
+from .progress import show_progress
+from .sampler import SimilarLengthSampler
+
+STUDENT_FILES = ("config.json", WEIGHTS, SIDECAR, "tokenizer.json", "tokenizer_config.json")
+ENGLISH_STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MIN_ROWS = 20
+MAX_HELD_BACK = 1000
+MAX_TOKENS = 256
+BATCH_SIZE = 32
+LEARNING_RATE = 1e-4
+EPOCHS = 3
+MIN_STEPS = 200
+
+
+class _SoftLabelTrainer(Trainer):
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        return functional.cross_entropy(model(inputs["input_ids"], inputs["attention_mask"]), inputs["teacher"])
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        return SimilarLengthSampler([len(ids) for ids in train_dataset["input_ids"]], BATCH_SIZE, self.args.seed)
+
+
+class Distillation:
+    """Making one loads the student, so that a wrong name is refused before the teacher's long work."""
+
+    def __init__(self, task: TaskDescription, student: str | None, seed: int) -> None:
+        set_seed(seed)
+        self.seed = seed
+        self.source = locate(student or (ENGLISH_STUDENT if task.language == "en" else MULTILINGUAL_STUDENT))
+        name, revision = self.source["name"], self.source["revision"]
+        with loading(name):
+            tokenizer = AutoTokenizer.from_pretrained(
+                name, revision=revision, split_special_tokens=True, trust_remote_code=False
+            )
+            classifier = AutoModelForSequenceClassification.from_pretrained(
+                name,
+                revision=revision,
+                id2label=dict(enumerate(task.labels)),
+                label2id={label: index for index, label in enumerate(task.labels)},
+                ignore_mismatched_sizes=True,
+                dtype=torch.float32,
+                trust_remote_code=False,
+            )
+        if tokenizer.sep_token_id is None or tokenizer.pad_token_id is None:
+            raise FewPromptError(f"The student {name!r} is not an encoder of BERT's kind: it has no separator token.")
+        tokenizer.model_max_length = min(MAX_TOKENS, classifier.config.max_position_embeddings - 2)
+        columns = {role: column for role, column in task.columns.items() if role != "image"}
+        # The processor allows twice its max_length, as room for a template that a student does not have.
+        self.task = dataclasses.replace(
+            task, kind="student", image_settings=None, columns=columns, max_length=tokenizer.model_max_length // 2
+        )
+        self.processor = FewPromptProcessor(tokenizer, None, self.task.max_length, task.reads_aspects, task.labels)
+        self.student = Student(classifier, tokenizer)
+
+    def run(
+        self,
+        examples: Sequence[Example],
+        teacher: np.ndarray,
+        device: torch.device,
+        precision: str,
+        epochs: float | None,
+    ) -> dict[str, Any]:
+        """Trains on rows in random order with the teacher's probabilities, holding the first tenth back."""
+        held_back = min(MAX_HELD_BACK, len(examples) // 10)
+        texts, aspects = [row.text for row in examples], [row.aspect for row in examples]
+        ids = self.processor.tokenize(texts[held_back:], aspects[held_back:])
+        # A few thousand rows touch a sliver of the vocabulary, and updating all of it takes most of each step.
+        self.student.classifier.get_input_embeddings().requires_grad_(False)
+
+        def collate(rows: Sequence[dict[str, Any]]) -> dict[str, torch.Tensor]:
+            targets = torch.tensor([row["teacher"] for row in rows])
+            return {**self.processor.pad([row["input_ids"] for row in rows]), "teacher": targets}
+
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = FewPromptTrainingArguments(
+                output_dir=folder,
+                num_train_epochs=epochs or max(EPOCHS, min(30, MIN_STEPS / math.ceil(len(ids) / BATCH_SIZE))),
+                per_device_train_batch_size=BATCH_SIZE,
+                learning_rate=LEARNING_RATE,
+                weight_decay=0.01,
+                seed=self.seed,
+                use_cpu=device.type == "cpu",
+                bf16=uses_bf16(device, precision),
+                save_strategy="no",
+                logging_strategy="no",
+            )
+            rows = Dataset.from_dict({"input_ids": ids, "teacher": teacher[held_back:].tolist()})
+            trainer = _SoftLabelTrainer(self.student, arguments, collate, rows)
+            show_progress(trainer, "Teaching the student")
+            trainer.train()
+        self.student.eval()
+        with torch.no_grad():
+            scores = score_rows(
+                self.processor,
+                lambda batch: self.student(**{name: tensor.to(arguments.device) for name, tensor in batch.items()}),
+                texts[:held_back],
+                aspects[:held_back],
+            )
+        agreement = float((scores.probabilities.argmax(1) == teacher[:held_back].argmax(1)).mean())
+        return {"agreement": agreement, "held_back_rows": held_back, "training_rows": len(ids)}
+
+    def save(self, folder: Path, facts: dict[str, Any]) -> None:
+        with replacing_files(folder) as staging:
+            with loading(self.source["name"]):
+                self.student.classifier.save_pretrained(staging)
+            save_tokenizer(self.processor.tokenizer, staging)
+            self.task.save(staging)
+            if not ((folder / CARD).exists() and is_edited((folder / CARD).read_bytes())):
+                (staging / CARD).write_text(self._card(facts), encoding="utf-8")
+
+    def _card(self, facts: dict[str, Any]) -> str:
+        base = None if is_local(self.source) else self.source["name"]
+        metadata = ModelCardData(
+            base_model=base, library_name="transformers", pipeline_tag="text-classification", tags=["hf_fewprompt"]
+        )
+        text = (
+            "# A distilled classifier\n\n"
+            f"A stock sequence classifier with the labels {', '.join(map(as_code, self.task.labels))}. It learned from "
+            f"{facts['training_rows']:,} rows that a few-shot hf_fewprompt model labelled, and agrees with that model "
+            f"on {facts['agreement']:.1%} of {facts['held_back_rows']:,} rows held back. Agreement is not accuracy: "
+            "the student repeats its teacher's mistakes. It reads no photos, and needs no remote code."
+        )
+        return stamped(str(ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{text}\n")))
