@@ -1,40 +1,60 @@
-"""Runs one system on one few-shot sample, and keeps each result as it ends."""
+"""Runs systems on few-shot samples, and keeps each result as it ends."""
 
 import json
 import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset
+import numpy as np
+import torch
 from sklearn.metrics import accuracy_score, f1_score
 
+from hf_fewprompt.evaluation.metrics import calibration_error
+
+from .data import Rows, few_shot
+
 RESULTS = Path(__file__).parent / "results" / "runs.jsonl"
+KEY = ("system", "backbone", "task", "sample", "split")
+
+
+@dataclass(frozen=True)
+class Answers:
+    labels: Sequence[str]
+    probabilities: np.ndarray
+
+
+# From test rows to answers: the system's own under "", and under its name any other system's that come for free.
+Predictor = Callable[[Rows], dict[str, Answers]]
+
+
+@dataclass(frozen=True)
+class System:
+    """`train(rows, seed=..., **options)` returns a predictor. `load` gives the training, test and unlabelled rows."""
+
+    name: str
+    train: Callable[..., Predictor]
+    options: dict[str, Any] = field(default_factory=dict)
+    load: Callable[..., tuple[Rows, Rows, Rows]] = few_shot
+    uses_unlabeled: bool = False
 
 
 @dataclass(frozen=True)
 class Run:
-    """`train(rows, seed=..., **options)` returns a function from rows to labels."""
-
-    system: str
+    system: System
+    backbone: str
     task: str
     sample: int
-    train: Callable[..., Any]
-    options: dict[str, Any] = field(default_factory=dict)
-    train_file: str = "train_{sample}.jsonl"
+    split: str
 
-
-def read_rows(path: Path) -> Dataset:
-    rows = [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
-    for row in rows:
-        if "image" in row:
-            row["image"] = str(path.parent / row["image"])
-    return Dataset.from_list(rows)
+    @property
+    def key(self) -> tuple[str, str, str, int, str]:
+        return self.system.name, Path(self.backbone).name, self.task, self.sample, self.split
 
 
 def peak_memory_gb() -> float:
@@ -42,39 +62,49 @@ def peak_memory_gb() -> float:
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 2)
 
 
-def measure(run: Run, data: Path, split: str) -> dict[str, Any]:
-    rows = read_rows(data / run.task / run.train_file.format(sample=run.sample))
-    test = read_rows(data / run.task / f"{split}.jsonl")
-    started = time.perf_counter()
-    predict = run.train(rows, seed=run.sample, **run.options)
-    seconds, memory = time.perf_counter() - started, peak_memory_gb()
-    answers, truth = predict(test), list(test["label"])
-    labels = answers["labels"] if isinstance(answers, dict) else answers
-    return {
-        "accuracy": round(accuracy_score(truth, labels), 4),
-        "macro_f1": round(f1_score(truth, labels, average="macro"), 4),
-        "weighted_f1": round(f1_score(truth, labels, average="weighted"), 4),
-        **(answers["extra"] if isinstance(answers, dict) else {}),
-        "train_seconds": round(seconds, 1),
-        "train_peak_gb": memory,
+def scores(answers: Answers, test: Rows) -> dict[str, float]:
+    truth = np.array([list(answers.labels).index(row["label"]) for row in test])
+    predicted = answers.probabilities.argmax(1)
+    found = {
+        "accuracy": accuracy_score(truth, predicted),
+        "macro_f1": f1_score(truth, predicted, average="macro"),
+        "weighted_f1": f1_score(truth, predicted, average="weighted"),
+        "calibration_error": calibration_error(answers.probabilities, truth),
     }
+    return {name: round(float(value), 4) for name, value in found.items()}
 
 
-def saved_results(path: Path = RESULTS) -> dict[tuple[str, str, int, str], dict[str, Any]]:
+def measure(data: Path, run: Run) -> list[dict[str, Any]]:
+    rows, test, unlabeled = run.system.load(data, run.task, run.sample, run.split)
+    options = {**run.system.options, **({"unlabeled_file": unlabeled} if run.system.uses_unlabeled else {})}
+    started = time.perf_counter()
+    predict = run.system.train(rows, backbone=run.backbone, seed=run.sample, **options)
+    cost = {"train_seconds": round(time.perf_counter() - started, 1), "train_peak_gb": peak_memory_gb()}
+    record = {**dict(zip(KEY, run.key, strict=True)), "device": "cuda" if torch.cuda.is_available() else "cpu"}
+    return [
+        {**record, **scores(answers, test), **({"system": name} if name else cost)}
+        for name, answers in predict(test).items()
+    ]
+
+
+def saved_results(path: Path) -> dict[tuple[Any, ...], dict[str, Any]]:
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return {(row["system"], row["task"], row["sample"], row["split"]): row for row in map(json.loads, lines)}
+    return {tuple(row[name] for name in KEY): row for row in map(json.loads, lines)}
 
 
-def complete(runs: list[Run], data: Path, split: str, path: Path = RESULTS) -> None:
+def complete(runs: Sequence[Run], data: Path, path: Path, jobs: int = 1) -> None:
     """Runs whatever has no saved result, first samples first, so that a part is already a table."""
-    context = multiprocessing.get_context("fork")
-    for run in sorted(runs, key=lambda run: run.sample):
-        if (run.system, run.task, run.sample, split) in saved_results(path):
-            continue
-        # A process of its own gives each run its own peak memory.
-        with ProcessPoolExecutor(1, mp_context=context) as process:
-            figures = process.submit(measure, run, data, split).result()
-        row = {"system": run.system, "task": run.task, "sample": run.sample, "split": split, **figures}
-        with path.open("a", encoding="utf-8") as file:
-            print(json.dumps(row, ensure_ascii=False), file=file)
-        print(row, file=sys.stderr, flush=True)
+    waiting = sorted({run.key: run for run in runs}.values(), key=lambda run: run.sample)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A process of its own gives each run its own peak memory; a GPU's workers are kept, since they start slowly.
+    with multiprocessing.get_context("fork").Pool(jobs, maxtasksperchild=1 if jobs == 1 else None) as workers:
+        for rows in workers.imap_unordered(partial(_measure_if_new, data, path), waiting):
+            for row in rows:
+                print(row, file=sys.stderr, flush=True)
+
+
+def _measure_if_new(data: Path, path: Path, run: Run) -> list[dict[str, Any]]:
+    rows = [] if run.key in saved_results(path) else measure(data, run)
+    with path.open("a", encoding="utf-8") as file:
+        file.write("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+    return rows

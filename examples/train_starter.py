@@ -60,6 +60,16 @@ def fingerprint(text: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
 
 
+def held_out_texts(folder: Path, patterns: list[str]) -> set[str]:
+    texts = set()
+    for pattern in patterns:
+        files = sorted(folder.glob(pattern))
+        if not files:
+            raise SystemExit(f"No file in {folder} matches the held-out pattern {pattern!r}.")
+        texts |= {fingerprint(example.text) for file in files for example in Source.open(file, required=["text"])}
+    return texts
+
+
 def draw_rows(corpus: dict[str, Any], folder: Path, labels: list[str], seen: set[str]) -> list[dict[str, Any]]:
     """A random part of the corpus, without the texts in `seen`, which it adds to."""
     columns = {role: corpus.get(f"{role}_column") for role in ("text", "label")}
@@ -97,12 +107,7 @@ def main() -> None:
     recipe = json.loads(starter.recipe.read_text(encoding="utf-8"))
     set_seed(arguments.seed)
 
-    seen = set()
-    for pattern in recipe.get("held_out", []):
-        files = sorted(starter.data_dir.glob(pattern))
-        if not files:
-            parser.error(f"No file matches the held-out pattern {pattern!r}.")
-        seen |= {fingerprint(example.text) for file in files for example in Source.open(file, required=["text"])}
+    seen = held_out_texts(starter.data_dir, recipe.get("held_out", []))
     drawn = [draw_rows(corpus, starter.data_dir, recipe["labels"], seen) for corpus in recipe["corpora"]]
 
     # Dropout buys nothing in a single pass, and on a CPU it costs time.
@@ -110,7 +115,7 @@ def main() -> None:
         recipe["backbone"], recipe["labels"], language=recipe["language"], aspect=True, dropout=0.0
     )
     usual_length, model.config.max_length = model.config.max_length, recipe["max_length"]
-    trainer = MixedCorporaTrainer(model, arguments, train_dataset=Dataset.from_list(sum(drawn, [])))
+    trainer = MixedCorporaTrainer(model, arguments, train_dataset=Dataset.from_list([row for rows in drawn for row in rows]))
     collate = trainer.data_collator
     trainer.data_collator = lambda rows: {**collate(rows), "log_prior": torch.tensor([r["log_prior"] for r in rows])}
     output = Path(arguments.output_dir)

@@ -1,0 +1,78 @@
+"""Runs whatever the named tables still lack, and prints them as Markdown."""
+
+import argparse
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hf_fewprompt.model.presets import PHRASES
+
+from .data import CHINESE_TASKS, SAMPLES
+from .runner import RESULTS, Run, complete, saved_results
+from .tables import TABLES, Line
+
+
+def runs_of(line: Line, task: str, arguments: argparse.Namespace) -> list[Run]:
+    language = "zh" if task in CHINESE_TASKS else "en"
+    backbone = line.backbones.get(language) or arguments.backbone or PHRASES[language].backbone
+    samples = range(min(SAMPLES[task], line.max_samples, arguments.samples))
+    return [Run(line.system, backbone, task, sample, arguments.split) for sample in samples]
+
+
+def cell(results: Sequence[dict[str, Any]], planned: int, metrics: Sequence[str]) -> str:
+    """Mean ± standard deviation over the samples."""
+    if not results:
+        return "not run"
+    parts = []
+    for metric in metrics:
+        unit = 1 if metric.startswith("train_") else 100
+        if values := [unit * result[metric] for result in results if metric in result]:
+            parts.append(f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if values[1:] else ""))
+    return " / ".join(parts) + (f" ({len(results)} of {planned})" if len(results) < planned else "")
+
+
+def markdown(lines: Sequence[Line], arguments: argparse.Namespace) -> str:
+    saved = saved_results(arguments.results)
+    tasks = list(dict.fromkeys(task for line in lines for task in line.tasks))
+    rows: dict[str, dict[str, str]] = {}
+    for line in lines:
+        for task in line.tasks:
+            runs = runs_of(line, task, arguments)
+            skewed = task.startswith(("twitter", "mvsa"))
+            metrics = arguments.metrics or ["accuracy", *["macro_f1"] * skewed]
+            found = cell([saved[run.key] for run in runs if run.key in saved], len(runs), metrics)
+            rows.setdefault(line.title, {})[task] = found + (f" [{line.published[task]}]" if task in line.published else "")
+    body = [[title, *(cells.get(task, "") for task in tasks)] for title, cells in rows.items()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (["", *tasks], ["---"] * (len(tasks) + 1), *body))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("tables", nargs="+", choices=TABLES)
+    parser.add_argument("--data-dir", type=Path, help="the data folder; without it, saved results are only printed")
+    parser.add_argument("--split", choices=("dev", "test"), default="test", help="choose settings on dev only")
+    parser.add_argument("--backbone", help="in place of each language's default")
+    parser.add_argument("--tasks", nargs="+", choices=SAMPLES, help="run these tasks only")
+    parser.add_argument("--systems", nargs="+", help="run these systems only, named as in the results file")
+    parser.add_argument("--samples", type=int, default=5, help="use the first N samples only")
+    parser.add_argument("--metrics", nargs="+", help="print these, such as weighted_f1 calibration_error train_seconds")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="a new file runs everything afresh")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, for a GPU; times then mean little")
+    arguments = parser.parse_args()
+    if arguments.data_dir:
+        runs = [
+            run
+            for table in arguments.tables
+            for line in TABLES[table]
+            if line.system.name in (arguments.systems or [line.system.name])
+            for task in line.tasks
+            if task in (arguments.tasks or [task])
+            for run in runs_of(line, task, arguments)
+        ]
+        complete(runs, arguments.data_dir, arguments.results, arguments.jobs)
+    print("\n\n".join(markdown(TABLES[table], arguments) for table in arguments.tables))
+
+
+if __name__ == "__main__":
+    main()

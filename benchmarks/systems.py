@@ -1,0 +1,111 @@
+"""The systems that are compared: ours, plain fine-tuning, SetFit and the zero-shot NLI pipeline."""
+
+import tempfile
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from transformers import (
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    Trainer,
+    TrainingArguments,
+    pipeline,
+    set_seed,
+)
+
+import hf_fewprompt
+
+from .data import Rows
+from .runner import Answers, Predictor
+
+
+def ours(rows: Rows, also_without_mix: str | None = None, **options: Any) -> Predictor:
+    """`also_without_mix` names the same run without unlabelled rows, which is free if they only moved the offset."""
+    model = hf_fewprompt.fit(rows, **options)
+    config, offset = model.config, model.prompt.verbalizer.offset.cpu()
+    model.merge_and_unload()
+
+    def predict(test: Rows) -> dict[str, Answers]:
+        probabilities = model.predict_proba(test)
+        answers = {"": Answers(config.labels, probabilities)}
+        if also_without_mix and "self_trained_rows" not in config.training_summary and model.image_model is None:
+            unshifted = (torch.from_numpy(probabilities).log() - offset).softmax(-1)
+            answers[also_without_mix] = Answers(config.labels, unshifted.numpy())
+        return answers
+
+    return predict
+
+
+def peer_texts(rows: Rows) -> list[str]:
+    """No peer has a place for an aspect, so it goes in front of the text."""
+    return [f"{row['aspect']}: {row['text']}" if row.get("aspect") else row["text"] for row in rows]
+
+
+def labels_of(rows: Rows) -> list[str]:
+    return sorted({row["label"] for row in rows})
+
+
+def fine_tuning(rows: Rows, backbone: str, seed: int, epochs: int = 20, batch_size: int = 8) -> Predictor:
+    """A fresh classification head on the backbone, with every weight trained."""
+    set_seed(seed)
+    labels, tokenizer = labels_of(rows), AutoTokenizer.from_pretrained(backbone)
+    model = AutoModelForSequenceClassification.from_pretrained(backbone, num_labels=len(labels))
+
+    def encoded(part: Rows) -> Dataset:
+        tokens = tokenizer(peer_texts(part), truncation=True, max_length=256)
+        return Dataset.from_dict({**tokens, "labels": [labels.index(row["label"]) for row in part]})
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = TrainingArguments(
+            folder,
+            num_train_epochs=epochs,
+            per_device_train_batch_size=batch_size,
+            per_device_eval_batch_size=32,
+            learning_rate=2e-5,
+            warmup_steps=0.1,
+            seed=seed,
+            save_strategy="no",
+        )
+        trainer = Trainer(model, arguments, train_dataset=encoded(rows), processing_class=tokenizer)
+        trainer.train()
+
+    def predict(test: Rows) -> dict[str, Answers]:
+        return {"": Answers(labels, torch.from_numpy(trainer.predict(encoded(test)).predictions).softmax(-1).numpy())}
+
+    return predict
+
+
+def train_setfit(rows: Rows, backbone: str, seed: int = 0, max_steps: int = -1) -> Any:
+    """SetFit with its default settings, apart from an optional cap on steps."""
+    import setfit
+
+    model = setfit.SetFitModel.from_pretrained(backbone)
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = setfit.TrainingArguments(
+            output_dir=folder, seed=seed, max_steps=max_steps, save_strategy="no", report_to="none"
+        )
+        dataset = Dataset.from_dict({"text": peer_texts(rows), "label": [row["label"] for row in rows]})
+        setfit.Trainer(model=model, args=arguments, train_dataset=dataset).train()
+    return model
+
+
+def setfit_defaults(rows: Rows, backbone: str, seed: int) -> Predictor:
+    # Its default trains on every pair, which for 240 rows is 3,400 steps.
+    model = train_setfit(rows, backbone, seed, max_steps=500 if len(rows) > 100 else -1)
+    return lambda test: {"": Answers(labels_of(rows), model.predict_proba(peer_texts(test), as_numpy=True))}
+
+
+def zero_shot_nli(rows: Rows, backbone: str, seed: int) -> Predictor:
+    """The stock pipeline with its default hypothesis. It reads the label names and no example."""
+    classifier, labels = pipeline("zero-shot-classification", model=backbone), labels_of(rows)
+
+    def predict(test: Rows) -> dict[str, Answers]:
+        texts = peer_texts(test)
+        order = np.argsort([len(text) for text in texts])
+        answers = classifier([texts[row] for row in order], candidate_labels=labels, batch_size=32)
+        found = [[answer["scores"][answer["labels"].index(label)] for label in labels] for answer in answers]
+        return {"": Answers(labels, np.array(found)[order.argsort()])}
+
+    return predict

@@ -1,0 +1,190 @@
+"""What each table compares, with the papers' own figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from hf_fewprompt.model.presets import preset
+
+from . import data
+from .runner import System
+from .systems import fine_tuning, ours, setfit_defaults, zero_shot_nli
+
+TWEETS = ("twitter15", "twitter17", "mvsa_single")
+SENTIMENT = ("eprstmt", "sst2", "sst5", *TWEETS)
+ENGLISH = SENTIMENT[1:]
+SETFIT_BACKBONES = {
+    "en": "sentence-transformers/all-mpnet-base-v2",
+    "zh": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """`published` holds a paper's figure by task. `backbones`, by language, pins the line's own."""
+
+    title: str
+    system: System
+    tasks: Sequence[str]
+    published: dict[str, str] = field(default_factory=dict)
+    backbones: dict[str, str] = field(default_factory=dict)
+    max_samples: int = 5
+
+
+def prompted(name: str, method: str, load: Any = data.few_shot, **options: Any) -> System:
+    return System(name, ours, {"method": method, "start_from": "none", **options}, load)
+
+
+def by_tweet_task(*figures: str) -> dict[str, str]:
+    return {task: figure for task, figure in zip(TWEETS, figures, strict=True) if figure}
+
+
+APRD = prompted("aprd", "aprd")
+HYBRID = prompted("hybrid", "hybrid")
+HYBRID_TEXT = prompted("hybrid, no photos", "hybrid", image_column="none")
+DEFAULTS = [
+    Line(
+        "Defaults, with unlabelled rows",
+        System("auto, unlabelled", ours, {"also_without_mix": "auto"}, uses_unlabeled=True),
+        (*SENTIMENT, "tnews"),
+    ),
+    Line("Defaults", System("auto", ours), (*SENTIMENT, "tnews")),
+    Line("The starter alone", System("starter", ours, {"epochs": 0}), SENTIMENT, max_samples=1),
+    Line("Defaults on roberta-large, no starter", System("auto", ours), ENGLISH, {}, {"en": "FacebookAI/roberta-large"}),
+    Line("SetFit", System("setfit", setfit_defaults), (*SENTIMENT, "tnews"), backbones=SETFIT_BACKBONES),
+    Line("Zero-shot NLI", System("nli", zero_shot_nli), ENGLISH, {}, {"en": "facebook/bart-large-mnli"}, max_samples=1),
+]
+METHODS = [
+    Line("aprd", APRD, ("eprstmt", "sst2", "tnews"), {"eprstmt": "84.7"}),
+    Line("aprd on ALBERT", APRD, ["sst2"], {}, {"en": "albert/albert-base-v2"}, max_samples=1),
+    Line("hybrid", HYBRID, TWEETS, by_tweet_task("62.83 / 54.33", "53.72 / 54.10", "65.86 / 57.42")),
+    Line("hybrid, no photos", HYBRID_TEXT, ["mvsa_single"]),
+]
+ALL_ROWS = [
+    Line(title, prompted(f"{title}, all rows", "hybrid", data.all_rows, batch_size=32, **more), ["mvsa_single"], max_samples=1)
+    for title, more in {
+        "hybrid": {},
+        "hybrid, image tokens only": {"image_probe": False},
+        "hybrid, no photos": {"image_column": "none"},
+    }.items()
+]
+
+
+def _prompt_quality() -> list[Line]:
+    """The paper gives the words and not the templates; ours asks for 很 ("very") or 不 ("not") before each."""
+    published = {"开心": "75.3 83.6 84.7", "高兴": "69.9 79.5 84.4", "不错": "65.2 80.0 83.1", "还行": "52.1 77.4 82.6"}
+    kinds = (("zero-shot", "pet", "", 0), ("hand-written", "pet", "", None), ("APRD", "aprd", "{adaptive:2}", None))
+    lines = []
+    for word, figures in published.items():
+        for (kind, method, vectors, epochs), figure in zip(kinds, figures.split(), strict=True):
+            options = {"template": f"{{mask}}{word}。{vectors}{{text}}", "label_words": {"Negative": "不", "Positive": "很"}}
+            system = prompted(f"{word}, {kind}", method, epochs=epochs, **options)
+            lines.append(Line(system.name, system, ["eprstmt"], {"eprstmt": figure}, max_samples=1 if epochs == 0 else 3))
+    return lines
+
+
+def _fixed_lm() -> list[Line]:
+    pure = {"template": "{adaptive:2} {mask} {text}", "tuning": "prompt", "prompt_learning_rate": 1e-3}
+    lines = [Line("32 rows", prompted("fixed LM", "aprd", **pure), ["eprstmt"], {"eprstmt": "about 66"})]
+    for title, emoticons, figure in (("with emoticons", True, {"weibo": "over 93"}), ("emoticons removed", False, {})):
+        load = partial(data.weibo, emoticons=emoticons)
+        system = prompted(f"fixed LM, {title}", "aprd", load, batch_size=32, epochs=1, max_length=128, **pure)
+        lines.append(Line(f"8,000 rows, {title}", system, ["weibo"], figure))
+    return lines
+
+
+def _migration() -> list[Line]:
+    once = {"epochs": 1, "batch_size": 32}
+    plain = System("fine-tuning, migrated", fine_tuning, once, data.mixed_corpora)
+    lines = [Line("Plain fine-tuning", plain, ["eprstmt"], {"eprstmt": "65.4"}, max_samples=1)]
+    for method, figure in (("pet", "86.7"), ("p-tuning", "88.3"), ("aprd", "89.2")):
+        system = prompted(f"{method}, migrated", method, data.mixed_corpora, max_length=128, **once)
+        lines.append(Line(method, system, ["eprstmt"], {"eprstmt": figure}, max_samples=1))
+    return lines
+
+
+def _aprd_parts() -> list[Line]:
+    def line(title: str, **options: Any) -> list[Line]:
+        without_vectors = options.pop("without_vectors", False)
+        lines = []
+        for task, language in (("eprstmt", "zh"), ("sst2", "en")):
+            template = preset("aprd", language, sentiment=True, aspect=False, image=False).template
+            start, _, rest = template.partition("{adaptive")
+            more = {"template": start + rest.partition("} ")[2]} if without_vectors else {}
+            lines.append(Line(title, prompted(f"aprd, {title}", "aprd", **options, **more), [task]))
+        return lines
+
+    return [
+        Line("aprd", APRD, ("eprstmt", "sst2")),
+        *line("no R-Drop", rdrop_alpha=0.0),
+        *line("no adaptive layer", without_vectors=True),
+        *line("neither", rdrop_alpha=0.0, without_vectors=True),
+    ]
+
+
+def _as_published(name: str, method: str = "hybrid", load: Any = data.few_shot, **options: Any) -> System:
+    """The second paper's models have image tokens and no probe."""
+    return prompted(f"{name}, as published", method, load, image_probe=False, **options)
+
+
+def _with_templates(title: str, aspect: str, sentence: str, published: dict[str, str], **options: Any) -> list[Line]:
+    return [
+        Line(title, _as_published(title, template=aspect, **options), TWEETS[:2], published),
+        Line(title, _as_published(title, template=sentence, **options), TWEETS[2:], published),
+    ]
+
+
+PUBLISHED_HYBRID = Line("Hybrid", _as_published("hybrid"), TWEETS, METHODS[2].published)
+HYBRID_MAIN = [
+    Line("Plain fine-tuning", System("fine-tuning", fine_tuning), TWEETS, by_tweet_task("50.81 / 32.80", "47.91 / 44.18", "50.29 / 37.91")),
+    Line("Text-only prompt", prompted("pet, no photos", "pet", image_column="none"), TWEETS, by_tweet_task("59.26 / 41.16", "51.05 / 49.14", "61.89 / 49.20")),
+    Line("PVLM", _as_published("pvlm", "pvlm"), TWEETS, by_tweet_task("60.85 / 47.65", "52.29 / 51.14", "63.24 / 49.96")),
+    PUBLISHED_HYBRID,
+    Line("PVLM, twice the rows", _as_published("pvlm 2%", "pvlm", data.twice_the_rows), TWEETS[2:], {"mvsa_single": "64.45 / 54.52"}),
+    Line("Hybrid, twice the rows", _as_published("hybrid 2%", load=data.twice_the_rows), TWEETS[2:], {"mvsa_single": "67.31 / 60.24"}),
+]
+_NO_ATTENTION = {"use_biaffine": False, "use_self_attention": False}
+HYBRID_PARTS = [
+    PUBLISHED_HYBRID,
+    Line("No biaffine attention", _as_published("no biaffine", use_biaffine=False), TWEETS, by_tweet_task("", "53.01 / 52.27", "65.21 / 57.15")),
+    Line("Neither attention", _as_published("no attention", **_NO_ATTENTION), TWEETS, by_tweet_task("", "52.63 / 51.29", "64.84 / 55.13")),
+    *_with_templates(
+        "Neither, and one template",
+        "{soft:1} {text} {soft:1} {aspect} was {mask}. {soft:1}",
+        "{soft:1} {image:3} {sep} {soft:1} {text} {soft:1} It was {mask}. {soft:1}",
+        by_tweet_task("", "52.01 / 51.43", "64.53 / 54.24"),
+        **_NO_ATTENTION,
+    ),
+    *_with_templates(
+        "No soft tokens",
+        "How {mask}! {text} {aspect} was {mask}.",
+        "{image:3} {sep} How {mask}! {text} It was {mask}.",
+        by_tweet_task("", "51.02 / 50.24", "63.54 / 53.83"),
+    ),
+]
+HYBRID_STUDIES = [
+    PUBLISHED_HYBRID,
+    Line("No photos", HYBRID_TEXT, TWEETS[2:]),
+    *(
+        Line(title, _as_published(title, template=template), TWEETS[2:])
+        for title, template in {
+            "Soft tokens at the text only": "{image:3} {sep} How {mask}! {soft:1} {text} {soft:1} It was {mask}. {soft:1}",
+            "Soft tokens at the image only": "{soft:1} {image:3} {sep} How {mask}! {text} It was {mask}.",
+        }.items()
+    ),
+    Line("Attentions in parallel", _as_published("parallel", attention_arrangement="parallel"), TWEETS),
+]
+
+TABLES = {
+    "defaults": DEFAULTS,
+    "methods": METHODS,
+    "all-rows": ALL_ROWS,
+    "aprd-prompts": _prompt_quality(),
+    "aprd-fixed-lm": _fixed_lm(),
+    "aprd-migration": _migration(),
+    "aprd-parts": _aprd_parts(),
+    "hybrid-main": HYBRID_MAIN,
+    "hybrid-parts": HYBRID_PARTS,
+    "hybrid-studies": HYBRID_STUDIES,
+}

@@ -1,0 +1,89 @@
+"""As much of the Hugging Face Hub as the real client needs, on loopback."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.history = {}  # By repository: {commit: {file name: bytes}}, oldest first.
+        self.private = {}
+        self.fault = None  # "refuse" or "drop"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def commit(self, repo, files):
+        commits = self.history.setdefault(repo, {})
+        sha = hashlib.sha1(f"{repo}{len(commits)}".encode()).hexdigest()
+        commits[sha] = {**next(reversed(commits.values()), {}), **files}
+        return sha
+
+    def files(self, repo):
+        return next(reversed(self.history[repo].values()))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def answer(self, body, status=200, **headers):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content_Length": len(body), "Content_Type": "application/json", **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def do_POST(self):
+        hub, path = self.server, urlsplit(self.path).path
+        if "/commit/" in path and hub.fault == "drop":
+            self.rfile.read(100)
+            return self.connection.close()
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if path == "/api/validate-yaml":
+            return self.answer({})
+        if hub.fault == "refuse":
+            return self.answer({"error": "You have no write access."}, 403)
+        if path == "/api/repos/create":
+            request = json.loads(body)
+            repo = f"{request.get('organization') or 'me'}/{request['name']}"
+            if repo not in hub.history:
+                hub.commit(repo, {})
+                hub.private[repo] = request.get("private") or request.get("visibility") == "private"
+            return self.answer({"url": f"{hub.url}/{repo}"})
+        if "/preupload/" in path:
+            files = json.loads(body)["files"]
+            return self.answer({"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]})
+        repo = "/".join(path.split("/")[3:5])
+        entries = [entry["value"] for entry in map(json.loads, body.splitlines()) if entry["key"] == "file"]
+        sha = hub.commit(repo, {entry["path"]: base64.b64decode(entry["content"]) for entry in entries})
+        return self.answer({"commitUrl": f"{hub.url}/{repo}/commit/{sha}", "commitOid": sha})
+
+    def do_GET(self):
+        pattern = r"(?:/api/models)?/([^/]+/[^/]+)(?:/(resolve|tree|revision)/([^/]+)/?(.*))?"
+        found = re.fullmatch(pattern, unquote(urlsplit(self.path).path))
+        if not found or found[1] not in self.server.history:
+            return self.answer({}, 404, X_Error_Code="RepoNotFound")
+        repo, action, revision, name = found.groups()
+        commits = self.server.history[repo]
+        sha = next(reversed(commits)) if revision in (None, "main") else revision
+        if sha not in commits:
+            return self.answer({}, 404, X_Error_Code="RevisionNotFound")
+        files = commits[sha]
+        tags = {file: hashlib.sha1(content).hexdigest() for file, content in files.items()}
+        if action == "tree" and not name:
+            return self.answer([{"type": "file", "path": f, "size": len(files[f]), "oid": tags[f]} for f in files])
+        if action in (None, "revision"):
+            return self.answer({"id": repo, "sha": sha, "siblings": [{"rfilename": file} for file in files]})
+        if name not in files:
+            return self.answer({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=sha)
+        return self.answer(files[name], ETag=f'"{tags[name]}"', X_Repo_Commit=sha)
+
+    do_HEAD = do_GET
