@@ -1,0 +1,131 @@
+import json
+import re
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+import torch
+from datasets import Dataset
+from huggingface_hub import ModelCard
+from transformers import AutoModel
+
+from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
+
+from .. import tiny
+
+
+def upload_folder(hub, repo, folder):
+    return hub.commit(repo, {file.name: file.read_bytes() for file in Path(folder).iterdir()})
+
+
+@pytest.fixture
+def published_model(hub, backbone, image_backbone):
+    """A light model whose backbones are on the Hub."""
+    upload_folder(hub, "lab/bert", backbone())
+    upload_folder(hub, "lab/resnet", image_backbone)
+    options = {"template": tiny.MIXED_TEMPLATE, "image_backbone": "lab/resnet"}
+    return tiny.perturb(FewPromptModel.from_backbone("lab/bert", tiny.LABELS, **options))
+
+
+def assert_complete_and_clean(files, *secrets):
+    needed = {"model.safetensors", "config.json", "tokenizer.json", "processor_config.json", "README.md", "modeling_fewprompt.py"}
+    assert needed <= files.keys()
+    assert {Path(name).suffix for name in files} == {".safetensors", ".json", ".md", ".py"}
+    for secret in ("hf_secret_token", *secrets):
+        assert not [name for name, content in files.items() if str(secret).encode() in content]
+
+
+def test_push_then_predict_from_an_empty_cache_without_this_package(published_model, hub, python, tmp_path):
+    published_model.push_to_hub("me/reviews")
+    assert_complete_and_clean(hub.files("me/reviews"), tmp_path.parent)
+    # The backbone moves on; the checkpoint must stay with the revision that it was trained on.
+    upload_folder(hub, "lab/bert", tiny.save_backbone("bert", tmp_path / "newer", seed=1))
+    snippet = re.search(r"```python\n(.*?)```", hub.files("me/reviews")["README.md"].decode(), re.DOTALL)[1]
+    code = f"""{snippet}
+from transformers import AutoModel, AutoTokenizer
+tokens = AutoTokenizer.from_pretrained("me/reviews", trust_remote_code=True)(["love it"], return_tensors="pt")
+print(AutoModel.from_pretrained("me/reviews", trust_remote_code=True)(**tokens).logits.tolist())
+"""
+    answer, logits = python(code=code, without=("hf_fewprompt",)).stdout.splitlines()[-2:]
+    assert "'label'" in answer
+    assert torch.allclose(torch.tensor(json.loads(logits)), tiny.logits(published_model, ["love it"]), atol=1e-5)
+
+
+def test_revision_and_a_warm_cache_are_honoured(published_model, hub, tmp_path, monkeypatch):
+    first, expected = published_model.push_to_hub("me/reviews").oid, tiny.logits(published_model, ["love it"])
+    tiny.perturb(published_model, seed=2).push_to_hub("me/reviews")
+    options = {"revision": first, "cache_dir": tmp_path / "own", "token": "hf_other"}
+    assert torch.equal(tiny.logits(AutoModel.from_pretrained("me/reviews", **options), ["love it"]), expected)
+    assert (tmp_path / "own" / "models--lab--bert").exists()
+    hub.history.clear()
+    assert torch.equal(tiny.logits(AutoModel.from_pretrained("me/reviews", local_files_only=True, **options), ["love it"]), expected)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert torch.equal(tiny.logits(AutoModel.from_pretrained("me/reviews", **options), ["love it"]), expected)
+
+
+def test_the_trainer_pushes_the_model_and_nothing_else(published_model, hub, tmp_path):
+    folder, rows = tmp_path / "run", Dataset.from_list([{**row, "text": "private words"} for row in tiny.rows(8)])
+    options = {"push_to_hub": True, "hub_model_id": "me/run", "hub_token": "hf_secret_token", "save_strategy": "epoch"}
+    arguments = FewPromptTrainingArguments(folder, num_train_epochs=1, use_cpu=True, bf16=False, **options)
+    trainer = FewPromptTrainer(published_model, arguments, train_dataset=rows, eval_dataset=rows)
+    rows.to_json(folder / "train.json")
+    trainer.train()
+    accuracy = trainer.evaluate()["eval_accuracy"]
+    trainer.push_to_hub()
+    assert_complete_and_clean(hub.files("me/run"), tmp_path.parent, "private words")
+    card = ModelCard(hub.files("me/run")["README.md"].decode()).data
+    assert (card.base_model, card.language, card.pipeline_tag) == (["lab/bert", "lab/resnet"], "en", "text-classification")
+    assert (card.eval_results[0].metric_type, card.eval_results[0].metric_value) == ("accuracy", accuracy)
+
+
+def test_a_local_backbone_is_pushed_only_when_merged(hub, cli, trained, tmp_path):
+    refused = cli("push", trained, "me/local")
+    assert (refused.status, "--merge" in refused.err, hub.history) == (2, True, {})
+    assert cli("push", trained, "me/local", "--merge", "--private").out.strip() == f"{hub.url}/me/local"
+    assert hub.private["me/local"]
+    assert_complete_and_clean(hub.files("me/local"), tmp_path.parent)
+    merged, light = (tiny.logits(AutoModel.from_pretrained(name), ["love it"]) for name in ("me/local", trained))
+    assert torch.allclose(merged, light, atol=1e-4)
+    (tmp_path / "rows.txt").write_text("film love love\n")
+    assert cli("predict", "me/local", tmp_path / "rows.txt").rows()[0]["prediction"] == "positive"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("no token", "no Hub token"), ("refuse", r"refused .*403.*no write access"), ("drop", "upload .* failed")]
+)
+def test_a_failed_push_is_explained_and_harms_nothing(published_model, hub, tmp_path, monkeypatch, fault, cause):
+    before = tiny.logits(published_model, ["love it"])
+    hub.fault = fault
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
+    if fault == "no token":
+        monkeypatch.delenv("HF_TOKEN")
+    with pytest.raises(FewPromptError, match=cause):
+        published_model.save_pretrained(tmp_path / "out", push_to_hub=True, repo_id="me/out", merge=True)
+    hub.fault = None
+    for model in (published_model, AutoModel.from_pretrained(tmp_path / "out")):
+        assert torch.equal(tiny.logits(model, ["love it"]), before)
+        assert model.config.tuning == "lora"
+
+
+def test_an_edited_card_is_never_overwritten(published_model, hub, tmp_path):
+    published_model.save_pretrained(tmp_path / "out")
+    card = tmp_path / "out" / "README.md"
+    published_model.config.training_summary["rows"] = 77
+    published_model.save_pretrained(tmp_path / "out")
+    assert "`77`" in card.read_text()
+
+    edited = card.read_text().replace("## Use", "My own words.\n\n## Use")
+    card.write_text(edited)
+    published_model.save_pretrained(tmp_path / "out")
+    assert card.read_text() == edited
+    AutoModel.from_pretrained(tmp_path / "out").push_to_hub("me/edited")
+    published_model.push_to_hub("me/edited")
+    assert hub.files("me/edited")["README.md"].decode() == edited
+
+
+def test_labels_stay_text_in_the_card(make_model, tmp_path):
+    labels = ["<b>a|b</b>", "`x`\n---\n# y {{ z }}"]
+    make_model(labels=labels).save_pretrained(tmp_path / "my model")
+    card = ModelCard.load(tmp_path / "my model" / "README.md")
+    assert "| `<b>a\\|b</b>` |" in card.text
+    assert "| `` `x` --- # y {{ z }} `` |" in card.text
