@@ -33,6 +33,13 @@ def twice_the_rows(data: Path, task: str, sample: int, split: str) -> Splits:
     return train + read_rows(data / task / f"dev_{sample}.jsonl"), test, unlabeled
 
 
+def labelled_pool(data: Path, task: str, sample: int, split: str) -> Splits:
+    """In place of unlabelled rows, rows whose labels can be revealed: the full training set, or else dev."""
+    train, test, _ = few_shot(data, task, sample, split)
+    full = data / task / "train_full.jsonl"
+    return train, test, [row for row in read_rows(full if full.exists() else full.with_stem("dev")) if row not in train]
+
+
 def all_rows(data: Path, task: str, sample: int, split: str) -> Splits:
     return read_rows(data / task / "train_full.jsonl"), *few_shot(data, task, sample, split)[1:]
 

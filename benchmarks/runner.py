@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from sklearn.metrics import accuracy_score, f1_score
 from hf_fewprompt.evaluation.metrics import calibration_error
 
 from .data import Rows, few_shot
+from .measuring import peak_memory_gb
 
 RESULTS = Path(__file__).parent / "results" / "runs.jsonl"
 KEY = ("system", "backbone", "task", "sample", "split")
@@ -55,11 +55,6 @@ class Run:
     @property
     def key(self) -> tuple[str, str, str, int, str]:
         return self.system.name, Path(self.backbone).name, self.task, self.sample, self.split
-
-
-def peak_memory_gb() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 2)
 
 
 def scores(answers: Answers, test: Rows) -> dict[str, float]:

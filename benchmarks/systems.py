@@ -1,5 +1,6 @@
 """The systems that are compared: ours, plain fine-tuning, SetFit and the zero-shot NLI pipeline."""
 
+import random
 import tempfile
 from typing import Any
 
@@ -16,9 +17,12 @@ from transformers import (
 )
 
 import hf_fewprompt
+from hf_fewprompt.inference.suggestion import uncertain_and_varied
 
 from .data import Rows
 from .runner import Answers, Predictor
+
+SUGGESTION_POOL = 400
 
 
 def ours(rows: Rows, also_without_mix: str | None = None, **options: Any) -> Predictor:
@@ -36,6 +40,15 @@ def ours(rows: Rows, also_without_mix: str | None = None, **options: Any) -> Pre
         return answers
 
     return predict
+
+
+def with_more_labels(rows: Rows, unlabeled_file: Rows, pick: str, count: int = 30, **options: Any) -> Predictor:
+    """Adds `count` rows of a pool, picked at "random" or as `fewprompt suggest` would, and trains again."""
+    pool = random.Random(options["seed"]).sample(unlabeled_file, min(SUGGESTION_POOL, len(unlabeled_file)))
+    if pick == "suggest":
+        chances = hf_fewprompt.fit(rows, **options).predict_proba(pool)
+        pool = [pool[row] for row in uncertain_and_varied([row["text"] for row in pool], chances, count)]
+    return ours(rows + pool[:count], **options)
 
 
 def peer_texts(rows: Rows) -> list[str]:

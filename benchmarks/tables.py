@@ -9,7 +9,7 @@ from hf_fewprompt.model.presets import preset
 
 from . import data
 from .runner import System
-from .systems import fine_tuning, ours, setfit_defaults, zero_shot_nli
+from .systems import fine_tuning, ours, setfit_defaults, with_more_labels, zero_shot_nli
 
 TWEETS = ("twitter15", "twitter17", "mvsa_single")
 SENTIMENT = ("eprstmt", "sst2", "sst5", *TWEETS)
@@ -176,6 +176,19 @@ HYBRID_STUDIES = [
     Line("Attentions in parallel", _as_published("parallel", attention_arrangement="parallel"), TWEETS),
 ]
 
+SUGGESTIONS = [
+    Line("The sample alone", System("auto", ours), ("sst2", "twitter17"), max_samples=2),
+    *(
+        Line(
+            title,
+            System(f"30 more, {pick}", with_more_labels, {"pick": pick}, data.labelled_pool, uses_unlabeled=True),
+            ("sst2", "twitter17"),
+            max_samples=2,
+        )
+        for title, pick in (("30 more, at random", "random"), ("30 more, suggested", "suggest"))
+    ),
+]
+
 TABLES = {
     "defaults": DEFAULTS,
     "methods": METHODS,
@@ -187,4 +200,5 @@ TABLES = {
     "hybrid-main": HYBRID_MAIN,
     "hybrid-parts": HYBRID_PARTS,
     "hybrid-studies": HYBRID_STUDIES,
+    "suggest": SUGGESTIONS,
 }

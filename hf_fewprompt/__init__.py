@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,5 +44,5 @@ def __getattr__(name: str) -> Any:
 
 
 # Registering imports torch, which takes seconds; the command puts that off so that --help is instant.
-if Path(sys.argv[0]).stem != "fewprompt" and sys.orig_argv[1:3] != ["-m", __name__]:
+if Path(sys.argv[0]).stem != "fewprompt" and ("-m", __name__) not in pairwise(sys.orig_argv):
     importlib.import_module(".registration", __name__)

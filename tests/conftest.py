@@ -38,7 +38,8 @@ def seeded(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
-    return functools.cache(lambda family="bert": tiny.save_backbone(family, tmp_path_factory.mktemp(family)))
+    folder_of = functools.cache(lambda family: tiny.save_backbone(family, tmp_path_factory.mktemp(family)))
+    return lambda family="bert": folder_of(family)
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 
@@ -23,6 +24,9 @@ class Hub(ThreadingHTTPServer):
         sha = hashlib.sha1(f"{repo}{len(commits)}".encode()).hexdigest()
         commits[sha] = {**next(reversed(commits.values()), {}), **files}
         return sha
+
+    def upload(self, repo, folder):
+        return self.commit(repo, {file.name: file.read_bytes() for file in Path(folder).iterdir()})
 
     def files(self, repo):
         return next(reversed(self.history[repo].values()))

@@ -14,7 +14,7 @@ bir ve bu çok yang dan tidak ini sangat saya ang ng sa mga ya wa kwa ni sana ș
 
 
 def detect_language(texts: Iterable[str]) -> str:
-    """ "en", "zh" or "multilingual"."""
+    """Returns "en", "zh" or "multilingual"."""
     text = re.sub(r"https?://\S+|[@#]\w+", " ", " ".join(text[:500] for text in texts).casefold())
     chinese = len(re.findall("[\u4e00-\u9fff]", text))
     words = re.findall(r"[^\W\d_\u4e00-\u9fff]+", text)
@@ -23,4 +23,4 @@ def detect_language(texts: Iterable[str]) -> str:
         kana = len(re.findall("[\u3040-\u30ff]", text))
         return "zh" if kana < 0.05 * chinese else OTHER
     english, foreign = (sum(map(set(common.split()).__contains__, words)) for common in (_ENGLISH, _FOREIGN))
-    return "en" if foreign <= english / 2 and unusual + chinese / 2 <= 0.1 * len(words) else OTHER
+    return "en" if foreign <= english / 2 and unusual + chinese / 2 <= 0.1 * len(words) + english / 2 else OTHER

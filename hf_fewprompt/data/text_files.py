@@ -9,22 +9,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 
 from ..model.errors import FewPromptError
 from .grid import Grid, find_header, first_rows, grid_table
 from .table import MAX_CELL_CHARACTERS, NumberedRows, Table, cell_too_long, filled_width
 
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
+# Among all that it knows, chardet takes a lone curly quote for some rare code page.
+ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 gb18030 cp1251 cp932 big5hkscs cp949".split()  # noqa: SIM905
 SEPARATORS = ",\t;|"
 ONE_COLUMN = "\x1f"
 
 
 def detect_encoding(path: Path) -> str:
-    match = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-    if match is None:
+    content = path.read_bytes()
+    encoding = chardet.detect(content, max_bytes=len(content), include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
         raise FewPromptError(f"{path} is not text in a usual encoding; name its encoding with --encoding.")
-    return match.encoding
+    return encoding
 
 
 def lines(path: Path, encoding: str) -> Iterator[str]:

@@ -49,13 +49,18 @@ def export_onnx(model: nn.Module, processor: Any, task: TaskDescription, folder:
     # Rows of unequal length, or the trace would take the branch for no padding.
     sample = processor.pad(processor.tokenize(["a b c d e f g", "a"], ["b", None]))
     sample.update(processor.stack_photos([None, None]))
-    with replacing_files(folder, last=ONNX_FILE) as staging, tempfile.TemporaryDirectory() as scratch:
-        graph = Path(scratch if int8 else staging) / ONNX_FILE
-        _trace(model, sample, graph)
-        if int8:
-            _quantize(graph, staging / ONNX_FILE)
+    with replacing_files(folder, last=ONNX_FILE) as staging:
+        write_graph(model, sample, staging / ONNX_FILE, int8)
         save_tokenizer(processor.tokenizer, staging)
         dataclasses.replace(task, kind="onnx").save(staging)
+
+
+def write_graph(model: nn.Module, sample: Mapping[str, Tensor], file: Path, int8: bool) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        traced = Path(scratch, ONNX_FILE) if int8 else file
+        _trace(model, sample, traced)
+        if int8:
+            _quantize(traced, file)
 
 
 def _trace(model: nn.Module, sample: Mapping[str, Tensor], file: Path) -> None:

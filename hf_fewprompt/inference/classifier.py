@@ -74,7 +74,7 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
         tokenizer = AutoTokenizer.from_pretrained(folder, config=PreTrainedConfig())
         processor = FewPromptProcessor(tokenizer, task.image_settings, task.max_length, task.reads_aspects, task.labels)
         if task.kind == "onnx":
-            return Classifier(located, processor, _onnx_logits(folder / ONNX_FILE, device))
+            return Classifier(located, processor, onnx_function(folder / ONNX_FILE, device))
         with quiet_transformers():
             module = Student(AutoModelForSequenceClassification.from_pretrained(folder), tokenizer)
         encoder = module.classifier.base_model
@@ -96,7 +96,7 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
     return Classifier(located, processor, compute_logits, module)
 
 
-def _onnx_logits(file: Path, device: str | None) -> Callable[[Mapping[str, Tensor]], Tensor]:
+def onnx_function(file: Path, device: str | None = None) -> Callable[[Mapping[str, Tensor]], Tensor]:
     try:
         import onnxruntime
     except ImportError as error:

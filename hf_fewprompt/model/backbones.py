@@ -1,11 +1,13 @@
 """Loads published backbones, and checks that they are the ones that a checkpoint was trained on."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, AutoTokenizer
 from transformers.utils import cached_file, logging
@@ -101,6 +103,18 @@ def load_tokenizer(source: dict[str, Any], **hub_options: Any) -> Any:
             )
     if None in (tokenizer.mask_token_id, tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id):
         raise FewPromptError(f"The backbone {source['name']!r} is not a masked LM: it lacks a mask or separator token.")
+    backend = tokenizer.backend_tokenizer
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        backend.pre_tokenizer.add_prefix_space = True  # ModernBERT's tokenizer class ignores the option.
+    if isinstance(backend.model, models.Unigram):
+        # Its vocabulary lists "</s>" as the likeliest of pieces, which `split_special_tokens` does not change.
+        state = json.loads(backend.to_str())
+        pieces = state["model"]["vocab"]
+        unlikely = 100 * min(score for _, score in pieces)
+        for index in tokenizer.all_special_ids:
+            if index < len(pieces):
+                pieces[index][1] = unlikely
+        backend.model = Tokenizer.from_str(json.dumps(state)).model
     return tokenizer
 
 

@@ -7,7 +7,6 @@ import torch
 from transformers import Pipeline
 
 from .errors import FewPromptError
-from .images import is_absent
 
 
 class FewPromptPipeline(Pipeline):
@@ -35,8 +34,8 @@ class FewPromptPipeline(Pipeline):
             raise FewPromptError('Each input must be a text, or a dict with "text" and perhaps "image" and "aspect".')
         processor = self.model.processor
         try:
-            photo, warning = None if is_absent(row.get("image")) else processor.load_photo(row["image"]), ""
-        except FewPromptError as error:
+            photo, warning = processor.load_photo(row.get("image")), ""
+        except ValueError as error:  # The model has its own copy of our error class.
             photo, warning = None, str(error)
         encoded = processor.pad(processor.tokenize([row["text"]], [row.get("aspect", row.get("text_pair"))]))
         return {**encoded, **processor.stack_photos([photo]), "warning": warning}

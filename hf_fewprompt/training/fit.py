@@ -1,6 +1,5 @@
 """From labelled rows to a trained model in one call."""
 
-import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +25,6 @@ from .readings import column, read
 from .task import Task, read_task
 from .unlabeled import learn_from_unlabeled
 
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -62,7 +60,6 @@ def fit(train_dataset: Any, **keywords: Any) -> FewPromptModel:
         raise FewPromptError("mask_fusion 'best' chooses the mask on validation rows; give --eval-file.")
     if options.cross_validate:
         assign_folds(task, options.cross_validate, options.seed)
-    logger.info(f"Training on {len(task.train)} rows with {len(task.labels.names)} labels.")
 
     held_out = held_out_logits(task, options) if options.cross_validate else None
     adapted = adapt(task, task.train, options)

@@ -177,7 +177,8 @@ class FewPromptTrainer(Trainer):
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         """The model saves its own processor and card. Trainer would add its arguments as a pickle."""
-        self.model.save_pretrained(output_dir or self.args.output_dir, state_dict=state_dict)
+        folder = output_dir or self.args.output_dir
+        self.model.save_pretrained(folder, is_main_process=self.args.should_save, state_dict=state_dict)
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         """The card is written with the model."""

@@ -117,7 +117,7 @@ def _self_train(adapted: Adapted, guessed: Dataset, options: FitOptions, deadlin
         "Self-training",
         _Deadline(deadline),
     )
-    model.config.training_summary = settings
+    model.config.training_summary.update(settings)
 
 
 def _learn_photos(adapted: Adapted, pool: Dataset, guesses: Tensor) -> None:

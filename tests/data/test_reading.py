@@ -62,9 +62,15 @@ def test_chinese_in_any_usual_encoding(file, encoding):
     assert read(file(delimited([HEADER, *CHINESE]), encoding=encoding)) == [row[1:] for row in CHINESE]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("text", ["I don’t like it", "cafés", "£5"])
+def test_one_late_accent_decides_the_encoding(file, text, encoding):
+    assert read(file("text,label\n" + "plain words,a\n" * 20_000 + f"{text},b\n", encoding=encoding))[-1] == (text, "b")
+
+
 def test_the_encoding_can_be_named(file):
-    path = file("text,label\nОчень хорошо,a\n", encoding="cp1251")
-    assert read(path, encoding="cp1251") == [("Очень хорошо", "a")]
+    path = file("text,label\nОчень хорошо,a\n", encoding="koi8-r")
+    assert read(path, encoding="koi8-r") == [("Очень хорошо", "a")]
     for wrong in ("utf-8", "no-such"):
         with pytest.raises(FewPromptError, match=f"encoding '{wrong}'"):
             read(path, encoding=wrong)

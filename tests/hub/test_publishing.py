@@ -14,15 +14,11 @@ from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPr
 from .. import tiny
 
 
-def upload_folder(hub, repo, folder):
-    return hub.commit(repo, {file.name: file.read_bytes() for file in Path(folder).iterdir()})
-
-
 @pytest.fixture
 def published_model(hub, backbone, image_backbone):
     """A light model whose backbones are on the Hub."""
-    upload_folder(hub, "lab/bert", backbone())
-    upload_folder(hub, "lab/resnet", image_backbone)
+    hub.upload("lab/bert", backbone())
+    hub.upload("lab/resnet", image_backbone)
     options = {"template": tiny.MIXED_TEMPLATE, "image_backbone": "lab/resnet"}
     return tiny.perturb(FewPromptModel.from_backbone("lab/bert", tiny.LABELS, **options))
 
@@ -39,7 +35,7 @@ def test_push_then_predict_from_an_empty_cache_without_this_package(published_mo
     published_model.push_to_hub("me/reviews")
     assert_complete_and_clean(hub.files("me/reviews"), tmp_path.parent)
     # The backbone moves on; the checkpoint must stay with the revision that it was trained on.
-    upload_folder(hub, "lab/bert", tiny.save_backbone("bert", tmp_path / "newer", seed=1))
+    hub.upload("lab/bert", tiny.save_backbone("bert", tmp_path / "newer", seed=1))
     snippet = re.search(r"```python\n(.*?)```", hub.files("me/reviews")["README.md"].decode(), re.DOTALL)[1]
     code = f"""{snippet}
 from transformers import AutoModel, AutoTokenizer

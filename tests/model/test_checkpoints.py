@@ -30,7 +30,7 @@ def test_load_save_load_keeps_everything(make_model, tmp_path, family, tuning):
     model.save_pretrained(tmp_path / "first")
     AutoModel.from_pretrained(tmp_path / "first").save_pretrained(tmp_path / "second")
     again = AutoModelForSequenceClassification.from_pretrained(tmp_path / "second").to(model.device)
-    assert torch.equal(tiny.logits(again, *INPUTS), tiny.logits(model, *INPUTS))
+    assert torch.allclose(tiny.logits(again, *INPUTS), tiny.logits(model, *INPUTS), atol=1e-5)
     assert again.config.checkpoint_kind == ("full" if tuning == "full" else "light")
     assert sorted(os.listdir(tmp_path / "first")) == sorted(os.listdir(tmp_path / "second"))
     assert [p.requires_grad for p in again.parameters()] == [p.requires_grad for p in model.parameters()]

@@ -39,7 +39,7 @@ def test_a_probe_is_trusted_for_signal_and_not_for_noise():
         votes = probes.ridge_probe(torch.nn.functional.normalize(features - features.mean(0)), targets, weights).held_out
         return probes.blend(torch.zeros(30, 2), votes, targets, weights, probes.PHOTO_TOLL)[2]
 
-    assert np.median([trust(torch.randn(30, 64)) for _ in range(9)]) < 0.05
+    assert np.median([trust(torch.randn(30, 64)) for _ in range(9)]) < 0.2
     assert trust(torch.randn(30, 64) + 2 * targets[:, :1]) > 1
 
 

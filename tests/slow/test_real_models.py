@@ -1,0 +1,37 @@
+import pytest
+from transformers import AutoModel
+
+from hf_fewprompt import FewPromptModel
+from hf_fewprompt.hub.locating import shipped_starters
+
+from ..conftest import ROOT
+
+pytestmark = pytest.mark.slow
+DATA = ROOT / "examples" / "data"
+
+
+def test_the_sample_trains_exports_and_scores_well(cli, tmp_path):
+    assert "sentiment-en" in cli("train", DATA / "train.csv", "--output-dir", tmp_path / "model").out
+    assert cli("export", tmp_path / "model", "--output-dir", tmp_path / "int8", "--int8").status == 0
+    for folder in ("model", "int8"):
+        assert cli("evaluate", tmp_path / folder, DATA / "test.csv", "--json").rows()[0]["accuracy"] >= 0.85
+
+
+def test_the_starters_classify_untrained():
+    english, chinese = (AutoModel.from_pretrained(folder) for folder in shipped_starters().values())
+    text = "I love the screen, but the battery is terrible."
+    assert english.predict([text, text], ["the screen", "the battery"]) == ["positive", "negative"]
+    assert english.predict(["The meeting is at 3pm on Tuesday."]) == ["neutral"]
+    assert chinese.predict(["质量很好，物流也快。", "用了两天就坏了。"]) == ["positive", "negative"]
+    assert all((folder / "model.safetensors").stat().st_size <= 10e6 for folder in shipped_starters().values())
+
+
+@pytest.mark.parametrize("backbone", ["albert/albert-base-v2", "answerdotai/ModernBERT-base", "FacebookAI/xlm-roberta-base"])
+def test_other_backbones_read_texts_as_text_after_a_save(backbone, tmp_path):
+    FewPromptModel.from_backbone(backbone, ["negative", "positive"], method="aprd").save_pretrained(tmp_path)
+    model = AutoModel.from_pretrained(tmp_path)
+    tokenizer = model.processor.tokenizer
+    assert tokenizer("a </s> [SEP] b").input_ids.count(tokenizer.sep_token_id) == 1
+    assert tokenizer.tokenize("battery") == tokenizer.tokenize("a battery")[1:]
+    bad, good = model.predict_proba(["A dull, awful waste of time.", "A wonderful, moving film."])[:, 1]
+    assert bad < good
