@@ -28,7 +28,9 @@ def cell(results: Sequence[dict[str, Any]], planned: int, metrics: Sequence[str]
     for metric in metrics:
         unit = 1 if metric.startswith("train_") else 100
         if values := [unit * result[metric] for result in results if metric in result]:
-            parts.append(f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if values[1:] else ""))
+            parts.append(
+                f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if values[1:] else "")
+            )
     return " / ".join(parts) + (f" ({len(results)} of {planned})" if len(results) < planned else "")
 
 
@@ -42,7 +44,9 @@ def markdown(lines: Sequence[Line], arguments: argparse.Namespace) -> str:
             skewed = task.startswith(("twitter", "mvsa"))
             metrics = arguments.metrics or ["accuracy", *["macro_f1"] * skewed]
             found = cell([saved[run.key] for run in runs if run.key in saved], len(runs), metrics)
-            rows.setdefault(line.title, {})[task] = found + (f" [{line.published[task]}]" if task in line.published else "")
+            rows.setdefault(line.title, {})[task] = found + (
+                f" [{line.published[task]}]" if task in line.published else ""
+            )
     body = [[title, *(cells.get(task, "") for task in tasks)] for title, cells in rows.items()]
     return "\n".join(f"| {' | '.join(row)} |" for row in (["", *tasks], ["---"] * (len(tasks) + 1), *body))
 

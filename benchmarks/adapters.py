@@ -15,7 +15,10 @@ EVERY_SLOT = "{soft:2} {image:5} {sep} {adaptive:4} {text} {soft:1} {aspect} was
 
 
 def tensor_bytes(model: FewPromptModel) -> int:
-    modules = [model, *(adapter[part] for adapter in model.resting_adapters.values() for part in ("language_model", "prompt"))]
+    modules = [
+        model,
+        *(adapter[part] for adapter in model.resting_adapters.values() for part in ("language_model", "prompt")),
+    ]
     return sum({p.data_ptr(): p.nbytes for module in modules for p in module.parameters()}.values())
 
 

@@ -46,7 +46,9 @@ def main() -> None:
             rest = order[~torch.isin(order, taken)]
             scores = features[rest] @ ridge_probe(features[taken], targets[taken], torch.ones(len(taken))).weight.T
             few.append(100 * f1_score(labels[rest], scores.argmax(1), average="macro"))
-        many = 100 * f1_score(labels, ridge_probe(features, targets, row_weights(labels)).held_out.argmax(1), average="macro")
+        many = 100 * f1_score(
+            labels, ridge_probe(features, targets, row_weights(labels)).held_out.argmax(1), average="macro"
+        )
         spread, mean = torch.std_mean(torch.tensor(few))
         print(f"| {backbone} | {speed:.0f} | {mean:.1f} ± {spread:.1f} | {many:.1f} |", flush=True)
 

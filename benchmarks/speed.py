@@ -76,7 +76,9 @@ class Steps:
 
         classifier = load_classifier(locate_model(self.work / name), "cpu", precision)
         examples, labels = list(Source.open(self.folder / "test.jsonl")), classifier.labels.names
-        found = self.timed_predictions(lambda: [labels[row] for row in classifier.score(examples).probabilities.argmax(1)])
+        found = self.timed_predictions(
+            lambda: [labels[row] for row in classifier.score(examples).probabilities.argmax(1)]
+        )
         if name == "model":
             found["share_of_peak"] = self.share_of_peak(classifier.module, found["rows_per_second"], precision)
         return found
@@ -152,12 +154,21 @@ def markdown(results: dict[str, dict[str, Any]]) -> str:
         if "rows_per_second" in found:
             speed = f"{found['rows_per_second']:.0f} rows/s"
             speed += f", {found['share_of_peak']:.0%} of peak" if "share_of_peak" in found else ""
-            ratio = "SetFit: predict" in results and found["rows_per_second"] / results["SetFit: predict"]["rows_per_second"]
+            ratio = (
+                "SetFit: predict" in results
+                and found["rows_per_second"] / results["SetFit: predict"]["rows_per_second"]
+            )
         else:
             speed = f"{found['seconds']:.0f} s"
-            ratio = step.endswith("train") and "SetFit: train" in results and results["SetFit: train"]["seconds"] / found["seconds"]
+            ratio = (
+                step.endswith("train")
+                and "SetFit: train" in results
+                and results["SetFit: train"]["seconds"] / found["seconds"]
+            )
         accuracy = f"{100 * found['accuracy']:.1f}" if "accuracy" in found else ""
-        lines.append(f"| {step} | {speed} | {f'{ratio:.1f}×' if ratio else ''} | {accuracy} | {found['peak_gb']:.1f} GB |")
+        lines.append(
+            f"| {step} | {speed} | {f'{ratio:.1f}×' if ratio else ''} | {accuracy} | {found['peak_gb']:.1f} GB |"
+        )
     return "\n".join(lines)
 
 
@@ -166,7 +177,9 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--work-dir", type=Path, required=True)
     parser.add_argument("--task", choices=SAMPLES, default="sst2")
-    parser.add_argument("--skip", nargs="+", default=[], help="leave out steps with these words, such as SetFit or distill")
+    parser.add_argument(
+        "--skip", nargs="+", default=[], help="leave out steps with these words, such as SetFit or distill"
+    )
     parser.add_argument("--distill-rows", type=int, default=10_000)
     arguments = parser.parse_args()
     work = arguments.work_dir / arguments.task

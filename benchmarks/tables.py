@@ -51,7 +51,9 @@ DEFAULTS = [
     ),
     Line("Defaults", System("auto", ours), (*SENTIMENT, "tnews")),
     Line("The starter alone", System("starter", ours, {"epochs": 0}), SENTIMENT, max_samples=1),
-    Line("Defaults on roberta-large, no starter", System("auto", ours), ENGLISH, {}, {"en": "FacebookAI/roberta-large"}),
+    Line(
+        "Defaults on roberta-large, no starter", System("auto", ours), ENGLISH, {}, {"en": "FacebookAI/roberta-large"}
+    ),
     Line("SetFit", System("setfit", setfit_defaults), (*SENTIMENT, "tnews"), backbones=SETFIT_BACKBONES),
     Line("Zero-shot NLI", System("nli", zero_shot_nli), ENGLISH, {}, {"en": "facebook/bart-large-mnli"}, max_samples=1),
 ]
@@ -62,7 +64,12 @@ METHODS = [
     Line("hybrid, no photos", HYBRID_TEXT, ["mvsa_single"]),
 ]
 ALL_ROWS = [
-    Line(title, prompted(f"{title}, all rows", "hybrid", data.all_rows, batch_size=32, **more), ["mvsa_single"], max_samples=1)
+    Line(
+        title,
+        prompted(f"{title}, all rows", "hybrid", data.all_rows, batch_size=32, **more),
+        ["mvsa_single"],
+        max_samples=1,
+    )
     for title, more in {
         "hybrid": {},
         "hybrid, image tokens only": {"image_probe": False},
@@ -78,9 +85,14 @@ def _prompt_quality() -> list[Line]:
     lines = []
     for word, figures in published.items():
         for (kind, method, vectors, epochs), figure in zip(kinds, figures.split(), strict=True):
-            options = {"template": f"{{mask}}{word}。{vectors}{{text}}", "label_words": {"Negative": "不", "Positive": "很"}}
+            options = {
+                "template": f"{{mask}}{word}。{vectors}{{text}}",
+                "label_words": {"Negative": "不", "Positive": "很"},
+            }
             system = prompted(f"{word}, {kind}", method, epochs=epochs, **options)
-            lines.append(Line(system.name, system, ["eprstmt"], {"eprstmt": figure}, max_samples=1 if epochs == 0 else 3))
+            lines.append(
+                Line(system.name, system, ["eprstmt"], {"eprstmt": figure}, max_samples=1 if epochs == 0 else 3)
+            )
     return lines
 
 
@@ -137,18 +149,50 @@ def _with_templates(title: str, aspect: str, sentence: str, published: dict[str,
 
 PUBLISHED_HYBRID = Line("Hybrid", _as_published("hybrid"), TWEETS, METHODS[2].published)
 HYBRID_MAIN = [
-    Line("Plain fine-tuning", System("fine-tuning", fine_tuning), TWEETS, by_tweet_task("50.81 / 32.80", "47.91 / 44.18", "50.29 / 37.91")),
-    Line("Text-only prompt", prompted("pet, no photos", "pet", image_column="none"), TWEETS, by_tweet_task("59.26 / 41.16", "51.05 / 49.14", "61.89 / 49.20")),
-    Line("PVLM", _as_published("pvlm", "pvlm"), TWEETS, by_tweet_task("60.85 / 47.65", "52.29 / 51.14", "63.24 / 49.96")),
+    Line(
+        "Plain fine-tuning",
+        System("fine-tuning", fine_tuning),
+        TWEETS,
+        by_tweet_task("50.81 / 32.80", "47.91 / 44.18", "50.29 / 37.91"),
+    ),
+    Line(
+        "Text-only prompt",
+        prompted("pet, no photos", "pet", image_column="none"),
+        TWEETS,
+        by_tweet_task("59.26 / 41.16", "51.05 / 49.14", "61.89 / 49.20"),
+    ),
+    Line(
+        "PVLM", _as_published("pvlm", "pvlm"), TWEETS, by_tweet_task("60.85 / 47.65", "52.29 / 51.14", "63.24 / 49.96")
+    ),
     PUBLISHED_HYBRID,
-    Line("PVLM, twice the rows", _as_published("pvlm 2%", "pvlm", data.twice_the_rows), TWEETS[2:], {"mvsa_single": "64.45 / 54.52"}),
-    Line("Hybrid, twice the rows", _as_published("hybrid 2%", load=data.twice_the_rows), TWEETS[2:], {"mvsa_single": "67.31 / 60.24"}),
+    Line(
+        "PVLM, twice the rows",
+        _as_published("pvlm 2%", "pvlm", data.twice_the_rows),
+        TWEETS[2:],
+        {"mvsa_single": "64.45 / 54.52"},
+    ),
+    Line(
+        "Hybrid, twice the rows",
+        _as_published("hybrid 2%", load=data.twice_the_rows),
+        TWEETS[2:],
+        {"mvsa_single": "67.31 / 60.24"},
+    ),
 ]
 _NO_ATTENTION = {"use_biaffine": False, "use_self_attention": False}
 HYBRID_PARTS = [
     PUBLISHED_HYBRID,
-    Line("No biaffine attention", _as_published("no biaffine", use_biaffine=False), TWEETS, by_tweet_task("", "53.01 / 52.27", "65.21 / 57.15")),
-    Line("Neither attention", _as_published("no attention", **_NO_ATTENTION), TWEETS, by_tweet_task("", "52.63 / 51.29", "64.84 / 55.13")),
+    Line(
+        "No biaffine attention",
+        _as_published("no biaffine", use_biaffine=False),
+        TWEETS,
+        by_tweet_task("", "53.01 / 52.27", "65.21 / 57.15"),
+    ),
+    Line(
+        "Neither attention",
+        _as_published("no attention", **_NO_ATTENTION),
+        TWEETS,
+        by_tweet_task("", "52.63 / 51.29", "64.84 / 55.13"),
+    ),
     *_with_templates(
         "Neither, and one template",
         "{soft:1} {text} {soft:1} {aspect} was {mask}. {soft:1}",

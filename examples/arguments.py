@@ -22,7 +22,11 @@ class DataArguments:
         elif self.train_file:
             files = {"train": self.train_file, **({"validation": self.validation_file} if self.validation_file else {})}
             is_csv = Path(self.train_file).suffix.lower() == ".csv"
-            splits = load_dataset("csv", data_files=files, na_filter=False) if is_csv else load_dataset("json", data_files=files)
+            splits = (
+                load_dataset("csv", data_files=files, na_filter=False)
+                if is_csv
+                else load_dataset("json", data_files=files)
+            )
         else:
             raise SystemExit("Give --train_file or --dataset_name.")
         named = DatasetDict()

@@ -110,7 +110,9 @@ def write_samples(folder: Path) -> None:
             image = f"images/{len(posts):02}.png" if len(posts) % 5 else ""
             if image:
                 draw_face(label == "positive", chance).save(folder / image, optimize=True)
-            posts.append({"text": "The {}, but the {}.".format(*clauses), "aspect": aspect, "image": image, "label": label})
+            posts.append(
+                {"text": "The {}, but the {}.".format(*clauses), "aspect": aspect, "image": image, "label": label}
+            )
     write_csv(folder / "posts_train.csv", posts[:30])
     write_csv(folder / "posts_test.csv", posts[30:])
 

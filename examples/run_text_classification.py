@@ -17,7 +17,9 @@ def main() -> None:
     splits = data_args.load()
     model = FewPromptModel.from_backbone(labels=sorted(set(splits["train"]["label"])), **vars(model_args))
 
-    trainer = FewPromptTrainer(model, training_args, train_dataset=splits["train"], eval_dataset=splits.get("validation"))
+    trainer = FewPromptTrainer(
+        model, training_args, train_dataset=splits["train"], eval_dataset=splits.get("validation")
+    )
     trainer.train(resume_from_checkpoint=training_args.resume_from_checkpoint)
     if "validation" in splits:
         trainer.log_metrics("eval", trainer.evaluate())

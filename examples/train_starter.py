@@ -115,7 +115,9 @@ def main() -> None:
         recipe["backbone"], recipe["labels"], language=recipe["language"], aspect=True, dropout=0.0
     )
     usual_length, model.config.max_length = model.config.max_length, recipe["max_length"]
-    trainer = MixedCorporaTrainer(model, arguments, train_dataset=Dataset.from_list([row for rows in drawn for row in rows]))
+    trainer = MixedCorporaTrainer(
+        model, arguments, train_dataset=Dataset.from_list([row for rows in drawn for row in rows])
+    )
     collate = trainer.data_collator
     trainer.data_collator = lambda rows: {**collate(rows), "log_prior": torch.tensor([r["log_prior"] for r in rows])}
     output = Path(arguments.output_dir)

@@ -97,7 +97,9 @@ def cli(capsys):
         except SystemExit as stop:
             status = stop.code
         out, err = capsys.readouterr()
-        return SimpleNamespace(status=status, out=out, err=err, rows=lambda: [json.loads(line) for line in out.splitlines()])
+        return SimpleNamespace(
+            status=status, out=out, err=err, rows=lambda: [json.loads(line) for line in out.splitlines()]
+        )
 
     return run
 
@@ -112,7 +114,9 @@ def python(tmp_path):
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         environment = {**os.environ, "PYTHONPATH": path, "HF_MODULES_CACHE": str(tmp_path / "modules"), **environment}
         command = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(
+            command, cwd=cwd, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
         assert done.returncode == 0, done.stderr[-3000:]
         return done
 

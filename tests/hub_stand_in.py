@@ -64,7 +64,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer({"url": f"{hub.url}/{repo}"})
         if "/preupload/" in path:
             files = json.loads(body)["files"]
-            return self.answer({"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]})
+            return self.answer(
+                {"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]}
+            )
         repo = "/".join(path.split("/")[3:5])
         entries = [entry["value"] for entry in map(json.loads, body.splitlines()) if entry["key"] == "file"]
         sha = hub.commit(repo, {entry["path"]: base64.b64decode(entry["content"]) for entry in entries})

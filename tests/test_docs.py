@@ -62,5 +62,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_has_every_option_and_the_real_templates():
     reference, methods = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("reference.md", "methods.md"))
-    assert all(f"`{option.name}`" in reference for option in dataclasses.fields(FitOptions) if option.name != "settings")
+    assert all(
+        f"`{option.name}`" in reference for option in dataclasses.fields(FitOptions) if option.name != "settings"
+    )
     assert all(f"`{preset(method, 'en', True, False, False).template}`" in methods for method in METHODS)

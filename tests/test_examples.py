@@ -45,14 +45,25 @@ def test_text_from_a_data_set_by_name(example, backbone, write_jsonl, tmp_path):
 
 def test_image_with_aspect(example, backbone, image_backbone):
     files = ["--train_file", DATA / "posts_train.csv", "--validation_file", DATA / "posts_test.csv"]
-    model = example("run_image_aspect_classification.py", *files, "--backbone", backbone(), "--image_backbone", image_backbone)
+    model = example(
+        "run_image_aspect_classification.py", *files, "--backbone", backbone(), "--image_backbone", image_backbone
+    )
     assert "{aspect}" in model.config.template
     assert model.prompt.image.output.weight.any()
 
 
 def test_further_training_without_this_package(python, mixed_folder, tmp_path):
     code = f"import runpy; sys.path.insert(0, {str(EXAMPLES)!r}); runpy.run_module('run_further_training', run_name='__main__')"
-    options = ["--checkpoint", mixed_folder, "--train_file", DATA / "posts_train.csv", "--output_dir", "out", "--max_steps", 3]
+    options = [
+        "--checkpoint",
+        mixed_folder,
+        "--train_file",
+        DATA / "posts_train.csv",
+        "--output_dir",
+        "out",
+        "--max_steps",
+        3,
+    ]
     python(*options, code=code, without=("hf_fewprompt",), HF_DATASETS_CACHE=str(tmp_path / "cache"))
     before, after = AutoModel.from_pretrained(mixed_folder), AutoModel.from_pretrained(tmp_path / "out")
     assert after.config.checkpoint_kind == "light"
@@ -63,7 +74,13 @@ def test_a_starter_is_built_without_the_held_out_texts(example, backbone, write_
     rows = [{"text": f"love {n} [smile]", "label": n % 2} for n in range(12)]
     write_jsonl(rows, "corpus.jsonl")
     write_jsonl([{"text": "LOVE  3!"}, {"text": "love 4"}], "test.jsonl")
-    corpus = {"file": "corpus.jsonl", "rows": 99, "credit": "Made up", "strip": r"\[\w+\]", "label_map": dict(enumerate(tiny.LABELS))}
+    corpus = {
+        "file": "corpus.jsonl",
+        "rows": 99,
+        "credit": "Made up",
+        "strip": r"\[\w+\]",
+        "label_map": dict(enumerate(tiny.LABELS)),
+    }
     recipe = {"backbone": backbone(), "language": "en", "labels": ["negative", "neutral", "positive"], "max_length": 64}
     file = write_jsonl([{**recipe, "corpora": [corpus], "held_out": ["test*"]}], "recipe.json")
     model = example("train_starter.py", "--recipe", file, "--data_dir", file.parent)

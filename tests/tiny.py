@@ -15,14 +15,18 @@ WORDS = """the a it was is how this about topic i feel and but very not terrible
 battery life food service film book phone sport money music hello""".split()  # noqa: SIM905
 CHINESE = "很好差平烂棒不满意总体真这是关于的类别我感到屏幕电池。！，："
 MIXED_TEMPLATE = "{soft:1} {image:2} how {mask}. {adaptive:2} {text} {sep} {aspect} {soft:2} was {mask}."
-_CORPUS = [f" {word} {word.title()}" for word in WORDS] * 20 + [string.ascii_lowercase + string.punctuation + "0123456789"]
+_CORPUS = [f" {word} {word.title()}" for word in WORDS] * 20 + [
+    string.ascii_lowercase + string.punctuation + "0123456789"
+]
 
 
 def _tokenizer(family):
     if family in ("bert", "distilbert"):
         characters = [*string.ascii_lowercase, *string.digits]
         special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-        pieces = dict.fromkeys([*special, *WORDS, *characters, *(f"##{c}" for c in characters), *string.punctuation, *CHINESE])
+        pieces = dict.fromkeys(
+            [*special, *WORDS, *characters, *(f"##{c}" for c in characters), *string.punctuation, *CHINESE]
+        )
         tokenizer_class = transformers.BertTokenizer if family == "bert" else transformers.DistilBertTokenizer
         return tokenizer_class(vocab={piece: index for index, piece in enumerate(pieces)})
     if family == "albert":
@@ -31,7 +35,9 @@ def _tokenizer(family):
         scored = [(piece, 0.0) for piece in special] + [(f"▁{word}", -3.0) for word in WORDS]
         return transformers.AlbertTokenizer(vocab=scored + [(piece, -8.0) for piece in singles])
     trained = ByteLevelBPETokenizer()
-    trained.train_from_iterator(_CORPUS, 600, show_progress=False, special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"])
+    trained.train_from_iterator(
+        _CORPUS, 600, show_progress=False, special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    )
     model = json.loads(trained.to_str())["model"]
     tokenizer = transformers.RobertaTokenizer(vocab=model["vocab"], merges=[tuple(pair) for pair in model["merges"]])
     if family == "roberta":

@@ -26,7 +26,6 @@ from .task import Task, read_task
 from .unlabeled import learn_from_unlabeled
 
 
-
 @dataclass
 class FitReports:
     """What `fit` measured. They quote rows, so they are never saved with the model."""

@@ -17,7 +17,18 @@ def test_train_evaluate_and_predict_remember_the_users_columns(cli, backbone, tm
     mine = {tmp_path / "model" / name: "mine" for name in ("notes.txt", "README.md")}
     for file, content in mine.items():
         file.write_text(content)
-    options = ["--backbone", backbone(), "--epochs", 10, "--learning-rate", 3e-3, "--text-column", "said", "--label-column", "Stars"]
+    options = [
+        "--backbone",
+        backbone(),
+        "--epochs",
+        10,
+        "--learning-rate",
+        3e-3,
+        "--text-column",
+        "said",
+        "--label-column",
+        "Stars",
+    ]
     trained = cli("train", tmp_path / "rows.csv", "--output-dir", tmp_path / "model", *options)
     assert all(part in trained.out for part in ("Template", "text: Said", "--label-map", "fewprompt predict"))
     assert {file: file.read_text() for file in mine} == mine
@@ -31,7 +42,9 @@ def test_train_evaluate_and_predict_remember_the_users_columns(cli, backbone, tm
 def test_evaluate_shows_classes_intervals_mistakes_and_plots(cli, trained, write_jsonl, tmp_path):
     rows = [*tiny.rows(10), {"text": "film love love \x1b[2J", "label": "Negative"}, {"text": "a", "label": ""}]
     result = cli("evaluate", trained, write_jsonl(rows), "--plots", tmp_path / "plots")
-    assert all(part in result.out for part in ("Precision", "95% intervals", "Most confident mistakes", "film love love"))
+    assert all(
+        part in result.out for part in ("Precision", "95% intervals", "Most confident mistakes", "film love love")
+    )
     assert "\x1b" not in result.out
     assert "left out 1 row(s) with no label" in result.err
     for name in ("confusion_matrix.png", "calibration.png"):
@@ -60,7 +73,9 @@ def test_evaluate_shows_classes_intervals_mistakes_and_plots(cli, trained, write
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_mistake_is_one_line_before_any_long_work(cli, backbone, write_jsonl, tmp_path, monkeypatch, rows, options, cause):
+def test_a_mistake_is_one_line_before_any_long_work(
+    cli, backbone, write_jsonl, tmp_path, monkeypatch, rows, options, cause
+):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(backbones, "_load_weights", None)
     write_jsonl([{"text": "a", "label": "mixed"}], "other.jsonl")
@@ -80,7 +95,12 @@ def test_a_folder_with_no_model_is_named(cli, write_jsonl, tmp_path):
 
 def test_help_imports_no_heavy_library(python):
     imported = python("-X", "importtime", "-m", "hf_fewprompt", "train", "--help").stderr
-    assert not {line.split("|")[-1].strip() for line in imported.splitlines()} & {"torch", "transformers", "numpy", "datasets"}
+    assert not {line.split("|")[-1].strip() for line in imported.splitlines()} & {
+        "torch",
+        "transformers",
+        "numpy",
+        "datasets",
+    }
 
 
 def test_every_option_is_explained():

@@ -103,7 +103,9 @@ def test_every_format_gives_the_same_rows(file, tmp_path):
 
 def test_a_hub_data_set_is_loaded_by_name_subset_and_split(monkeypatch):
     calls = []
-    rows = Dataset.from_dict({"sentence": ["a", "b"], "label": [1, -1]}).cast_column("label", ClassLabel(names=tiny.LABELS))
+    rows = Dataset.from_dict({"sentence": ["a", "b"], "label": [1, -1]}).cast_column(
+        "label", ClassLabel(names=tiny.LABELS)
+    )
 
     def load_dataset(name, subset, split):
         calls.append((name, subset, split))
@@ -121,7 +123,11 @@ def test_one_column_keeps_its_commas_and_quotes(file):
 
 
 def test_an_unquoted_tsv_keeps_every_row(file):
-    assert read(file('text\tlabel\n"Oh no\ta\nfine\tb\nthe end"\ta\n', "rows.tsv")) == [('"Oh no', "a"), ("fine", "b"), ('the end"', "a")]
+    assert read(file('text\tlabel\n"Oh no\ta\nfine\tb\nthe end"\ta\n', "rows.tsv")) == [
+        ('"Oh no', "a"),
+        ("fine", "b"),
+        ('the end"', "a"),
+    ]
 
 
 def test_research_files_load_with_column_options(file):
@@ -152,12 +158,16 @@ def test_images_come_from_a_folder_or_an_image_column(file, tmp_path):
     tiny.photo("red").save(tmp_path / "shots" / "a.png")
     file("file_name,text,label\nshots\\a.png,hi,x\n,ho,y\n", "metadata.csv")
     assert [row.image for row in Source.open(tmp_path)] == [str(tmp_path / "shots" / "a.png"), None]
-    column = Dataset.from_dict({"text": ["a"], "label": ["x"], "image": [tiny.photo("red")]}).cast_column("image", Image())
+    column = Dataset.from_dict({"text": ["a"], "label": ["x"], "image": [tiny.photo("red")]}).cast_column(
+        "image", Image()
+    )
     assert next(iter(Source.open(column))).image.startswith(b"\x89PNG")
 
 
 def test_spellings_of_a_label_are_one_label():
-    rows = list(Source.open([{"text": "a", "label": label} for label in ("positive ", "Positive", "Positive", "NEGATIVE")]))
+    rows = list(
+        Source.open([{"text": "a", "label": label} for label in ("positive ", "Positive", "Positive", "NEGATIVE")])
+    )
     labels = LabelSet.found_in(rows, "rows")
     assert (labels.names, labels.ids(rows, "rows")) == (["NEGATIVE", "Positive"], [1, 1, 1, 0])
     assert repr(read(pd.DataFrame({"text": ["a", "b"], "label": [1, None]}))) == "[('a', 1), ('b', None)]"

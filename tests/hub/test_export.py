@@ -51,7 +51,9 @@ def test_an_export_never_replaces_the_model_it_came_from(trained, cli):
     assert (result.status, "another kind" in result.err) == (2, True)
 
 
-def test_a_student_learns_its_teacher_needs_no_remote_code_and_exports(quick_fit, backbone, cli, tmp_path, write_jsonl, monkeypatch):
+def test_a_student_learns_its_teacher_needs_no_remote_code_and_exports(
+    quick_fit, backbone, cli, tmp_path, write_jsonl, monkeypatch
+):
     monkeypatch.setattr("hf_fewprompt.training.distillation.LEARNING_RATE", 3e-3)
     rows = [{**row, "aspect": "screen"} for row in tiny.rows(400, seed=5)]
     quick_fit(rows[:32], epochs=10, output_dir=tmp_path / "teacher")
@@ -61,7 +63,14 @@ def test_a_student_learns_its_teacher_needs_no_remote_code_and_exports(quick_fit
     assert str(tmp_path.parent) not in "".join(file.read_text() for file in (tmp_path / "student").glob("*.json"))
 
     row = [("film love love", "screen", None)]
-    stock = pipeline("text-classification", model=str(tmp_path / "student"), device="cpu")({"text": row[0][0], "text_pair": "screen"})
-    assert (stock["label"], stock["score"]) == ("positive", pytest.approx(probabilities(tmp_path / "student", row)[0, 1], abs=1e-4))
+    stock = pipeline("text-classification", model=str(tmp_path / "student"), device="cpu")(
+        {"text": row[0][0], "text_pair": "screen"}
+    )
+    assert (stock["label"], stock["score"]) == (
+        "positive",
+        pytest.approx(probabilities(tmp_path / "student", row)[0, 1], abs=1e-4),
+    )
     assert cli("export", tmp_path / "student", "--output-dir", tmp_path / "onnx").status == 0
-    assert np.allclose(probabilities(tmp_path / "onnx", ROWS[:2]), probabilities(tmp_path / "student", ROWS[:2]), atol=1e-4)
+    assert np.allclose(
+        probabilities(tmp_path / "onnx", ROWS[:2]), probabilities(tmp_path / "student", ROWS[:2]), atol=1e-4
+    )

@@ -24,7 +24,14 @@ def published_model(hub, backbone, image_backbone):
 
 
 def assert_complete_and_clean(files, *secrets):
-    needed = {"model.safetensors", "config.json", "tokenizer.json", "processor_config.json", "README.md", "modeling_fewprompt.py"}
+    needed = {
+        "model.safetensors",
+        "config.json",
+        "tokenizer.json",
+        "processor_config.json",
+        "README.md",
+        "modeling_fewprompt.py",
+    }
     assert needed <= files.keys()
     assert {Path(name).suffix for name in files} == {".safetensors", ".json", ".md", ".py"}
     for secret in ("hf_secret_token", *secrets):
@@ -54,7 +61,9 @@ def test_revision_and_a_warm_cache_are_honoured(published_model, hub, tmp_path, 
     assert torch.equal(tiny.logits(AutoModel.from_pretrained("me/reviews", **options), ["love it"]), expected)
     assert (tmp_path / "own" / "models--lab--bert").exists()
     hub.history.clear()
-    assert torch.equal(tiny.logits(AutoModel.from_pretrained("me/reviews", local_files_only=True, **options), ["love it"]), expected)
+    assert torch.equal(
+        tiny.logits(AutoModel.from_pretrained("me/reviews", local_files_only=True, **options), ["love it"]), expected
+    )
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert torch.equal(tiny.logits(AutoModel.from_pretrained("me/reviews", **options), ["love it"]), expected)
 
@@ -70,7 +79,11 @@ def test_the_trainer_pushes_the_model_and_nothing_else(published_model, hub, tmp
     trainer.push_to_hub()
     assert_complete_and_clean(hub.files("me/run"), tmp_path.parent, "private words")
     card = ModelCard(hub.files("me/run")["README.md"].decode()).data
-    assert (card.base_model, card.language, card.pipeline_tag) == (["lab/bert", "lab/resnet"], "en", "text-classification")
+    assert (card.base_model, card.language, card.pipeline_tag) == (
+        ["lab/bert", "lab/resnet"],
+        "en",
+        "text-classification",
+    )
     assert (card.eval_results[0].metric_type, card.eval_results[0].metric_value) == ("accuracy", accuracy)
 
 
@@ -87,7 +100,8 @@ def test_a_local_backbone_is_pushed_only_when_merged(hub, cli, trained, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("no token", "no Hub token"), ("refuse", r"refused .*403.*no write access"), ("drop", "upload .* failed")]
+    ("fault", "cause"),
+    [("no token", "no Hub token"), ("refuse", r"refused .*403.*no write access"), ("drop", "upload .* failed")],
 )
 def test_a_failed_push_is_explained_and_harms_nothing(published_model, hub, tmp_path, monkeypatch, fault, cause):
     before = tiny.logits(published_model, ["love it"])

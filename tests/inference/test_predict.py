@@ -51,11 +51,18 @@ def test_rows_come_back_in_order_with_the_models_scores(cli, trained, write_json
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".xlsx", ".parquet"])
 def test_resume_finishes_the_job_and_repeats_no_work(cli, interrupted, tmp_path, monkeypatch, suffix):
     arguments, scored, score = interrupted(tmp_path / f"out{suffix}"), [], Classifier.score
-    monkeypatch.setattr(Classifier, "score", lambda self, rows, *more: scored.append(len(rows)) or score(self, rows, *more))
+    monkeypatch.setattr(
+        Classifier, "score", lambda self, rows, *more: scored.append(len(rows)) or score(self, rows, *more)
+    )
     assert cli(*arguments, "--resume").status == 0
     assert sum(scored) == 50 - 3 * 8
     cli(*arguments[:-1], tmp_path / f"whole{suffix}")
-    read = {".jsonl": lambda file: pd.read_json(file, lines=True), ".csv": pd.read_csv, ".xlsx": pd.read_excel, ".parquet": pd.read_parquet}
+    read = {
+        ".jsonl": lambda file: pd.read_json(file, lines=True),
+        ".csv": pd.read_csv,
+        ".xlsx": pd.read_excel,
+        ".parquet": pd.read_parquet,
+    }
     pd.testing.assert_frame_equal(read[suffix](tmp_path / f"out{suffix}"), read[suffix](tmp_path / f"whole{suffix}"))
     assert {file.name for file in tmp_path.iterdir()} == {"rows.jsonl", f"out{suffix}", f"whole{suffix}"}
 
@@ -101,7 +108,9 @@ def test_blank_texts_and_bad_photos_keep_their_rows_with_a_warning(cli, mixed_fo
 
 
 def test_a_users_column_with_one_of_our_names_is_kept(cli, trained, write_jsonl):
-    (row,) = cli("predict", trained, write_jsonl([{"text": "film love love", "prediction": "mine", "scores": [1]}])).rows()
+    (row,) = cli(
+        "predict", trained, write_jsonl([{"text": "film love love", "prediction": "mine", "scores": [1]}])
+    ).rows()
     assert (row["prediction"], row["scores"], row["fewprompt_prediction"]) == ("mine", [1], "positive")
 
 
@@ -109,5 +118,7 @@ def test_aspects_under_another_name_are_not_silently_ignored(cli, quick_fit, wri
     quick_fit([{**row, "aspect": "food"} for row in tiny.rows(4)], epochs=0, output_dir=tmp_path / "model")
     file = write_jsonl([{"text": "love it", "entity": "food"}])
     assert "--aspect-column" in cli("predict", tmp_path / "model", file).err
-    judged, whole = (cli("predict", tmp_path / "model", file, "--aspect-column", name).rows()[0] for name in ("entity", "none"))
+    judged, whole = (
+        cli("predict", tmp_path / "model", file, "--aspect-column", name).rows()[0] for name in ("entity", "none")
+    )
     assert json.dumps(judged["scores"]) != json.dumps(whole["scores"])

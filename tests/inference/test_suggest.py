@@ -16,7 +16,17 @@ def test_unsure_rows_come_first_and_near_copies_last():
 def test_suggestions_can_be_filled_in_and_trained_on(cli, trained, backbone, write_jsonl, tmp_path):
     known, output = tiny.rows(6), tmp_path / "next.csv"
     pool = write_jsonl([{"id": n, "text": row["text"]} for n, row in enumerate(known + tiny.rows(40, seed=3))])
-    arguments = ("suggest", trained, pool, "--count", 5, "--include", write_jsonl(known, "known.jsonl"), "--output", output)
+    arguments = (
+        "suggest",
+        trained,
+        pool,
+        "--count",
+        5,
+        "--include",
+        write_jsonl(known, "known.jsonl"),
+        "--output",
+        output,
+    )
     assert cli(*arguments).status == 0
     sheet = pd.read_csv(output)
     assert sheet.label.isna().tolist() == [False] * 6 + [True] * 5
@@ -25,10 +35,19 @@ def test_suggestions_can_be_filled_in_and_trained_on(cli, trained, backbone, wri
 
     sheet.fillna({"label": "positive"}).to_csv(output, index=False)
     assert "may hold labels" in cli(*arguments).err
-    assert "11 labelled" in cli("train", output, "--output-dir", tmp_path / "model", "--backbone", backbone(), "--epochs", 0).out
+    assert (
+        "11 labelled"
+        in cli("train", output, "--output-dir", tmp_path / "model", "--backbone", backbone(), "--epochs", 0).out
+    )
 
 
 def test_photo_paths_still_lead_to_the_photos_from_another_folder(cli, mixed_folder, write_jsonl, tmp_path):
     tiny.photo("red").save(tmp_path / "a.png")
-    cli("suggest", mixed_folder, write_jsonl([{"text": "love", "image": "a.png"}]), "--output", tmp_path / "sub" / "next.xlsx")
+    cli(
+        "suggest",
+        mixed_folder,
+        write_jsonl([{"text": "love", "image": "a.png"}]),
+        "--output",
+        tmp_path / "sub" / "next.xlsx",
+    )
     assert (tmp_path / "a.png").samefile(next(iter(Source.open(tmp_path / "sub" / "next.xlsx"))).image)

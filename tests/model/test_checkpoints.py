@@ -50,7 +50,9 @@ found.append(classify({"text": "love </s> it", "text_pair": "screen"})["score"])
 print(json.dumps(found))
 """
     found = json.loads(python(code=text_only, without=("hf_fewprompt", "timm", "torchvision", "PIL", "peft")).stdout)
-    assert found == pytest.approx([tiny.logits(full, ["love </s> it"], ["screen"]).softmax(-1).max().item()] * 3, abs=1e-4)
+    assert found == pytest.approx(
+        [tiny.logits(full, ["love </s> it"], ["screen"]).softmax(-1).max().item()] * 3, abs=1e-4
+    )
 
     with_photos = f"""
 import json, transformers as t
@@ -63,7 +65,9 @@ direct = t.AutoModel.from_pretrained("again", trust_remote_code=True)(**batch).l
 print(json.dumps([direct, classify(rows, batch_size=3)]))
 """
     direct, answers = json.loads(python(code=with_photos, without=("hf_fewprompt",)).stdout)
-    expected = tiny.logits(AutoModel.from_pretrained(mixed_folder), ["love"] * 3, ["screen"] * 3, [tiny.photo("red"), None, None])
+    expected = tiny.logits(
+        AutoModel.from_pretrained(mixed_folder), ["love"] * 3, ["screen"] * 3, [tiny.photo("red"), None, None]
+    )
     assert [answer["score"] for answer in answers] == pytest.approx(expected.softmax(-1).amax(-1).tolist(), abs=1e-4)
     assert direct == pytest.approx(answers[0]["score"], abs=1e-4)
     assert ["warning" in answer for answer in answers] == [False, False, True]
@@ -77,14 +81,22 @@ def test_auto_classes_find_the_installed_code(mixed_folder):
 
 def test_a_light_checkpoint_holds_only_what_was_trained(mixed_folder, backbone):
     assert all(key.startswith("prompt.") or ".lora_" in key for key in load_file(mixed_folder / "model.safetensors"))
-    plain = {k.replace(".base_layer", ""): v for k, v in AutoModel.from_pretrained(mixed_folder).language_model.state_dict().items()}
-    assert all(torch.equal(plain[key], value) for key, value in AutoModelForMaskedLM.from_pretrained(backbone()).state_dict().items())
+    plain = {
+        k.replace(".base_layer", ""): v
+        for k, v in AutoModel.from_pretrained(mixed_folder).language_model.state_dict().items()
+    }
+    assert all(
+        torch.equal(plain[key], value)
+        for key, value in AutoModelForMaskedLM.from_pretrained(backbone()).state_dict().items()
+    )
 
 
 def test_a_trained_image_backbone_is_saved(make_model, tmp_path):
     model = tiny.perturb(make_model(mixed=True, train_image_backbone=True))
     model.save_pretrained(tmp_path)
-    assert torch.equal(tiny.logits(AutoModel.from_pretrained(tmp_path).to(model.device), *INPUTS), tiny.logits(model, *INPUTS))
+    assert torch.equal(
+        tiny.logits(AutoModel.from_pretrained(tmp_path).to(model.device), *INPUTS), tiny.logits(model, *INPUTS)
+    )
 
 
 @pytest.mark.parametrize("tuning", ["lora", "full"])
@@ -111,7 +123,9 @@ def test_a_backbone_changed_by_hand_is_saved_whole(make_model, tmp_path):
     model = make_model()
     model.get_input_embeddings().weight.data *= 1.5
     model.save_pretrained(tmp_path)
-    assert torch.equal(tiny.logits(AutoModel.from_pretrained(tmp_path).to(model.device), ["a"]), tiny.logits(model, ["a"]))
+    assert torch.equal(
+        tiny.logits(AutoModel.from_pretrained(tmp_path).to(model.device), ["a"]), tiny.logits(model, ["a"])
+    )
 
 
 @pytest.mark.parametrize("tuning", ["lora", "full"])
@@ -129,7 +143,9 @@ def test_a_damaged_checkpoint_is_refused_by_name(make_model, tmp_path, tuning, f
 
 @pytest.mark.parametrize("other", [("bert", 1), ("roberta", 0)])
 def test_another_backbone_under_the_same_name_is_refused(tmp_path, other):
-    FewPromptModel.from_backbone(tiny.save_backbone("bert", tmp_path / "base"), tiny.LABELS).save_pretrained(tmp_path / "m")
+    FewPromptModel.from_backbone(tiny.save_backbone("bert", tmp_path / "base"), tiny.LABELS).save_pretrained(
+        tmp_path / "m"
+    )
     tiny.save_backbone(other[0], tmp_path / "base", seed=other[1])
     with pytest.raises(FewPromptError, match="base' does not match"):
         AutoModel.from_pretrained(tmp_path / "m")
@@ -169,7 +185,9 @@ def test_a_save_killed_at_any_step_leaves_a_whole_model(make_model, tmp_path, mo
     assert len(snapshots) > 10
     for snapshot in (*snapshots[:-1:6], snapshots[-1]):
         expected = earlier if snapshot == snapshots[0] else later
-        assert torch.equal(tiny.logits(AutoModel.from_pretrained(snapshot), ["love it"]), tiny.logits(expected, ["love it"]))
+        assert torch.equal(
+            tiny.logits(AutoModel.from_pretrained(snapshot), ["love it"]), tiny.logits(expected, ["love it"])
+        )
     earlier.save_pretrained(snapshots[5])
     assert AutoModel.from_pretrained(snapshots[5]).config.labels == tiny.LABELS
     assert not list(snapshots[5].glob(".*"))
@@ -207,8 +225,12 @@ def test_get_peft_model_keeps_what_was_learned_and_trains_on(make_model, tmp_pat
     settings = LoraConfig(task_type="SEQ_CLS", target_modules=["query"], modules_to_save=["adaptive", "verbalizer"])
     wrapped = get_peft_model(model, settings)
     assert torch.allclose(tiny.logits(wrapped, ["love it"]), before, atol=1e-5)
-    wrapped(**model.processor(["love it"]).to(model.device), labels=torch.tensor([1], device=model.device)).loss.backward()
-    assert any("lora_B.default" in name and p.grad is not None and p.grad.any() for name, p in wrapped.named_parameters())
+    wrapped(
+        **model.processor(["love it"]).to(model.device), labels=torch.tensor([1], device=model.device)
+    ).loss.backward()
+    assert any(
+        "lora_B.default" in name and p.grad is not None and p.grad.any() for name, p in wrapped.named_parameters()
+    )
     after = tiny.logits(tiny.perturb(wrapped), ["love it"])
     wrapped.merge_and_unload().save_pretrained(tmp_path)
     assert torch.allclose(tiny.logits(AutoModel.from_pretrained(tmp_path), ["love it"]), after, atol=1e-4)

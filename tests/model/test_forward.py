@@ -45,7 +45,9 @@ def test_the_stock_tokenizer_gives_the_same_scores_with_padding_on_either_side(m
     texts, aspects = ["love it", "the film was very bad"], ["screen", "battery life"]
     for side in ("left", "right"):
         batch = mixed.processor.tokenizer(texts, aspects, padding=True, padding_side=side, return_tensors="pt")
-        assert torch.allclose(mixed(**batch.to(mixed.device)).logits.cpu(), tiny.logits(mixed, texts, aspects), atol=1e-4)
+        assert torch.allclose(
+            mixed(**batch.to(mixed.device)).logits.cpu(), tiny.logits(mixed, texts, aspects), atol=1e-4
+        )
 
 
 def test_five_thousand_words_keep_every_slot(mixed):
@@ -55,7 +57,12 @@ def test_five_thousand_words_keep_every_slot(mixed):
     layout = mixed.fill_template(**{name: tensor.to(mixed.device) for name, tensor in inputs.items()})[0]
     ids = layout.input_ids[0]
     assert len(ids) == mixed.config.max_length
-    assert {kind: int((at > 0).sum()) for kind, at in layout.positions.items()} == {"soft": 3, "image": 2, "mask": 2, "adaptive": 2}
+    assert {kind: int((at > 0).sum()) for kind, at in layout.positions.items()} == {
+        "soft": 3,
+        "image": 2,
+        "mask": 2,
+        "adaptive": 2,
+    }
     assert ids[layout.positions["mask"][0]].tolist() == [mixed.config.token_ids["mask"]] * 2
     assert mixed.processor.tokenizer.decode(ids).count("screen") == mixed.config.max_aspect_length
 
@@ -70,7 +77,9 @@ def test_special_tokens_in_a_text_are_only_text(mixed, text, tmp_path):
 def test_new_slots_start_as_the_neutral_token(make_model):
     slots = make_model(mixed=True, template="{text}{soft:1}{adaptive:1}{image:1} was {mask}")
     plain = make_model(template="{text}... was {mask}")
-    assert torch.allclose(tiny.logits(slots, ["love"], None, [tiny.photo("red")]), tiny.logits(plain, ["love"]), atol=1e-5)
+    assert torch.allclose(
+        tiny.logits(slots, ["love"], None, [tiny.photo("red")]), tiny.logits(plain, ["love"]), atol=1e-5
+    )
 
 
 def test_aspect_and_photo_each_change_the_scores(mixed):
@@ -82,12 +91,18 @@ def test_aspect_and_photo_each_change_the_scores(mixed):
 
 def test_an_empty_aspect_judges_the_whole_text(make_model):
     with_slot, without = make_model(template="{text} {aspect} was {mask}"), make_model(template="{text} It was {mask}")
-    assert torch.allclose(tiny.logits(with_slot, ["love"] * 2, ["", None]), tiny.logits(without, ["love"] * 2), atol=1e-5)
+    assert torch.allclose(
+        tiny.logits(with_slot, ["love"] * 2, ["", None]), tiny.logits(without, ["love"] * 2), atol=1e-5
+    )
 
 
 def test_masks_fuse_by_summed_probability_or_by_the_best(make_model):
-    summed, best = (tiny.perturb(make_model(mixed=True, **options)) for options in ({}, {"mask_fusion": "best", "best_mask": 1}))
-    by_mask = summed(**summed.processor(["love it"]).to(summed.device), output_masks=True).mask_logits[0].softmax(-1).cpu()
+    summed, best = (
+        tiny.perturb(make_model(mixed=True, **options)) for options in ({}, {"mask_fusion": "best", "best_mask": 1})
+    )
+    by_mask = (
+        summed(**summed.processor(["love it"]).to(summed.device), output_masks=True).mask_logits[0].softmax(-1).cpu()
+    )
     assert torch.allclose(tiny.logits(summed, ["love it"]).softmax(-1), by_mask.sum(0) / by_mask.sum(), atol=1e-5)
     assert torch.allclose(tiny.logits(best, ["love it"]).softmax(-1), by_mask[1], atol=1e-5)
 
@@ -136,12 +151,17 @@ def test_threads_can_share_a_model(mixed):
     batches = [["love it"] * size + ["the " * size] for size in range(1, 9)]
     with ThreadPoolExecutor(4) as threads:
         together = list(threads.map(mixed.predict_proba, batches))
-    assert all(np.allclose(found, mixed.predict_proba(batch), atol=1e-5) for found, batch in zip(together, batches, strict=True))
+    assert all(
+        np.allclose(found, mixed.predict_proba(batch), atol=1e-5)
+        for found, batch in zip(together, batches, strict=True)
+    )
 
 
 def test_bf16_stays_close_to_fp32(mixed):
     inputs = (["love it", "bad"], ["screen", ""], [tiny.photo("red"), None])
-    assert np.allclose(mixed.predict_proba(*inputs, precision="bf16"), mixed.predict_proba(*inputs, precision="fp32"), atol=0.1)
+    assert np.allclose(
+        mixed.predict_proba(*inputs, precision="bf16"), mixed.predict_proba(*inputs, precision="fp32"), atol=0.1
+    )
 
 
 def test_the_prompt_that_the_model_read_can_be_shown(make_model):

@@ -72,7 +72,11 @@ def test_the_arrangements_differ_only_in_what_biaffine_attention_reads(make_mode
 
 
 def test_soft_tokens_depend_on_the_fixed_words_and_not_on_the_text(make_model):
-    first, second = (tiny.perturb(make_model(template=f"{{soft:1}} {word} {{text}} {{mask}}")) for word in ("how", "the"))
-    (one, same), (other, _) = (m.fill_template(**m.processor(["a", "love it"]).to(m.device))[1][:, 1] for m in (first, second))
+    first, second = (
+        tiny.perturb(make_model(template=f"{{soft:1}} {word} {{text}} {{mask}}")) for word in ("how", "the")
+    )
+    (one, same), (other, _) = (
+        m.fill_template(**m.processor(["a", "love it"]).to(m.device))[1][:, 1] for m in (first, second)
+    )
     assert torch.equal(one, same)
     assert not torch.allclose(one, other, atol=1e-6)

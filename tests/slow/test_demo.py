@@ -22,7 +22,15 @@ def browser(tmp_path):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     as_root = ["--no-sandbox"] * (os.geteuid() == 0)
-    for flag in ("--headless", "--disable-gpu", "--no-first-run", "--window-size=1100,760", only_loopback, *quiet, *as_root):
+    for flag in (
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--window-size=1100,760",
+        only_loopback,
+        *quiet,
+        *as_root,
+    ):
         options.add_argument(flag)
     options.add_argument(f"--user-data-dir={tmp_path / 'profile'}")
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
@@ -49,11 +57,15 @@ def test_text_aspect_and_photo_give_probabilities_and_the_prompt(browser, page):
     from selenium.webdriver.support.wait import WebDriverWait
 
     def box(label):
-        return browser.find_element("xpath", f"//label[.//span[normalize-space()='{label}']]//*[self::textarea or self::input]")
+        return browser.find_element(
+            "xpath", f"//label[.//span[normalize-space()='{label}']]//*[self::textarea or self::input]"
+        )
 
     def classify(expected):
         browser.find_element("xpath", "//button[normalize-space()='Classify']").click()
-        WebDriverWait(browser, 60).until(lambda _: expected in box("The prompt that the model read").get_attribute("value"))
+        WebDriverWait(browser, 60).until(
+            lambda _: expected in box("The prompt that the model read").get_attribute("value")
+        )
 
     browser.get(page)
     box("Text").send_keys("The screen is bright and sharp, but the battery is flat by lunchtime.")

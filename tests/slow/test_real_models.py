@@ -26,7 +26,9 @@ def test_the_starters_classify_untrained():
     assert all((folder / "model.safetensors").stat().st_size <= 10e6 for folder in shipped_starters().values())
 
 
-@pytest.mark.parametrize("backbone", ["albert/albert-base-v2", "answerdotai/ModernBERT-base", "FacebookAI/xlm-roberta-base"])
+@pytest.mark.parametrize(
+    "backbone", ["albert/albert-base-v2", "answerdotai/ModernBERT-base", "FacebookAI/xlm-roberta-base"]
+)
 def test_other_backbones_read_texts_as_text_after_a_save(backbone, tmp_path):
     FewPromptModel.from_backbone(backbone, ["negative", "positive"], method="aprd").save_pretrained(tmp_path)
     model = AutoModel.from_pretrained(tmp_path)

@@ -63,7 +63,11 @@ def photo_rows(count, seed):
     colours = {"negative": "red", "positive": "blue"}
     rows = zip(tiny.rows(count, seed=seed), tiny.rows(count, seed=seed + 1), strict=True)
     return [
-        {"text": " ".join(other["text"].split()[:-2]), "label": row["label"], "image": tiny.photo(colours[row["label"]], seed + n)}
+        {
+            "text": " ".join(other["text"].split()[:-2]),
+            "label": row["label"],
+            "image": tiny.photo(colours[row["label"]], seed + n),
+        }
         for n, (row, other) in enumerate(rows)
     ]
 
@@ -81,7 +85,9 @@ def test_having_a_photo_is_no_shortcut(quick_fit, image_backbone, negatives_with
         for n, row in enumerate(tiny.rows(32))
     ]
     model = quick_fit(rows, image_backbone=image_backbone, epochs=12)
-    reversed_photos = [{**row, "image": tiny.photo("grey", n) if row["label"] == "negative" else None} for n, row in enumerate(UNSEEN)]
+    reversed_photos = [
+        {**row, "image": tiny.photo("grey", n) if row["label"] == "negative" else None} for n, row in enumerate(UNSEEN)
+    ]
     assert accuracy(model, reversed_photos) >= 0.8
 
 
@@ -127,7 +133,9 @@ def test_a_checkpoint_carries_everything_into_further_training(make_model, quick
     source.save_pretrained(tmp_path / "source")
     rows = [{**row, "aspect": "screen"} for row in photo_rows(4, 0)]
     same = quick_fit(rows, start_from=tmp_path / "source", epochs=0, output_dir=tmp_path / "same")
-    assert np.allclose(same.predict_proba(rows, precision="fp32"), source.predict_proba(rows, precision="fp32"), atol=1e-4)
+    assert np.allclose(
+        same.predict_proba(rows, precision="fp32"), source.predict_proba(rows, precision="fp32"), atol=1e-4
+    )
     further = quick_fit(rows, start_from=tmp_path / "same", output_dir=tmp_path / "same")
     for slot in ("soft", "adaptive", "image"):
         assert not torch.equal(getattr(further.prompt, slot).output.weight, getattr(source.prompt, slot).output.weight)
@@ -135,7 +143,9 @@ def test_a_checkpoint_carries_everything_into_further_training(make_model, quick
 
 
 def test_blank_labels_and_the_unlabelled_file_reveal_the_class_mix(quick_fit):
-    pool = [{"text": row["text"]} for n, row in enumerate(tiny.rows(400, seed=3)) if row["label"] == "positive" or n < 44]
+    pool = [
+        {"text": row["text"]} for n, row in enumerate(tiny.rows(400, seed=3)) if row["label"] == "positive" or n < 44
+    ]
     for data, options in ((tiny.rows(32) + pool, {}), (tiny.rows(32), {"unlabeled_file": pool})):
         model = quick_fit(data, epochs=10, **options)
         summary = model.config.training_summary
@@ -148,8 +158,13 @@ def test_blank_labels_and_the_unlabelled_file_reveal_the_class_mix(quick_fit):
 
 
 def test_a_known_class_prior_applies_bayes_rule(quick_fit):
-    even, skewed = (quick_fit(tiny.rows(), device="cpu", **options) for options in ({}, {"class_prior": {"Positive": 9, "negative": 1}}))
-    assert (tiny.logits(skewed, ["a"]).diff() - tiny.logits(even, ["a"]).diff()).item() == pytest.approx(np.log(9), abs=1e-4)
+    even, skewed = (
+        quick_fit(tiny.rows(), device="cpu", **options)
+        for options in ({}, {"class_prior": {"Positive": 9, "negative": 1}})
+    )
+    assert (tiny.logits(skewed, ["a"]).diff() - tiny.logits(even, ["a"]).diff()).item() == pytest.approx(
+        np.log(9), abs=1e-4
+    )
     with pytest.raises(FewPromptError, match="no share to 'negative'"):
         quick_fit(tiny.rows(), class_prior={"positive": 1})
 
@@ -175,7 +190,9 @@ def test_validation_rows_choose_the_best_mask(quick_fit):
 
 def test_the_same_text_under_two_labels_is_pointed_out(quick_fit, caplog):
     with caplog.at_level(logging.WARNING):
-        quick_fit([*tiny.rows(2), {"text": "Okay", "label": "negative"}, {"text": "okay ", "label": "positive"}], epochs=0)
+        quick_fit(
+            [*tiny.rows(2), {"text": "Okay", "label": "negative"}, {"text": "okay ", "label": "positive"}], epochs=0
+        )
     assert "same text under different labels: rows 3, 4" in caplog.text
 
 

@@ -36,7 +36,9 @@ def test_a_probe_is_trusted_for_signal_and_not_for_noise():
     targets, weights = torch.eye(2).repeat(15, 1), torch.ones(30)
 
     def trust(features):
-        votes = probes.ridge_probe(torch.nn.functional.normalize(features - features.mean(0)), targets, weights).held_out
+        votes = probes.ridge_probe(
+            torch.nn.functional.normalize(features - features.mean(0)), targets, weights
+        ).held_out
         return probes.blend(torch.zeros(30, 2), votes, targets, weights, probes.PHOTO_TOLL)[2]
 
     assert np.median([trust(torch.randn(30, 64)) for _ in range(9)]) < 0.2
@@ -59,7 +61,9 @@ def test_the_temperature_undoes_overconfidence():
 
 def test_scores_match_a_count_by_hand():
     scores = classification_scores([0, 0, 1, 1], [0, 0, 0, 1])
-    assert scores == pytest.approx({"accuracy": 3 / 4, "macro_f1": (4 / 5 + 2 / 3) / 2, "weighted_f1": (12 / 5 + 2 / 3) / 4})
+    assert scores == pytest.approx(
+        {"accuracy": 3 / 4, "macro_f1": (4 / 5 + 2 / 3) / 2, "weighted_f1": (12 / 5 + 2 / 3) / 4}
+    )
     probabilities = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65], [0.35, 0.65]])
     assert calibration_error(probabilities, np.array([0, 0, 0, 1])) == pytest.approx((0.05 + 0.15) / 2)
 

@@ -16,7 +16,13 @@ from .. import tiny
 def make_trainer(tmp_path):
     def make(model, rows=None, callbacks=None, **arguments):
         rows = Dataset.from_list(tiny.rows()) if rows is None else rows
-        defaults = {"output_dir": tmp_path, "bf16": False, "save_strategy": "no", "num_train_epochs": 1, "disable_tqdm": True}
+        defaults = {
+            "output_dir": tmp_path,
+            "bf16": False,
+            "save_strategy": "no",
+            "num_train_epochs": 1,
+            "disable_tqdm": True,
+        }
         args = FewPromptTrainingArguments(**{**defaults, **arguments})
         args._n_gpu = min(args.n_gpu, 1)
         return FewPromptTrainer(model, args, train_dataset=rows, eval_dataset=rows, callbacks=callbacks)
@@ -26,7 +32,11 @@ def make_trainer(tmp_path):
 
 def with_photos(rows):
     photos = [tiny.photo("red" if row["label"] == "negative" else "blue", seed) for seed, row in enumerate(rows)]
-    columns = {"text": [row["text"] for row in rows], "label": [row["label"] for row in rows], "aspect": ["screen"] * len(rows)}
+    columns = {
+        "text": [row["text"] for row in rows],
+        "label": [row["label"] for row in rows],
+        "aspect": ["screen"] * len(rows),
+    }
     return Dataset.from_dict({**columns, "image": photos}).cast_column("image", Image())
 
 
@@ -60,19 +70,26 @@ def test_accumulation_gives_the_gradients_of_one_large_batch(make_model, make_tr
         options = {"per_device_train_batch_size": size, "gradient_accumulation_steps": steps, "max_grad_norm": 0}
         make_trainer(model, callbacks=found[-1:], max_steps=1, **options).train()
     for split in found[1:]:
-        assert all(torch.allclose(split.last[name], whole, atol=1e-5, rtol=1e-3) for name, whole in found[0].last.items())
+        assert all(
+            torch.allclose(split.last[name], whole, atol=1e-5, rtol=1e-3) for name, whole in found[0].last.items()
+        )
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @pytest.mark.parametrize("tuning", ["prompt", "lora", "full"])
 def test_gradients_reach_every_trained_tensor_and_no_frozen_one(make_model, make_trainer, family, tuning):
-    model, gradients = tiny.perturb(make_model(family, mixed=True, tuning=tuning, adaptive_attention="bilinear")), Gradients()
+    model, gradients = (
+        tiny.perturb(make_model(family, mixed=True, tuning=tuning, adaptive_attention="bilinear")),
+        Gradients(),
+    )
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     make_trainer(model, with_photos(tiny.rows(8)), [gradients], max_steps=2, rdrop_alpha=1.0).train()
     trained = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
     assert gradients.last.keys() == trained
     # A key's bias shifts all of a query's scores alike, so its gradient is zero in theory.
-    assert all(gradient.any() for name, gradient in gradients.last.items() if not name.endswith(("key.bias", "k_lin.bias")))
+    assert all(
+        gradient.any() for name, gradient in gradients.last.items() if not name.endswith(("key.bias", "k_lin.bias"))
+    )
     outside_prompt = {".lora_" in name for name in trained if not name.startswith("prompt.")}
     assert outside_prompt == {"prompt": set(), "lora": {True}, "full": {False}}[tuning]
     frozen = before.keys() - trained - model.all_tied_weights_keys.keys()
@@ -81,7 +98,9 @@ def test_gradients_reach_every_trained_tensor_and_no_frozen_one(make_model, make
 
 def test_lm_prompt_and_labels_each_have_their_rate(make_model, make_trainer):
     model = make_model(method="aprd")
-    optimizer = make_trainer(model, learning_rate=0.1, prompt_learning_rate=0.2, label_learning_rate=0.3).create_optimizer()
+    optimizer = make_trainer(
+        model, learning_rate=0.1, prompt_learning_rate=0.2, label_learning_rate=0.3
+    ).create_optimizer()
     rates = {parameter: group["lr"] for group in optimizer.param_groups for parameter in group["params"]}
     for part, rate in ((model.language_model, 0.1), (model.prompt.adaptive, 0.2), (model.prompt.verbalizer, 0.3)):
         assert {rates[p] for p in part.parameters() if p.requires_grad} == {rate}
@@ -107,7 +126,9 @@ def test_a_trained_image_backbone_keeps_its_batch_norm_statistics(make_model, ma
 def test_every_label_shows_photos_equally_often():
     labels = torch.tensor([0] * 10 + [1] * 5)
     has_photo = torch.tensor([True] * 10 + [True] + [False] * 4)
-    assert (chances_of_showing(has_photo, labels, 2, dropout=0.5) * torch.tensor([1, 0.2])).tolist() == pytest.approx([0.1, 0.1])
+    assert (chances_of_showing(has_photo, labels, 2, dropout=0.5) * torch.tensor([1, 0.2])).tolist() == pytest.approx(
+        [0.1, 0.1]
+    )
 
 
 def test_skewed_labels_are_not_learned_as_a_lean(make_model, make_trainer):
@@ -125,7 +146,9 @@ def test_resuming_matches_an_unbroken_run(make_model, make_trainer, tmp_path, tu
     unbroken, resumed = (make_model(mixed=True, tuning=tuning, rdrop_alpha=4.0) for _ in range(2))
     make_trainer(unbroken, rows, save_strategy="steps", save_steps=4, **options).train()
     make_trainer(resumed, rows, **options).train(resume_from_checkpoint=str(tmp_path / "checkpoint-4"))
-    assert all(torch.allclose(resumed.state_dict()[name], value, atol=1e-6) for name, value in unbroken.state_dict().items())
+    assert all(
+        torch.allclose(resumed.state_dict()[name], value, atol=1e-6) for name, value in unbroken.state_dict().items()
+    )
 
 
 @pytest.mark.parametrize("tuning", ["prompt", "lora", "full"])
@@ -133,7 +156,9 @@ def test_the_best_model_is_restored(make_model, make_trainer, tuning):
     model = make_model(method="aprd", tuning=tuning)
     # The highest loss counts as best, so that the best is not the last.
     best = {"load_best_model_at_end": True, "metric_for_best_model": "loss", "greater_is_better": True}
-    trainer = make_trainer(model, num_train_epochs=3, save_strategy="epoch", eval_strategy="epoch", learning_rate=1e-3, **best)
+    trainer = make_trainer(
+        model, num_train_epochs=3, save_strategy="epoch", eval_strategy="epoch", learning_rate=1e-3, **best
+    )
     trainer.train()
     assert not trainer.state.best_model_checkpoint.endswith("-6")
     assert trainer.evaluate()["eval_loss"] == pytest.approx(trainer.state.best_metric, abs=1e-6)
@@ -163,7 +188,9 @@ if "RANK" in os.environ:
     two_processes(script)
     exec(script.read_text(), names := {})
     names["train"](tmp_path / "one", 8)
-    start, one, two = (tiny.logits(AutoModel.from_pretrained(tmp_path / name), ["love it"]) for name in ("start", "one", "two"))
+    start, one, two = (
+        tiny.logits(AutoModel.from_pretrained(tmp_path / name), ["love it"]) for name in ("start", "one", "two")
+    )
     assert torch.allclose(one, two, atol=1e-4)
     assert not torch.allclose(one, start, atol=1e-2)
 
@@ -171,7 +198,9 @@ if "RANK" in os.environ:
 def test_tokenized_rows_and_stock_arguments_work_too(make_model, tmp_path):
     model = make_model()
     tokenizer = model.processor.tokenizer
-    rows = Dataset.from_list([{**tokenizer(row["text"]), "label": tiny.LABELS.index(row["label"])} for row in tiny.rows()])
+    rows = Dataset.from_list(
+        [{**tokenizer(row["text"]), "label": tiny.LABELS.index(row["label"])} for row in tiny.rows()]
+    )
     arguments = TrainingArguments(tmp_path, learning_rate=5e-3, num_train_epochs=15, save_strategy="no", use_cpu=True)
     trainer = FewPromptTrainer(model.cpu(), arguments, DataCollatorWithPadding(tokenizer), rows, rows)
     trainer.train()
@@ -179,7 +208,9 @@ def test_tokenized_rows_and_stock_arguments_work_too(make_model, tmp_path):
 
 
 def test_class_labels_are_matched_by_name(make_model, make_trainer):
-    rows = Dataset.from_dict({"text": ["a", "b"], "label": [0, 1]}).cast_column("label", ClassLabel(names=tiny.LABELS[::-1]))
+    rows = Dataset.from_dict({"text": ["a", "b"], "label": [0, 1]}).cast_column(
+        "label", ClassLabel(names=tiny.LABELS[::-1])
+    )
     assert list(make_trainer(make_model(), rows).train_dataset["labels"]) == [1, 0]
     numbered = FewPromptCollator(make_model(labels=[2, 1]).processor)
     assert numbered([{"text": "a", "label": 1}, {"text": "a", "label": 2}])["labels"].tolist() == [1, 0]
