@@ -50,7 +50,6 @@ DEFAULTS = [
         (*SENTIMENT, "tnews"),
     ),
     Line("Defaults", System("auto", ours), (*SENTIMENT, "tnews")),
-    Line("The starter alone", System("starter", ours, {"epochs": 0}), SENTIMENT, max_samples=1),
     Line(
         "Defaults on roberta-large, no starter", System("auto", ours), ENGLISH, {}, {"en": "FacebookAI/roberta-large"}
     ),
@@ -213,7 +212,7 @@ HYBRID_STUDIES = [
     *(
         Line(title, _as_published(title, template=template), TWEETS[2:])
         for title, template in {
-            "Soft tokens at the text only": "{image:3} {sep} How {mask}! {soft:1} {text} {soft:1} It was {mask}. {soft:1}",
+            "Soft tokens at the text only": "{image:3} {sep} " + preset("hybrid", "en", True, False, False).template,
             "Soft tokens at the image only": "{soft:1} {image:3} {sep} How {mask}! {text} It was {mask}.",
         }.items()
     ),

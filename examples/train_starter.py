@@ -8,7 +8,9 @@ The recipe is JSON; copy a shipped one and list your own files. Paths in it are 
     corpora                      each has `file`, `rows` (how many to draw) and `credit`, and may have `label_map`,
                                  `text_column`, `label_column`, and `strip` (a regular expression to cut from texts)
     held_out                     patterns of files whose texts must not be trained on
-    max_length, licence          tokens read in pre-training, and a note for the card
+    scored_on                    labelled files on which the card reports the untrained starter's scores
+    max_length                   tokens read in pre-training
+    introduction, licence        notes for the card
 
 The result serves as `fewprompt train --start-from OUT`.
 """
@@ -26,7 +28,7 @@ from datasets import Dataset
 from transformers import HfArgumentParser, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
-from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
+from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
 from hf_fewprompt.data.examples import LabelSet, Source
 from hf_fewprompt.model.backbones import set_dropout
 from hf_fewprompt.training.losses import negative_log_likelihood
@@ -92,6 +94,12 @@ def draw_rows(corpus: dict[str, Any], folder: Path, labels: list[str], seen: set
     return [{**row, "log_prior": log_prior} for row in rows]
 
 
+def zero_shot_scores(starter: Path, file: Path) -> dict[str, Any]:
+    """With no epochs, `fit` reads only the label names, which may be other grades than the starter's."""
+    model = fit(file, start_from=starter, epochs=0, image_column="none", eval_file=file)
+    return model.config.training_summary["scores"][0]
+
+
 def main() -> None:
     parser = HfArgumentParser([StarterArguments, FewPromptTrainingArguments])  # type: ignore[list-item]
     parser.set_defaults(
@@ -129,6 +137,17 @@ def main() -> None:
         f"- {corpus['credit']}: {len(rows):,} rows." for corpus, rows in zip(recipe["corpora"], drawn, strict=True)
     ]
     model.config.training_summary["data_notes"] = "\n".join([*sources, "", recipe.get("licence", "")]).strip()
+    model.config.training_summary["introduction"] = recipe.get("introduction")
+    trainer.save_model()
+    model.config.training_summary["scores"] = [
+        {
+            name: value
+            for name, value in zero_shot_scores(output, starter.data_dir / file).items()
+            if name != "calibration_error"
+        }
+        | {"data": file.removesuffix(".jsonl")}
+        for file in recipe.get("scored_on", [])
+    ]
     trainer.save_model()
 
 

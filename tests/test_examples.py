@@ -53,7 +53,7 @@ def test_image_with_aspect(example, backbone, image_backbone):
 
 
 def test_further_training_without_this_package(python, mixed_folder, tmp_path):
-    code = f"import runpy; sys.path.insert(0, {str(EXAMPLES)!r}); runpy.run_module('run_further_training', run_name='__main__')"
+    code = f"sys.path.insert(0, {str(EXAMPLES)!r}); import run_further_training; run_further_training.main()"
     options = [
         "--checkpoint",
         mixed_folder,

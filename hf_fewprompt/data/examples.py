@@ -140,8 +140,8 @@ class LabelSet:
             found = f"only one label, {names[0]!r}" if names else "no labelled rows"
             raise FewPromptError(f"{name} has {found}; a classifier needs examples of at least two classes.")
         check_labels(names)
-        order = sentiment_grades(names, label_map) or [_natural_order(key) for key in labels]
-        return cls([label for _, label in sorted(zip(order, labels.values(), strict=True))], label_map)  # type: ignore[type-var]
+        order: list[Any] = sentiment_grades(names, label_map) or [_natural_order(key) for key in labels]
+        return cls([label for _, label in sorted(zip(order, labels.values(), strict=True))], label_map)
 
     def id_of(self, label: Any, place: str) -> int:
         if str(label) in self.names:

@@ -62,7 +62,8 @@ def write_rows(
 ) -> None:
     """Writes to stdout if `output` is None. `samples` must show every type that a Parquet column will hold."""
     if output is None:
-        return _write_json_lines(sys.stdout, chunks)
+        _write_json_lines(sys.stdout, chunks)
+        return
     output.parent.mkdir(parents=True, exist_ok=True)
     suffix = output.suffix.lower()
     if suffix in (".xlsx", ".parquet"):
@@ -73,21 +74,17 @@ def write_rows(
                 _write_workbook(unfinished, columns, chunks)
             else:
                 _write_parquet(unfinished, columns, chunks, samples)
-            return os.replace(unfinished, output)
+            os.replace(unfinished, output)
         finally:
             unfinished.unlink(missing_ok=True)
+        return
     # Excel reads UTF-8 only after a byte-order mark.
     encoding = "utf-8-sig" if is_flat(output) else "utf-8"
     with output.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
-        if suffix == ".json":
-            return _write_json(file, chunks)
-        if not is_flat(output):
-            return _write_json_lines(file, chunks)
-        writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
-        writer.writerow(map(_for_csv, columns))
-        for chunk in chunks:
-            writer.writerows([_for_csv(row.get(column)) for column in columns] for row in chunk)
-            file.flush()
+        if is_flat(output):
+            _write_delimited(file, columns, chunks, "\t" if suffix == ".tsv" else ",")
+        else:
+            (_write_json if suffix == ".json" else _write_json_lines)(file, chunks)
 
 
 def _plain(value: Any) -> Any:
@@ -136,6 +133,14 @@ def _valid_text(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
+def _write_delimited(file: IO[str], columns: Sequence[str], chunks: Iterable[Sequence[Row]], separator: str) -> None:
+    writer = csv.writer(file, delimiter=separator)
+    writer.writerow(map(_for_csv, columns))
+    for chunk in chunks:
+        writer.writerows([_for_csv(row.get(column)) for column in columns] for row in chunk)
+        file.flush()
+
+
 def _write_json_lines(file: IO[str], chunks: Iterable[Sequence[Row]]) -> None:
     for chunk in chunks:
         file.writelines(_as_json(row) + "\n" for row in chunk)
@@ -173,7 +178,7 @@ def _write_parquet(path: Path, columns: Sequence[str], chunks: Iterable[Sequence
     import pyarrow.parquet
 
     types = dict.fromkeys(columns, pyarrow.null())
-    mixed = set()  # A Parquet column has one type, so a column of several is stored as text.
+    mixed: set[str] = set()  # A Parquet column has one type, so a column of several is stored as text.
     for chunk in chunked(samples, 1024):
         for column in set(columns) - mixed:
             try:

@@ -80,7 +80,8 @@ def predict_file(
     for usual, name in results.names.items():
         if name != usual:
             logger.info(f"The file has its own {usual!r} column, so ours is {name!r}.")
-    warned, first_warnings = 0, []
+    warned = 0
+    first_warnings: list[str] = []
 
     def result_chunks() -> Iterator[list[dict[str, Any]]]:
         nonlocal warned

@@ -25,7 +25,8 @@ def uncertain_and_varied(texts: Sequence[str], probabilities: np.ndarray, count:
     shortlist = np.argsort(-doubt, kind="stable")[: SHORTLIST_FACTOR * count]
     # Character n-grams need no word boundaries, so they serve Chinese too.
     vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)).fit_transform([texts[row] for row in shortlist])
-    likeness, chosen = np.zeros(len(shortlist)), []
+    likeness = np.zeros(len(shortlist))
+    chosen: list[int] = []
     for _ in range(min(count, len(shortlist))):
         worth = doubt[shortlist] * (1 - likeness)
         worth[chosen] = -1
@@ -41,7 +42,8 @@ def _key(example: Example) -> tuple[str, str]:
 def draw_unlabeled(source: Source, limit: int, seed: int, known: Sequence[Example] = ()) -> list[Example]:
     """A random sample of the distinct rows that have a text and no label, leaving out the `known` ones."""
     seen = {hash(_key(example)) for example in (*known, *(row for row in source if row.label is not None))}
-    generator, sample, eligible = random.Random(seed), [], 0
+    generator, eligible = random.Random(seed), 0
+    sample: list[Example] = []
     for example in source:
         if not example.text or hash(_key(example)) in seen:
             continue
@@ -54,7 +56,7 @@ def draw_unlabeled(source: Source, limit: int, seed: int, known: Sequence[Exampl
             sample[place] = example
     if not sample:
         raise FewPromptError(
-            f"{source.table.name} has no row with a text and without a label. To ignore its labels: --label-column none."
+            f"{source.table.name} has no unlabelled text. To ignore its labels, give --label-column none."
         )
     generator.shuffle(sample)
     return sample

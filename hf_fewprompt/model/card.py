@@ -52,6 +52,7 @@ def write_card(config: Any, model_id: str) -> str:
     }
     body = "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items() if text)
     opening = f"# {name}\n\nA prompt-based classifier with {config.num_labels} labels, made with hf_fewprompt."
+    opening = f"{opening} {summary.get('introduction') or ''}".strip()
     return stamped(str(ModelCard(f"---\n{_metadata(config, name).to_yaml()}\n---\n\n{opening}\n\n{body}\n")))
 
 

@@ -78,7 +78,7 @@ class FewPromptConfig(PreTrainedConfig):
         language: str = "en",
         tuning: str = "full",
         lora_rank: int = 0,
-        lora_alpha: float = 16.0,
+        lora_alpha: int = 16,
         rdrop_alpha: float = 0.0,
         prompt_hidden_size: int = 64,
         adaptive_layers: int = 2,

@@ -96,7 +96,7 @@ class Predicting:
         return " ".join(filter(None, parts))
 
 
-def _as_lists(columns: Mapping[str, str], texts: Any, aspects: Any, images: Any) -> tuple[Any, Any, Any]:
+def _as_lists(columns: Mapping[str, str], texts: Any, aspects: Any, images: Any) -> tuple[Any, ...]:
     if isinstance(texts, str):
         return [texts], *(value if isinstance(value, list | None) else [value] for value in (aspects, images))
     if isinstance(texts, Mapping) and any(isinstance(value, str) for value in texts.values()):

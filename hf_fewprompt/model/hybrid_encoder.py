@@ -21,7 +21,10 @@ class SelfAttention(nn.Module):
 
 
 class BiaffineAttention(nn.Module):
-    """`g_ij = h_i' U1 h_j + U2 [h_i; h_j] + b`, `R = softmax(g)` over relations, `out_i = mean_j sum_k R_ijk W_k h_j`."""
+    """Scores each pair of tokens for each relation type, and mixes the tokens by those scores.
+
+    `g_ij = h_i' U1 h_j + U2 [h_i; h_j] + b`, `R = softmax(g)` over relations, `out_i = mean_j sum_k R_ijk W_k h_j`.
+    """
 
     def __init__(self, width: int, relations: int, dropout: float) -> None:
         super().__init__()

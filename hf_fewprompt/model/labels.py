@@ -12,7 +12,8 @@ MAX_LABELS = 1000
 
 # Grades run from -2 to 2. Bare numbers are absent on purpose: 1 means positive in one file and negative in the next.
 _NAMES_BY_GRADE = {
-    -2: "very negative|very bad|strongly negative|extremely negative|terrible|awful|very poor|非常差|非常负面|非常不满意|极差",
+    -2: "very negative|very bad|strongly negative|extremely negative|terrible|awful|very poor|"
+    "非常差|非常负面|非常不满意|极差",
     -1: "negative|neg|bad|poor|somewhat negative|slightly negative|unfavorable|unfavourable|dissatisfied|unsatisfied|"
     "dislike|thumbs down|负面|负向|消极|差评|差|很差|不好|不满意|不满|负|貶義|贬义|負面|負向|消極|差評|不滿意",
     0: "neutral|neu|neut|mixed|ok|okay|average|中性|中立|中评|一般|中|中評",

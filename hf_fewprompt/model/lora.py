@@ -20,7 +20,7 @@ def has_lora(module: nn.Module) -> bool:
     return any(is_lora(name) for name, _ in module.named_parameters())
 
 
-def add_lora(masked_lm: Any, rank: int, alpha: float) -> None:
+def add_lora(masked_lm: Any, rank: int, alpha: int) -> None:
     try:
         from peft import LoraConfig, inject_adapter_in_model
         from peft.tuners.lora import Linear

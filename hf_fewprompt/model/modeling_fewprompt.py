@@ -281,9 +281,10 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             options = {**kwargs, "output_loading_info": True, "ignore_mismatched_sizes": True, "use_safetensors": True}
             try:
                 with quiet_transformers():
-                    model, report = super().from_pretrained(location, *args, config=config, **options)
+                    loaded: Any = super().from_pretrained(location, *args, config=config, **options)
             except SafetensorError as error:
                 raise FewPromptError(f"The checkpoint {location!r} is damaged: {first_line(error)}") from error
+            model, report = loaded
             misshapen = [entry[0] for entry in report["mismatched_keys"]]
             refuse_keys(
                 location, missing=report["missing_keys"], misshapen=misshapen, unexpected=report["unexpected_keys"]

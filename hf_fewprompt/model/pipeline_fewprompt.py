@@ -16,10 +16,11 @@ class FewPromptPipeline(Pipeline):
     `top_k`. A row whose photo cannot be used is scored on its text, and its answer has a `"warning"`.
     """
 
-    _load_processor = False  # The model carries its own.
-    _load_image_processor = False
-    _load_feature_extractor = False
-    _load_tokenizer = True
+    model: Any
+    _load_processor: Any = False  # The model carries its own.
+    _load_image_processor: Any = False
+    _load_feature_extractor: Any = False
+    _load_tokenizer: Any = True
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         return {}, {}, {"top_k": options["top_k"]} if "top_k" in options else {}

@@ -19,7 +19,7 @@ class Prompt(nn.Module):
         template, hidden = config.parsed_template, config.prompt_hidden_size
         self.neutral_id = config.token_ids["neutral"]
         self.snaps_to_tokens = config.adaptive_output == "vocabulary"
-        self.verbalizer = Verbalizer(config.num_labels, feature_size)
+        self.verbalizer = Verbalizer(len(config.labels), feature_size)
         self.soft: HybridEncoder | None = None
         self.adaptive: AdaptivePrompt | None = None
         self.image: ImagePrompt | None = None
@@ -39,7 +39,7 @@ class Prompt(nn.Module):
             bilinear = config.adaptive_attention == "bilinear"
             self.adaptive = AdaptivePrompt(embedding_size, hidden, config.adaptive_layers, steps, bilinear)
         if tokens := template.count("image"):
-            self.image = ImagePrompt(image_size, embedding_size, tokens, config.image_bottleneck, config.num_labels)
+            self.image = ImagePrompt(image_size, embedding_size, tokens, config.image_bottleneck, len(config.labels))
 
     def forward(self, layout: Layout, embed: nn.Embedding, image_features: Tensor | None) -> Tensor:
         """The embeddings that the LM reads, `[batch, length, embedding]`."""

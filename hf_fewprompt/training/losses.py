@@ -1,4 +1,7 @@
-"""R-Drop: Eq. 19-21 of Shi et al., "Few-shot Sentiment Analysis Based on Adaptive Prompt Learning and Contrastive Learning"."""
+"""R-Drop.
+
+Eq. 19-21 of Shi et al., "Few-shot Sentiment Analysis Based on Adaptive Prompt Learning and Contrastive Learning".
+"""
 
 from torch import Tensor
 

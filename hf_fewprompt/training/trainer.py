@@ -29,6 +29,8 @@ class FewPromptTrainer(Trainer):
 
     args: FewPromptTrainingArguments
     model: Any
+    train_dataset: Any
+    eval_dataset: Any
 
     def __init__(self, model: Any = None, args: Any = None, *more: Any, **kwargs: Any) -> None:
         super().__init__(model, _with_prompt_arguments(args), *more, **kwargs)
@@ -104,7 +106,8 @@ class FewPromptTrainer(Trainer):
             inputs = {name: torch.cat([tensor, tensor]) for name, tensor in inputs.items()}
         outputs = model(**inputs, output_masks=True)
         logits = outputs.mask_logits + self.log_prior.to(labels.device)
-        loss = rdrop_loss(*logits.chunk(2), labels, alpha) if alpha else negative_log_likelihood(logits, labels)
+        first, second = logits[: len(labels)], logits[len(labels) :]
+        loss = rdrop_loss(first, second, labels, alpha) if alpha else negative_log_likelihood(first, labels)
         return (loss, outputs) if return_outputs else loss
 
     def create_optimizer(self, model: Any = None) -> Any:

@@ -42,7 +42,8 @@ def test_checkpoints_work_through_stock_transformers_without_this_package(make_m
     tiny.photo("red").save(tmp_path / "red.png")
     text_only = """
 import json, transformers as t
-tokens = t.AutoTokenizer.from_pretrained("full", trust_remote_code=True)(["love </s> it"], ["screen"], return_tensors="pt")
+tokenizer = t.AutoTokenizer.from_pretrained("full", trust_remote_code=True)
+tokens = tokenizer(["love </s> it"], ["screen"], return_tensors="pt")
 found = [auto.from_pretrained("full", trust_remote_code=True)(**tokens).logits.softmax(-1).max().item()
          for auto in (t.AutoModel, t.AutoModelForSequenceClassification)]
 classify = t.pipeline("text-classification", model="full", trust_remote_code=True)
