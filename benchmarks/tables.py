@@ -65,7 +65,7 @@ METHODS = [
 ALL_ROWS = [
     Line(
         title,
-        prompted(f"{title}, all rows", "hybrid", data.all_rows, batch_size=32, **more),
+        prompted(f"{title}, all rows", "hybrid", data.all_rows, batch_size=32, epochs=1, **more),
         ["mvsa_single"],
         max_samples=1,
     )

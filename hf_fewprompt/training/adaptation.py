@@ -1,6 +1,5 @@
 """Fits a model to its labelled rows: what has a closed form first, then gradient descent."""
 
-import math
 import random
 import tempfile
 from dataclasses import dataclass
@@ -8,18 +7,21 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from torch import Tensor
 from torch.nn import functional
 from transformers import set_seed
 
 from ..model.errors import FewPromptError
 from ..model.hardware import choose_device, uses_bf16
-from .arguments import LEARNING_RATES, FewPromptTrainingArguments
+from .arguments import FewPromptTrainingArguments
+from .calibration import scale_after
 from .initial_model import InitialModel, initial_model
 from .options import FitOptions
 from .photos import with_image_features
-from .probes import centre_labels, photo_probe, refit_labels
+from .probes import centre_labels, label_vectors_of, photo_probe, refitted
 from .progress import show_progress
-from .readings import column, read
+from .readings import column, read, row_weights
+from .schedule import plan, would_be_spoiled
 from .task import Task
 from .trainer import FewPromptTrainer
 from .wording import choose_wording, find_label_words
@@ -27,15 +29,8 @@ from .wording import choose_wording, find_label_words
 MAX_ROWS_READ = 512
 MAX_WORDING_ROWS = 96
 MAX_PROBE_PHOTOS = 4000
-EPOCHS = 8
-MIN_STEPS = 24
-STARTER_EPOCHS = 3
-STARTER_RATE_SHARE = 1 / 3
-PROMPT_RATE = FewPromptTrainingArguments.prompt_learning_rate
-LABEL_RATE = FewPromptTrainingArguments.label_learning_rate
-# Fitted to zero loss on a few rows, a model is too sure of itself on new ones.
-TRAINED_SCALE = 1.0
-REFIT = "before"
+# A checkpoint fits the labels if its held-out accuracy covers this share of the way from chance to perfect.
+FITTING_SKILL = 0.2
 
 
 @dataclass
@@ -44,6 +39,7 @@ class Adapted:
     started_from: str | None
     rows: Dataset  # The labelled rows, with their photos' features.
     learning_rate: float
+    held_out: tuple[Tensor, Tensor] | None  # Logits and labels of rows as if unseen, if only label vectors were fitted.
 
 
 def training_device(options: FitOptions) -> torch.device:
@@ -63,14 +59,14 @@ def descend(
             num_train_epochs=epochs,
             per_device_train_batch_size=options.batch_size,
             learning_rate=rate,
-            prompt_learning_rate=PROMPT_RATE if options.prompt_learning_rate is None else options.prompt_learning_rate,
-            label_learning_rate=LABEL_RATE,
             seed=options.seed,
             use_cpu=device.type == "cpu",
             bf16=uses_bf16(device, options.precision),
             save_strategy="no",
             logging_strategy="no",
         )
+        if options.prompt_learning_rate is not None:
+            arguments.prompt_learning_rate = options.prompt_learning_rate
         arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would multiply the batch, and gain nothing.
         trainer = FewPromptTrainer(model, arguments, train_dataset=rows, callbacks=list(callbacks))
         show_progress(trainer, title)
@@ -89,69 +85,69 @@ def balanced_part(rows: Dataset, limit: int, seed: int) -> Dataset:
     return rows.select(sorted(sorted(order, key=turns.__getitem__)[: max(limit, 2 * len(taken))]))
 
 
-def default_epochs(rows: int, labels: int, batch_size: int, gentle: bool) -> int:
-    """Fewer as each label has more examples."""
-    if gentle:
-        return max(1, min(STARTER_EPOCHS, round(STARTER_EPOCHS * math.sqrt(100 * labels / rows))))
-    by_size = max(2, min(EPOCHS, round(EPOCHS * math.sqrt(16 * labels / rows))))
-    return max(by_size, math.ceil(MIN_STEPS / math.ceil(rows / batch_size)))
-
-
 def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
     set_seed(options.seed)
     initial = initial_model(task, options)
     model = initial.model.to(training_device(options))
-    config = model.config
+    config, verbalizer = model.config, model.prompt.verbalizer
     rows = with_image_features(model, rows)
-    probe = _prepare(initial, task, rows, options)
-    rate = LEARNING_RATES[config.tuning] * (STARTER_RATE_SHARE if initial.knows_labels else 1)
-    rate = rate if options.learning_rate is None else options.learning_rate
-    epochs = options.epochs
-    if epochs is None:
-        epochs = default_epochs(len(rows), config.num_labels, options.batch_size, initial.knows_labels)
-    if epochs:
+    if initial.knows_labels and options.epochs == 0:
+        return Adapted(model, initial.started_from, rows, 0.0, None)
+
+    sample = balanced_part(rows, MAX_ROWS_READ, options.seed)
+    labels, features = column(sample, "labels"), _start_labels(initial, task, sample, options)
+    weight, bias = label_vectors_of(model)
+    logits = features.mean(1) @ weight.T + bias
+    probe = _fit_photos(model, rows, sample, logits, options) if options.epochs != 0 else None
+    gentle, held_out = initial.knows_labels, None
+    if initial.knows_labels and options.method == "auto":
+        weight, bias, unseen_logits = refitted(weight, bias, features, labels)
+        verbalizer.assign(weight, bias)
+        accuracy, chance = ((unseen_logits.argmax(1) == labels) * row_weights(labels)).mean(), 1 / config.num_labels
+        gentle = bool(accuracy > chance + FITTING_SKILL * (1 - chance))
+        is_asked_for = any((options.epochs, options.learning_rate, options.tuning, config.train_image_backbone))
+        if gentle and not is_asked_for and would_be_spoiled(len(rows), config.num_labels, initial.earlier_rows):
+            held_out = unseen_logits, labels
+    epochs, rate = plan(config, len(rows), options, gentle)
+    if epochs and held_out is None:
         descend(model, rows, options, epochs, rate, "Training")
+        if config.tuning != "prompt":
+            verbalizer.assign(scale_after(epochs) * verbalizer.weight, scale_after(epochs) * verbalizer.bias)
     if config.train_image_backbone and "image_features" in rows.column_names:
         rows = with_image_features(model, rows.remove_columns(["image_features", "image_mask"]))
     if probe is not None:
-        model.prompt.image.probe.copy_(probe)
-    return Adapted(model, initial.started_from, rows, rate)
+        model.prompt.image.probe.copy_(probe)  # Only now: it must not vote on the rows that it was fitted to.
+    return Adapted(model, initial.started_from, rows, rate, held_out)
 
 
-def _prepare(initial: InitialModel, task: Task, rows: Dataset, options: FitOptions) -> torch.Tensor | None:
-    """Sets wording, label words and label vectors. Returns the photo probe, which must not vote on its own rows."""
-    model, config = initial.model, initial.model.config
-    is_zero_shot = options.epochs == 0
-    if initial.knows_labels and is_zero_shot:
-        return None
-    has_photos = "image_features" in rows.column_names
-    if has_photos:
-        present = column(rows, "image_mask").bool()
-        if present.any() and not model.prompt.image.centre.any():
-            model.prompt.image.centre.copy_(column(rows, "image_features")[present].mean(0))
-        model.prompt.image.probe.zero_()
-    is_automatic = options.method == "auto" and not is_zero_shot
+def _start_labels(initial: InitialModel, task: Task, sample: Dataset, options: FitOptions) -> Tensor:
+    """Chooses what is still open of wording and label words, and returns the sample's features at the masks."""
+    model, labels = initial.model, column(sample, "labels")
     is_free = options.template is None and options.label_words is None and not initial.started_from
-    if is_automatic and is_free and not task.grades:
-        few = balanced_part(rows, MAX_WORDING_ROWS, options.seed)
+    if options.method == "auto" and options.epochs != 0 and is_free and not task.grades:
+        few = balanced_part(sample, MAX_WORDING_ROWS, options.seed)
         choose_wording(model, few, "aspect" in task.columns, "image" in task.columns, options.precision)
-    sample = balanced_part(rows, MAX_ROWS_READ, options.seed)
-    features, labels = read(model, sample, options.precision).features, column(sample, "labels")
+    features = read(model, sample, options.precision).features
     if not initial.knows_labels:
-        if not all(config.label_words.values()):
+        if not all(model.config.label_words.values()):
             model.set_label_words(find_label_words(model, features, labels))
         centre_labels(model, features, labels)
-    with torch.no_grad():
-        unfitted = model.prompt.verbalizer(features.mean(1).to(model.device)).cpu()
-    if is_automatic and REFIT == "before":
-        refit_labels(model, features, labels)
-    if not has_photos or not config.image_probe or config.train_image_backbone or is_zero_shot:
+    return features
+
+
+def _fit_photos(model: Any, rows: Dataset, sample: Dataset, logits: Tensor, options: FitOptions) -> Tensor | None:
+    """Centres the photos' features, and returns the probe's weights. `logits` are the sample's, from its texts."""
+    if "image_features" not in rows.column_names:
         return None
+    config, image = model.config, model.prompt.image
     if len(sample) < len(rows):
         sample = balanced_part(rows, MAX_PROBE_PHOTOS, options.seed)
-        labels, unfitted = column(sample, "labels"), torch.zeros(len(sample), config.num_labels)
+        logits = torch.zeros(len(sample), config.num_labels)
     present = column(sample, "image_mask").bool()
-    if len(labels[present].unique()) < config.num_labels:
+    features, labels = column(sample, "image_features")[present], column(sample, "labels")[present]
+    if present.any() and not image.centre.any():
+        image.centre.copy_(features.mean(0))
+    image.probe.zero_()
+    if not config.image_probe or config.train_image_backbone or len(labels.unique()) < config.num_labels:
         return None
-    targets = functional.one_hot(labels[present], config.num_labels).float()
-    return photo_probe(model, column(sample, "image_features")[present], targets, unfitted[present])
+    return photo_probe(model, features, functional.one_hot(labels, config.num_labels).float(), logits[present])

@@ -8,13 +8,13 @@ from transformers import TrainingArguments
 from ..model.errors import FewPromptError
 from ..model.hardware import choose_device, uses_bf16
 
-LEARNING_RATES = {"prompt": 0.0, "lora": 3e-4, "full": 1e-5}
+LEARNING_RATES = {"prompt": 0.0, "lora": 8e-4, "full": 1e-5}
 
 
 @dataclass
 class FewPromptTrainingArguments(TrainingArguments):
     learning_rate: float | None = field(  # type: ignore[assignment]
-        default=None, metadata={"help": "Rate for the LM. Default: 3e-4 for LoRA, 1e-5 for full tuning."}
+        default=None, metadata={"help": "Rate for the LM. Default: 8e-4 for LoRA, 1e-5 for full tuning."}
     )
     prompt_learning_rate: float = field(default=3e-4, metadata={"help": "Rate for soft, adaptive and image modules."})
     label_learning_rate: float = field(default=3e-5, metadata={"help": "Rate for the verbalizer's label vectors."})

@@ -7,9 +7,8 @@ from torch.nn import functional
 from .probes import minimize
 
 ROUNDS = 200
-# Imagined rows, spread evenly over the labels, that hold an estimated mix back from extremes.
-STEADYING_ROWS = 20
-STEADYING_SHARE = 0.15
+MIX_SPREAD = 0.35  # Of the prior on each label's log share.
+STEADYING_ROWS = 20  # For each label: imagined rows that keep a small pool from moving the offset far.
 
 
 def fit_scale(logits: Tensor, labels: Tensor) -> float:
@@ -22,18 +21,31 @@ def fit_scale(logits: Tensor, labels: Tensor) -> float:
     return float(minimize(loss, torch.zeros(()))[0].exp())
 
 
-def estimate_class_mix(logits: Tensor) -> Tensor:
-    """The label shares behind unlabelled rows, for a model trained on an even mix.
+def scale_after(epochs: float) -> float:
+    """A model that has seen each row many times is too sure of new ones. On dev data, 8 epochs called for 0.4."""
+    return min(1.0, max(0.4, (2 / epochs) ** (2 / 3)))
 
-    Expectation-maximisation as in Saerens et al., "Adjusting the Outputs of a Classifier to New a Priori
-    Probabilities", 2002, with a Dirichlet prior.
+
+def estimate_class_mix(unlabeled: Tensor, labelled: Tensor, labels: Tensor) -> Tensor:
+    """The label shares under which the labelled rows' mean probabilities would add up to the unlabelled rows'.
+
+    This is Lipton et al.'s estimate ("Detecting and Correcting for Label Shift with Black Box Predictors", 2018),
+    held toward an even mix by as much as so few labelled rows leave in doubt. Expectation-maximisation, the usual
+    choice, mistakes a model's own lean for the mix and doubles it.
     """
-    rows, labels = logits.shape
-    imagined = STEADYING_ROWS + STEADYING_SHARE * rows
-    mix = torch.full((labels,), 1 / labels)
-    for _ in range(ROUNDS):
-        mix = ((logits + mix.log()).softmax(-1).sum(0) + imagined / labels) / (rows + imagined)
-    return mix
+    pool, known = unlabeled.double().softmax(-1), labelled.double().softmax(-1)
+    counts, size = torch.bincount(labels), pool.shape[1]
+    means = torch.stack([known[labels == label].mean(0) for label in range(size)])
+    residuals = known - means[labels]
+    scatter = residuals.T @ residuals / max(1, len(labels) - size)
+    scatter += (0.05 * scatter.diagonal().mean() + 1e-3) * torch.eye(size)
+    precision = torch.linalg.inv(scatter * (1 / counts).sum() / size**2 + pool.T.cov() / len(pool))
+
+    def loss(log_mix: Tensor) -> Tensor:
+        gap = log_mix.softmax(0) @ means - pool.mean(0)
+        return gap @ precision @ gap + (log_mix / MIX_SPREAD).square().sum()
+
+    return minimize(loss, torch.zeros(size))[0].softmax(0)
 
 
 def offset_for_mix(mix: Tensor, logits: Tensor | None = None) -> Tensor:

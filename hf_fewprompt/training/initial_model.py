@@ -24,6 +24,7 @@ class InitialModel(NamedTuple):
     model: Any
     started_from: str | None
     knows_labels: bool  # Every label's vector came from the checkpoint.
+    earlier_rows: int = 0  # How many rows the checkpoint learned from.
 
 
 def requested_checkpoint(options: FitOptions) -> str | None:
@@ -95,10 +96,11 @@ def _from_checkpoint(name: str, description: dict[str, Any], options: FitOptions
         model = FewPromptModel.assemble(config, tokenizer, source.language_model, options.image_backbone)
     if source.published_checksums is None or (known.train_image_backbone and not config.train_image_backbone):
         model.published_checksums = None
+    earlier_rows = known.training_summary.get("rows") or 0
     knows_labels = carry_over(source, model)
     if options.label_words is not None:
         model.set_label_words(config.label_words)
-    return InitialModel(model, name, knows_labels and options.label_words is None)
+    return InitialModel(model, name, knows_labels and options.label_words is None, earlier_rows)
 
 
 def _adapted_template(known: Any, description: dict[str, Any]) -> str | None:

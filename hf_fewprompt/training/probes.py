@@ -13,9 +13,9 @@ RIDGE_PENALTIES = (1.0, 4.0, 16.0)
 # The prior on a probe's weight: its spread, and the log-likelihood that each unit of weight must earn.
 PROBE_SPREAD = 3.0
 PHOTO_TOLL = 3.0
-TEXT_TOLL = 3.0
+TEXT_TOLL = 2.0
 SCALE_SPREAD = 0.5
-BIAS_SPREAD = 0.5
+BIAS_SPREAD = 0.25
 
 
 class Probe(NamedTuple):
@@ -79,17 +79,23 @@ def centre_labels(model: Any, features: Tensor, labels: Tensor) -> None:
     verbalizer.assign(verbalizer.weight, -verbalizer.weight.cpu() @ mean)
 
 
-def refit_labels(model: Any, features: Tensor, labels: Tensor) -> None:
-    """Rescales the label vectors to fit the examples, and adds whatever a probe on the masks' features finds."""
-    verbalizer, weights = model.prompt.verbalizer, row_weights(labels)
-    weight, bias = verbalizer.weight.detach().cpu(), verbalizer.bias.detach().cpu()
-    features, targets = features.mean(1), functional.one_hot(labels, len(bias)).float()
+def refitted(weight: Tensor, bias: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Rescales label vectors to fit the examples, and adds whatever a probe on the masks' features finds.
+
+    Returns the new weight and bias, and each row's logits as they would be had the probe not seen it.
+    """
+    weights, features = row_weights(labels), features.mean(1)
+    targets, logits = functional.one_hot(labels, len(bias)).float(), features @ weight.T + bias
     mean = (features * weights[:, None]).mean(0)
     size = (features - mean).square().sum(1).mean().sqrt().clamp(min=1e-6)
     probe = ridge_probe((features - mean) / size, targets, weights)
-    scale, shift, trust = blend(features @ weight.T + bias, probe.held_out, targets, weights, TEXT_TOLL)
+    scale, shift, trust = blend(logits, probe.held_out, targets, weights, TEXT_TOLL)
     added = trust * probe.weight / size
-    verbalizer.assign(scale * weight + added, scale * bias + shift - added @ mean)
+    return scale * weight + added, scale * bias + shift - added @ mean, scale * logits + shift + trust * probe.held_out
+
+
+def label_vectors_of(model: Any) -> tuple[Tensor, Tensor]:
+    return model.prompt.verbalizer.weight.detach().cpu(), model.prompt.verbalizer.bias.detach().cpu()
 
 
 def photo_probe(model: Any, features: Tensor, targets: Tensor, logits: Tensor) -> Tensor:

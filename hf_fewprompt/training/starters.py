@@ -13,7 +13,7 @@ from ..model.labels import sentiment_grades
 
 # A grade that the source lacks is placed on its axis from negative to positive, in logits.
 EXTREME_SLOPE = 0.5
-EXTREME_THRESHOLD = 5.0
+EXTREME_THRESHOLD = 5.3
 NEUTRAL_MARGIN = 1.0
 
 

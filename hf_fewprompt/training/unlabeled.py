@@ -11,12 +11,14 @@ from transformers import TrainerCallback
 
 from ..data.examples import Example, as_dataset
 from ..model.layout import fixed_ids
-from .adaptation import Adapted, descend
+from .adaptation import MAX_ROWS_READ, Adapted, balanced_part, descend
+from .arguments import LEARNING_RATES
 from .calibration import estimate_class_mix, offset_for_mix
 from .options import FitOptions
 from .photos import with_image_features
 from .probes import photo_probe
 from .readings import column, read
+from .schedule import LONG_RUN_SHARE
 from .task import Task
 
 # The work is planned for a slow 2-core CPU and not by the clock, so that a seed gives one model on any machine.
@@ -25,9 +27,7 @@ OPERATIONS_PER_PHOTO = 5e9
 MIN_ROWS = 30
 MIN_SELF_TRAINING_ROWS = 100
 CONFIDENT_SHARE = 0.5
-ROWS_FOR_MIX = 400
-MIX_STRENGTH = 1.0
-SELF_TRAIN = True
+ROWS_FOR_MIX = 600
 
 
 class _Deadline(TrainerCallback):
@@ -64,11 +64,11 @@ def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> d
     """Updates the model, its calibration offset included, and returns facts for the summary."""
     model, deadline = adapted.model, time.monotonic() + options.time_budget
     config, offset = model.config, model.prompt.verbalizer.offset
-    self_trains = SELF_TRAIN and options.epochs != 0 and not adapted.started_from
+    self_trains = options.epochs != 0 and not adapted.started_from
     steps = (3 if config.tuning == "full" else 2.2) * (2 if config.rdrop_alpha else 1)
     passes = 1 + CONFIDENT_SHARE * steps + 0.4 if self_trains else 1
     count = affordable_rows(model, task.unlabeled, options.time_budget, passes) if task.unlabeled else 0
-    examples = task.unlabeled[: count if self_trains or model.image_model is not None else min(count, 1000)]
+    examples = task.unlabeled[: count if self_trains or model.image_model is not None else min(count, ROWS_FOR_MIX)]
     if len(examples) < MIN_ROWS:
         if task.class_prior is not None:
             offset.copy_(offset_for_mix(task.class_prior))
@@ -81,11 +81,12 @@ def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> d
     def correction(scores: Tensor) -> tuple[Tensor, Tensor]:
         if task.class_prior is not None:
             return task.class_prior, offset_for_mix(task.class_prior, scores)
-        mix = estimate_class_mix(scores)
-        return mix, MIX_STRENGTH * offset_for_mix(mix)
+        mix = estimate_class_mix(scores, *_labelled_logits(adapted, options))
+        return mix, offset_for_mix(mix)
 
     mix, shift = correction(logits)
-    if "image_features" in pool.column_names and config.image_probe and options.epochs != 0:
+    learns_photos = config.image_probe and options.epochs != 0 and "image_features" in adapted.rows.column_names
+    if learns_photos and "image_features" in pool.column_names:
         _learn_photos(adapted, pool, (logits + shift).softmax(-1))
     if self_trains and len(pool) >= MIN_SELF_TRAINING_ROWS and time.monotonic() < deadline:
         chosen = most_confident(logits + shift, CONFIDENT_SHARE)
@@ -103,6 +104,15 @@ def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> d
     }
 
 
+def _labelled_logits(adapted: Adapted, options: FitOptions) -> tuple[Tensor, Tensor]:
+    """Held-out logits if there are any. The model's own, on rows that it has learned, make the mix look more even."""
+    if adapted.held_out is not None:
+        logits, labels = adapted.held_out
+        return adapted.model.prompt.verbalizer.scale.cpu() * logits, labels
+    rows = balanced_part(adapted.rows.select_columns(["text", "aspect", "labels"]), MAX_ROWS_READ, options.seed)
+    return read(adapted.model, rows, options.precision).logits, column(rows, "labels")
+
+
 def _self_train(adapted: Adapted, guessed: Dataset, options: FitOptions, deadline: float) -> None:
     model = adapted.model
     known = adapted.rows.select_columns(guessed.column_names).cast(guessed.features)
@@ -113,7 +123,7 @@ def _self_train(adapted: Adapted, guessed: Dataset, options: FitOptions, deadlin
         concatenate_datasets([guessed, known]),
         options,
         1,
-        adapted.learning_rate,
+        min(adapted.learning_rate, LEARNING_RATES[model.config.tuning] * LONG_RUN_SHARE),
         "Self-training",
         _Deadline(deadline),
     )

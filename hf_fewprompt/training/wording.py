@@ -10,7 +10,7 @@ from torch.nn import functional
 from ..model.layout import check_room
 from ..model.presets import phrases_for, preset
 from ..model.template import Template, tokenize_words
-from .probes import blend, centre_labels, ridge_probe
+from .probes import centre_labels, label_vectors_of, refitted
 from .readings import column, read, row_weights
 
 WORDS_PER_LABEL = 5
@@ -54,13 +54,7 @@ def choose_wording(model: Any, rows: Dataset, aspect: bool, image: bool, precisi
         use(template)
         features = read(model, rows, precision).features
         centre_labels(model, features, labels)
-        with torch.no_grad():
-            logits = model.prompt.verbalizer(features.mean(1).to(model.device)).cpu()
-        weights, targets = row_weights(labels), functional.one_hot(labels, config.num_labels).float()
-        centred = features.mean(1) - features.mean((0, 1))
-        votes = ridge_probe(centred / centred.square().sum(1).mean().sqrt().clamp(min=1e-6), targets, weights).held_out
-        scale, bias, trust = blend(logits, votes, targets, weights, toll=0.0)
-        losses = functional.cross_entropy(scale * logits + bias + trust * votes, labels, reduction="none")
-        return float((losses * weights).mean())
+        held_out = refitted(*label_vectors_of(model), features, labels)[2]
+        return float((functional.cross_entropy(held_out, labels, reduction="none") * row_weights(labels)).mean())
 
     use(min(templates, key=misfit))

@@ -24,7 +24,9 @@ def accuracy(model, rows):
 @pytest.fixture
 def starters(trained, tmp_path, monkeypatch):
     """Ships the tiny trained model as the English starter."""
-    FewPromptModel.from_pretrained(trained).save_pretrained(tmp_path / "starters" / "tiny-en")
+    starter = FewPromptModel.from_pretrained(trained)
+    starter.config.training_summary["rows"] = 10_000
+    starter.save_pretrained(tmp_path / "starters" / "tiny-en")
     monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
 
 
@@ -120,6 +122,15 @@ def test_a_starter_stretches_to_more_grades_in_order(quick_fit, starters):
     weight = model.prompt.verbalizer.weight
     assert model.config.labels == grades
     assert ((weight @ (weight[3] - weight[1])).diff() > 0).all()
+
+
+def test_a_few_rows_leave_a_starters_lora_alone_and_many_train_it(quick_fit, starters, trained):
+    learned = FewPromptModel.from_pretrained(trained).language_model.state_dict()
+    for count, is_kept in ((16, True), (120, False)):
+        model = quick_fit(tiny.rows(count, seed=5), epochs=None, learning_rate=None)
+        state = model.language_model.state_dict()
+        assert all(torch.equal(state[name].cpu(), value) for name, value in learned.items()) == is_kept
+        assert accuracy(model, UNSEEN) >= 0.9
 
 
 def test_a_starter_still_learns_labels_that_mean_the_opposite(quick_fit, starters):

@@ -45,8 +45,10 @@ def test_a_probe_is_trusted_for_signal_and_not_for_noise():
     assert trust(torch.randn(30, 64) + 2 * targets[:, :1]) > 1
 
 
-def test_the_class_mix_is_recovered():
-    assert estimate_class_mix(gaussian_logits(3200, 800)[0])[1].item() == pytest.approx(0.8, abs=0.07)
+def test_the_class_mix_is_recovered_whatever_the_models_lean():
+    pool, (known, labels) = gaussian_logits(3200, 800)[0], gaussian_logits(100, 100)
+    for lean in (torch.zeros(2), torch.tensor([2.0, 0.0])):
+        assert estimate_class_mix(pool + lean, known + lean, labels)[1].item() == pytest.approx(0.8, abs=0.05)
 
 
 def test_a_known_mix_also_removes_the_models_lean():

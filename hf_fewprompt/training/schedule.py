@@ -1,0 +1,42 @@
+"""How long and how hard to train, when the user does not say."""
+
+import math
+from typing import Any, NamedTuple
+
+from .arguments import LEARNING_RATES
+from .options import FitOptions
+
+MAX_EPOCHS = 8
+MIN_STEPS = 24
+# The full rate suits a run of this many steps. Longer runs get less, down to this share.
+SHORT_RUN_STEPS = 64
+LONG_RUN_SHARE = 3 / 8
+GENTLE_SHARE = 1 / 4
+GENTLE_EPOCHS = 3
+# A checkpoint is left as it is by fewer rows than this for each label, if it learned from so many times more.
+FEW_ROWS_PER_LABEL = 50
+OUTWEIGHED = 10
+
+
+class Schedule(NamedTuple):
+    epochs: float
+    rate: float
+
+
+def would_be_spoiled(rows: int, labels: int, earlier_rows: int) -> bool:
+    """On dev data, even a dozen gentle steps on 36 tweets cost a starter 9 points of macro-F1."""
+    return rows < FEW_ROWS_PER_LABEL * labels and earlier_rows > OUTWEIGHED * rows
+
+
+def plan(config: Any, rows: int, options: FitOptions, gentle: bool) -> Schedule:
+    """`gentle` is for a model that already knows the labels."""
+    steps_per_epoch = math.ceil(rows / options.batch_size)
+    epochs = options.epochs
+    if epochs is None:
+        epochs = max(2, min(MAX_EPOCHS, round(MAX_EPOCHS * math.sqrt(16 * config.num_labels / rows))))
+        epochs = min(epochs, GENTLE_EPOCHS) if gentle else max(epochs, math.ceil(MIN_STEPS / steps_per_epoch))
+    if options.learning_rate is not None:
+        return Schedule(epochs, options.learning_rate)
+    share = min(1.0, max(LONG_RUN_SHARE, math.sqrt(SHORT_RUN_STEPS / max(1, epochs * steps_per_epoch))))
+    share = 1.0 if config.tuning == "full" else share
+    return Schedule(epochs, LEARNING_RATES[config.tuning] * (GENTLE_SHARE if gentle else share))
