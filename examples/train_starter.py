@@ -30,7 +30,6 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
 from hf_fewprompt.data.examples import LabelSet, Source
-from hf_fewprompt.model.backbones import set_dropout
 from hf_fewprompt.training.losses import negative_log_likelihood
 
 RULED_OUT = -1e4
@@ -118,10 +117,10 @@ def main() -> None:
     seen = held_out_texts(starter.data_dir, recipe.get("held_out", []))
     drawn = [draw_rows(corpus, starter.data_dir, recipe["labels"], seen) for corpus in recipe["corpora"]]
 
-    # Dropout buys nothing in a single pass, and on a CPU it costs time.
-    model = FewPromptModel.from_backbone(
-        recipe["backbone"], recipe["labels"], language=recipe["language"], aspect=True, dropout=0.0
-    )
+    model = FewPromptModel.from_backbone(recipe["backbone"], recipe["labels"], language=recipe["language"], aspect=True)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0  # Dropout buys nothing in a single pass, and on a CPU it costs time.
     usual_length, model.config.max_length = model.config.max_length, recipe["max_length"]
     trainer = MixedCorporaTrainer(
         model, arguments, train_dataset=Dataset.from_list([row for rows in drawn for row in rows])
@@ -132,7 +131,6 @@ def main() -> None:
     trainer.train(resume_from_checkpoint=get_last_checkpoint(output) if output.is_dir() else None)
 
     model.config.max_length = usual_length
-    set_dropout(model.config.text_config, None)
     sources = [
         f"- {corpus['credit']}: {len(rows):,} rows." for corpus, rows in zip(recipe["corpora"], drawn, strict=True)
     ]

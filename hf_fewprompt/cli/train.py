@@ -76,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--learning-rate", metavar="RATE", type=float, help="for the LM (default: by tuning mode)")
     add("--prompt-learning-rate", metavar="RATE", type=float, help="for the soft, adaptive and image modules")
     add("--rdrop-alpha", metavar="WEIGHT", type=float, help="weight of R-Drop; 0 turns it off (default: by method)")
-    add("--dropout", metavar="RATE", type=float, help="the LM's dropout (default: its own, or 0.1 if it has none)")
+    add("--dropout", metavar="RATE", type=float, help="the LM's dropout (default: its own, or 0.01 if it has none)")
     add("--seed", metavar="N", type=int, help="the same seed gives the same model (default: 0)")
     add_hardware(parser)
 

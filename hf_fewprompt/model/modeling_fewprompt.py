@@ -215,7 +215,7 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             labels: The label names, in the order of the logits.
             method: `auto`, `pet`, `p-tuning`, `aprd`, `pvlm` or `hybrid`.
             image_backbone: A timm model. Giving one, or `image=True`, selects the method's template with photos.
-            dropout: The LM's dropout; by default its own, or 0.1 if it has none.
+            dropout: The LM's dropout; by default its own, or 0.01 if it has none.
             **settings: `aspect=True` for the method's template with an aspect; `template`, `label_words`,
                 `label_map`, `language`, `tuning` and any other `FewPromptConfig` field; Hub options such as `token`.
         """

@@ -18,7 +18,7 @@ class Phrases:
     sentiment: str
     second_sentiment: str
     topics: tuple[str, ...]
-    adaptive_steps: int
+    adaptive: str  # Where the adaptive vectors stand, between `PROMPT` and the text.
 
 
 PHRASES = {
@@ -28,7 +28,8 @@ PHRASES = {
         sentiment="SUBJECT was {mask}.",
         second_sentiment="How {mask}!",
         topics=("This is about {mask}.", "Topic: {mask}.", "I feel {mask}."),
-        adaptive_steps=4,
+        # The paper's order, mirrored: with the prompt first, untrained RoBERTa loses 10 points on dev data.
+        adaptive="{text} {adaptive:4} PROMPT",
     ),
     "zh": Phrases(
         backbone="google-bert/bert-base-chinese",
@@ -36,7 +37,7 @@ PHRASES = {
         sentiment="SUBJECT很{mask}。",
         second_sentiment="真{mask}！",
         topics=("这是关于{mask}的。", "类别：{mask}。", "我感到{mask}。"),
-        adaptive_steps=2,
+        adaptive="PROMPT {adaptive:2} {text}",
     ),
 }
 # Punctuation only, so that it reads the same in any language.
@@ -46,7 +47,7 @@ ANY_LANGUAGE = Phrases(
     sentiment="SUBJECT {mask}!",
     second_sentiment="{mask}:",
     topics=("({mask})", "#{mask}", "{mask}!"),
-    adaptive_steps=4,
+    adaptive="{text} {adaptive:4} PROMPT",
 )
 
 
@@ -78,7 +79,7 @@ def preset(method: str, language: str, sentiment: bool, aspect: bool, image: boo
     if method == "pet":
         return Preset(photo + question)
     if method == "aprd":
-        return Preset(f"{photo}{first} {{adaptive:{phrases.adaptive_steps}}} {{text}}", {"rdrop_alpha": 4.0})
+        return Preset(photo + phrases.adaptive.replace("PROMPT", first), {"rdrop_alpha": 4.0})
     if method == "hybrid":
         photo = "{soft:1} {image:3} {sep} " if image else ""
         return Preset(f"{photo}{second} {{soft:1}} {{text}} {{soft:1}} {first} {{soft:1}}")

@@ -1,6 +1,8 @@
 """`TrainingArguments` with defaults for a few dozen rows on a CPU."""
 
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from transformers import TrainingArguments
@@ -9,6 +11,13 @@ from ..model.errors import FewPromptError
 from ..model.hardware import choose_device, uses_bf16
 
 LEARNING_RATES = {"prompt": 0.0, "lora": 8e-4, "full": 1e-5}
+
+
+def default_learning_rate(config: Any) -> float:
+    """ALBERT runs one layer many times, so a step on its LoRA goes that much further."""
+    text = config.text_config
+    reuse = text.num_hidden_layers / getattr(text, "num_hidden_groups", text.num_hidden_layers)
+    return LEARNING_RATES[config.tuning] / (math.sqrt(reuse) if config.tuning == "lora" else 1)
 
 
 @dataclass

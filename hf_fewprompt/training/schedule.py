@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from .arguments import LEARNING_RATES
+from .arguments import default_learning_rate
 from .options import FitOptions
 
 MAX_EPOCHS = 8
@@ -39,4 +39,4 @@ def plan(config: Any, rows: int, options: FitOptions, gentle: bool) -> Schedule:
         return Schedule(epochs, options.learning_rate)
     share = min(1.0, max(LONG_RUN_SHARE, math.sqrt(SHORT_RUN_STEPS / max(1, epochs * steps_per_epoch))))
     share = 1.0 if config.tuning == "full" else share
-    return Schedule(epochs, LEARNING_RATES[config.tuning] * (GENTLE_SHARE if gentle else share))
+    return Schedule(epochs, default_learning_rate(config) * (GENTLE_SHARE if gentle else share))

@@ -13,7 +13,7 @@ from ..data.collator import FewPromptCollator, label_ids
 from ..evaluation.metrics import compute_metrics as default_metrics
 from ..model.images import is_absent
 from ..model.publishing import check_publishable
-from .arguments import LEARNING_RATES, FewPromptTrainingArguments
+from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate
 from .losses import negative_log_likelihood, rdrop_loss
 from .photos import chances_of_showing, check_photos, undecoded, with_image_features
 from .sampler import SimilarLengthSampler
@@ -42,7 +42,7 @@ class FewPromptTrainer(Trainer):
             check_publishable(self.model)
         if self.args.learning_rate is None:
             self.args = copy.copy(self.args)
-            self.args.learning_rate = LEARNING_RATES[self.model.config.tuning]
+            self.args.learning_rate = default_learning_rate(self.model.config)
         self.train_dataset = self._prepared(self.train_dataset)
         self.eval_dataset = self._prepared(self.eval_dataset)
         self.log_prior = torch.zeros(self.model.config.num_labels)

@@ -12,7 +12,7 @@ from transformers import TrainerCallback
 from ..data.examples import Example, as_dataset
 from ..model.layout import fixed_ids
 from .adaptation import MAX_ROWS_READ, Adapted, balanced_part, descend
-from .arguments import LEARNING_RATES
+from .arguments import default_learning_rate
 from .calibration import estimate_class_mix, offset_for_mix
 from .options import FitOptions
 from .photos import with_image_features
@@ -123,7 +123,7 @@ def _self_train(adapted: Adapted, guessed: Dataset, options: FitOptions, deadlin
         concatenate_datasets([guessed, known]),
         options,
         1,
-        min(adapted.learning_rate, LEARNING_RATES[model.config.tuning] * LONG_RUN_SHARE),
+        min(adapted.learning_rate, default_learning_rate(model.config) * LONG_RUN_SHARE),
         "Self-training",
         _Deadline(deadline),
     )

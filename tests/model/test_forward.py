@@ -168,6 +168,6 @@ def test_the_prompt_that_the_model_read_can_be_shown(make_model):
     model = make_model(method="aprd")
     assert [tokens[0] for tokens in model.nearest_tokens("love it")] == ["."] * 4
     shown = model.show_prompt("love it")
-    assert shown.startswith("[CLS] it was [MASK]")
+    assert shown.startswith("[CLS] love it ⟨")
     assert shown.count("⟨adaptive: .") == 4
-    assert shown.endswith("love it [SEP]")
+    assert "⟩ it was [MASK]" in shown
