@@ -53,7 +53,7 @@ class MixedCorporaTrainer(FewPromptTrainer):
         inputs = dict(inputs)
         labels, log_prior = inputs.pop("labels"), inputs.pop("log_prior")
         outputs = model(**inputs, output_masks=True)
-        return negative_log_likelihood(outputs.mask_logits + log_prior[:, None], labels)
+        return self.share_of_batch * negative_log_likelihood(outputs.mask_logits + log_prior[:, None], labels)
 
 
 def fingerprint(text: str) -> str:

@@ -130,10 +130,19 @@ def two_processes(python):
     return lambda *arguments: python(*launch, "--local-addr=127.0.0.1", *arguments, **loopback)
 
 
+@pytest.fixture(scope="session")
+def hub_server():
+    """One for all tests, because transformers remembers the first endpoint that it meets."""
+    with Hub() as server:
+        yield server
+        server.shutdown()
+
+
 @pytest.fixture
-def hub(seeded, monkeypatch, tmp_path):
+def hub(hub_server, seeded, monkeypatch, tmp_path):
     """Points this process and its children at a Hub stand-in, with an empty cache and a token."""
-    server = Hub()
+    server = hub_server
+    server.history, server.fault = {}, None
     constants = {
         "ENDPOINT": server.url,
         "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
@@ -156,9 +165,7 @@ def hub(seeded, monkeypatch, tmp_path):
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    yield server
-    server.shutdown()
-    server.server_close()
+    return server
 
 
 @pytest.fixture

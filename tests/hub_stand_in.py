@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import json
 import re
 import threading
@@ -16,12 +17,13 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.history = {}  # By repository: {commit: {file name: bytes}}, oldest first.
         self.private = {}
+        self.commit_numbers = itertools.count()
         self.fault = None  # "refuse" or "drop"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def commit(self, repo, files):
         commits = self.history.setdefault(repo, {})
-        sha = hashlib.sha1(f"{repo}{len(commits)}".encode()).hexdigest()
+        sha = hashlib.sha1(str(next(self.commit_numbers)).encode()).hexdigest()
         commits[sha] = {**next(reversed(commits.values()), {}), **files}
         return sha
 

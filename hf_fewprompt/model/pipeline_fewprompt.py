@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from transformers import Pipeline
 
 from .errors import FewPromptError
@@ -39,11 +38,14 @@ class FewPromptPipeline(Pipeline):
         except ValueError as error:  # The model has its own copy of our error class.
             photo, warning = None, str(error)
         encoded = processor.pad(processor.tokenize([row["text"]], [row.get("aspect", row.get("text_pair"))]))
-        return {**encoded, **processor.stack_photos([photo]), "warning": warning}
+        # The photo stays an array: the stock collator cannot batch `pixel_values` without an image processor.
+        return {**encoded, "photo": photo, "warning": warning}
 
     def _forward(self, input_tensors: dict[str, Any], **unused: Any) -> Any:
-        tensors = {name: value for name, value in input_tensors.items() if isinstance(value, torch.Tensor)}
-        return {"logits": self.model(**tensors).logits, "warning": input_tensors["warning"]}
+        photos = input_tensors["photo"]
+        batch = {name: input_tensors[name] for name in ("input_ids", "attention_mask")}
+        batch.update(self.model.processor.stack_photos(photos if isinstance(photos, list) else [photos]))
+        return {"logits": self.model.logits_of(batch), "warning": input_tensors["warning"]}
 
     def postprocess(self, model_outputs: Any, **options: Any) -> Any:
         scores = model_outputs["logits"][0].float().softmax(-1).tolist()

@@ -28,6 +28,7 @@ from .wording import choose_wording, find_label_words
 
 MAX_ROWS_READ = 512
 MAX_WORDING_ROWS = 96
+ROWS_FOR_SCALE = 16
 MAX_PROBE_PHOTOS = 4000
 # A checkpoint fits the labels if its held-out accuracy covers this share of the way from chance to perfect.
 FITTING_SKILL = 0.2
@@ -111,8 +112,9 @@ def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
     epochs, rate = plan(config, len(rows), options, gentle)
     if epochs and held_out is None:
         descend(model, rows, options, epochs, rate, "Training")
-        if config.tuning != "prompt":
-            verbalizer.assign(scale_after(epochs) * verbalizer.weight, scale_after(epochs) * verbalizer.bias)
+        seen = balanced_part(sample, ROWS_FOR_SCALE, options.seed)
+        scale = scale_after(epochs, read(model, seen, options.precision).logits)
+        verbalizer.assign(scale * verbalizer.weight, scale * verbalizer.bias)
     if config.train_image_backbone and "image_features" in rows.column_names:
         rows = with_image_features(model, rows.remove_columns(["image_features", "image_mask"]))
     if probe is not None:

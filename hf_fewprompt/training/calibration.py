@@ -7,6 +7,7 @@ from torch.nn import functional
 from .probes import minimize
 
 ROUNDS = 200
+SURE_MARGIN = 2.5
 MIX_SPREAD = 0.35  # Of the prior on each label's log share.
 STEADYING_ROWS = 20  # For each label: imagined rows that keep a small pool from moving the offset far.
 
@@ -21,9 +22,13 @@ def fit_scale(logits: Tensor, labels: Tensor) -> float:
     return float(minimize(loss, torch.zeros(()))[0].exp())
 
 
-def scale_after(epochs: float) -> float:
-    """A model that has seen each row many times is too sure of new ones. On dev data, 8 epochs called for 0.4."""
-    return min(1.0, max(0.4, (2 / epochs) ** (2 / 3)))
+def scale_after(epochs: float, training_logits: Tensor) -> float:
+    """A model that has seen each row many times is too sure of new ones. On dev data, 8 epochs called for 0.4.
+
+    One that is not sure even of its training rows is left as it is.
+    """
+    margin = float(-training_logits.topk(2).values.diff().mean())
+    return min(1.0, max(0.4, (2 / epochs) ** (2 / 3), SURE_MARGIN / max(margin, 1e-6)))
 
 
 def estimate_class_mix(unlabeled: Tensor, labelled: Tensor, labels: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch.utils.data import Sampler
 BATCHES_SORTED_TOGETHER = 50
 # Without it, a small data set would fall into the same batches in every epoch.
 LENGTH_NOISE = 0.15
+MAX_PADDING = 48
 
 
 class SimilarLengthSampler(Sampler[int]):
@@ -35,3 +36,15 @@ class SimilarLengthSampler(Sampler[int]):
         batches = torch.cat([rows[noisy[rows].argsort()] for rows in groups]).view(-1, self.batch_size)
         yield from batches[torch.randperm(len(batches), generator=generator)].flatten().tolist()
         yield from shuffled[whole:].tolist()
+
+
+def pieces_by_length(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
+    """Splits a batch's rows so that no piece, padded, passes `max_tokens`, or pads short rows to a far longer one."""
+    pieces: list[list[int]] = []
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        width = lengths[pieces[-1][0]] if pieces else max_tokens
+        if pieces and width * (len(pieces[-1]) + 1) <= max_tokens and width - lengths[row] <= MAX_PADDING:
+            pieces[-1].append(row)
+        else:
+            pieces.append([row])
+    return pieces

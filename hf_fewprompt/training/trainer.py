@@ -1,5 +1,6 @@
 """`Trainer`, with R-Drop, separate learning rates, length-sorted batches and photos encoded once."""
 
+import contextlib
 import copy
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ from ..model.publishing import check_publishable
 from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate
 from .losses import negative_log_likelihood, rdrop_loss
 from .photos import chances_of_showing, check_photos, undecoded, with_image_features
-from .sampler import SimilarLengthSampler
+from .sampler import SimilarLengthSampler, pieces_by_length
 
+CPU_TOKENS_PER_PIECE = 1024
 _SCORES = ("accuracy", "macro_f1", "weighted_f1")
 
 
@@ -31,6 +33,7 @@ class FewPromptTrainer(Trainer):
     model: Any
     train_dataset: Any
     eval_dataset: Any
+    share_of_batch = 1.0
 
     def __init__(self, model: Any = None, args: Any = None, *more: Any, **kwargs: Any) -> None:
         super().__init__(model, _with_prompt_arguments(args), *more, **kwargs)
@@ -89,13 +92,37 @@ class FewPromptTrainer(Trainer):
             has_photo = torch.tensor([_has_photo(row) for row in rows])
             self.photo_chances = chances_of_showing(has_photo, labels, config.num_labels, config.image_dropout)
 
+    @property
+    def rdrop_alpha(self) -> float:
+        return self.model.config.rdrop_alpha if self.args.rdrop_alpha is None else self.args.rdrop_alpha
+
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
+        """On a CPU, a batch of long texts runs in pieces: the gradient is the same, in a fraction of the memory."""
+        if self.args.device.type != "cpu" or "attention_mask" not in inputs:
+            return super().training_step(model, inputs, num_items_in_batch)
+        real = inputs["attention_mask"].bool()
+        lengths = real.sum(1).clamp(max=self.model.config.max_length).tolist()
+        pieces = pieces_by_length(lengths, CPU_TOKENS_PER_PIECE // (2 if self.rdrop_alpha else 1))
+        if len(pieces) == 1:
+            return super().training_step(model, inputs, num_items_in_batch)
+        total = torch.zeros(())
+        for rows in pieces:
+            piece = {name: tensor[rows] for name, tensor in inputs.items()}
+            piece.update({name: piece[name][:, real[rows].any(0)] for name in ("input_ids", "attention_mask")})
+            self.share_of_batch = len(rows) / len(lengths)
+            # Processes have different numbers of pieces, so they exchange gradients after the last one only.
+            with contextlib.nullcontext() if rows is pieces[-1] else self.accelerator.no_sync(model):
+                total += super().training_step(model, piece, num_items_in_batch)
+        self.share_of_batch = 1.0
+        return total
+
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """Eq. 21, with both dropout passes in one doubled batch; the plain NLL when the R-Drop weight is 0."""
         inputs = dict(inputs)
         labels: Tensor = inputs.pop("labels")
-        alpha = self.model.config.rdrop_alpha if self.args.rdrop_alpha is None else self.args.rdrop_alpha
+        alpha = self.rdrop_alpha
         if return_outputs and not model.training:
             outputs = model(**inputs, labels=labels)
             return outputs.loss, outputs
@@ -108,6 +135,7 @@ class FewPromptTrainer(Trainer):
         logits = outputs.mask_logits + self.log_prior.to(labels.device)
         first, second = logits[: len(labels)], logits[len(labels) :]
         loss = rdrop_loss(first, second, labels, alpha) if alpha else negative_log_likelihood(first, labels)
+        loss = loss * self.share_of_batch
         return (loss, outputs) if return_outputs else loss
 
     def create_optimizer(self, model: Any = None) -> Any:

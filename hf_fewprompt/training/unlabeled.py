@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from datasets import Dataset, concatenate_datasets
+from datasets import Dataset
 from torch import Tensor
 from transformers import TrainerCallback
 
@@ -90,7 +90,7 @@ def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> d
         _learn_photos(adapted, pool, (logits + shift).softmax(-1))
     if self_trains and len(pool) >= MIN_SELF_TRAINING_ROWS and time.monotonic() < deadline:
         chosen = most_confident(logits + shift, CONFIDENT_SHARE)
-        guessed = texts.select(chosen).add_column("labels", (logits + shift)[chosen].argmax(-1).tolist())
+        guessed = Dataset.from_dict({**texts[chosen], "labels": (logits + shift)[chosen].argmax(-1).tolist()})
         _self_train(adapted, guessed, options, deadline)
         facts["self_trained_rows"] = len(chosen)
         if task.class_prior is not None:
@@ -115,12 +115,12 @@ def _labelled_logits(adapted: Adapted, options: FitOptions) -> tuple[Tensor, Ten
 
 def _self_train(adapted: Adapted, guessed: Dataset, options: FitOptions, deadline: float) -> None:
     model = adapted.model
-    known = adapted.rows.select_columns(guessed.column_names).cast(guessed.features)
-    known = known.shuffle(seed=options.seed).select(range(min(len(known), len(guessed) // 2)))
+    known = balanced_part(adapted.rows.select_columns(guessed.column_names), len(guessed) // 2, options.seed)
+    rows = Dataset.from_list([*guessed, *known])
     settings = model.config.training_summary.copy()
     descend(
         model,
-        concatenate_datasets([guessed, known]),
+        rows,
         options,
         1,
         min(adapted.learning_rate, default_learning_rate(model.config) * LONG_RUN_SHARE),

@@ -62,6 +62,20 @@ def test_the_loss_is_equation_21_of_two_different_passes(make_model, make_traine
     assert loss == pytest.approx((likelihood + 4 / 2 * divergence) / 4, abs=1e-4)
 
 
+def test_a_batch_of_long_texts_runs_in_pieces_with_the_same_gradient(make_model, make_trainer, monkeypatch):
+    rows = Dataset.from_list([{**row, "text": row["text"] + " a" * 15 * n} for n, row in enumerate(tiny.rows(8))])
+    found, passes = [Gradients(), Gradients()], []
+    for gradients in found:
+        model = tiny.perturb(make_model(method="aprd", dropout=0.0)).cpu()
+        model.register_forward_hook(lambda module, inputs, output: passes.append(len(output.logits)))
+        make_trainer(model, rows, [gradients], max_steps=1, max_grad_norm=0, use_cpu=True).train()
+        monkeypatch.setattr("hf_fewprompt.training.trainer.pieces_by_length", lambda lengths, limit: [[]])
+    assert (sum(passes[:-1]), passes[-1], len(passes) > 2) == (16, 16, True)
+    assert all(
+        torch.allclose(found[0].last[name], whole, atol=1e-5, rtol=1e-3) for name, whole in found[1].last.items()
+    )
+
+
 def test_accumulation_gives_the_gradients_of_one_large_batch(make_model, make_trainer):
     found = []
     for size, steps in ((8, 1), (4, 2), (2, 4)):
@@ -166,6 +180,8 @@ def test_the_best_model_is_restored(make_model, make_trainer, tuning):
 
 def test_two_processes_match_one(make_model, tmp_path, two_processes):
     script = tmp_path / "train.py"
+    # One long row makes one process split its batch, and not the other.
+    rows = [*tiny.rows(15), {"text": "a " * 100, "label": "positive"}]
     script.write_text(f"""
 import os
 from datasets import Dataset
@@ -177,7 +193,7 @@ def train(folder, batch_size):
         learning_rate=0.05, prompt_learning_rate=0.05, save_strategy="no",
     )
     model = FewPromptModel.from_pretrained({str(tmp_path / "start")!r})
-    trainer = FewPromptTrainer(model, arguments, train_dataset=Dataset.from_list({tiny.rows()!r}))
+    trainer = FewPromptTrainer(model, arguments, train_dataset=Dataset.from_list({rows!r}))
     trainer.train()
     trainer.save_model()
 
