@@ -34,10 +34,9 @@ def twice_the_rows(data: Path, task: str, sample: int, split: str) -> Splits:
 
 
 def labelled_pool(data: Path, task: str, sample: int, split: str) -> Splits:
-    """In place of unlabelled rows, rows whose labels can be revealed: the full training set, or else dev."""
+    """In place of unlabelled rows, rows whose labels can be revealed: the dev set."""
     train, test, _ = few_shot(data, task, sample, split)
-    full = data / task / "train_full.jsonl"
-    return train, test, [row for row in read_rows(full if full.exists() else full.with_stem("dev")) if row not in train]
+    return train, test, read_rows(data / task / "dev.jsonl")
 
 
 def all_rows(data: Path, task: str, sample: int, split: str) -> Splits:

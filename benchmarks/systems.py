@@ -1,12 +1,15 @@
 """The systems that are compared: ours, plain fine-tuning, SetFit and the zero-shot NLI pipeline."""
 
+import hashlib
 import random
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from datasets import Dataset
+from huggingface_hub import constants
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
@@ -18,11 +21,31 @@ from transformers import (
 
 import hf_fewprompt
 from hf_fewprompt.inference.suggestion import uncertain_and_varied
+from hf_fewprompt.model.backbones import checksum
+from hf_fewprompt.model.layout import VECTOR_SLOTS, fixed_ids
+from hf_fewprompt.model.verbalizer import fuse_masks
+from hf_fewprompt.training.readings import read
 
 from .data import Rows
 from .runner import Answers, Predictor
 
 SUGGESTION_POOL = 400
+
+
+def probabilities_of(model: Any, rows: Rows) -> np.ndarray:
+    """`predict_proba`, except that runs which leave a starter's encoder as it is share its features, on disk."""
+    config, verbalizer = model.config, model.prompt.verbalizer
+    if not config.training_summary["started_from"] or any(map(config.parsed_template.count, VECTOR_SLOTS)):
+        return model.predict_proba(rows)
+    inputs = [{"text": row["text"], "aspect": row.get("aspect", "")} for row in rows]
+    identity = repr((checksum(model.language_model), fixed_ids(config), config.max_length, inputs))
+    file = constants.HF_ASSETS_CACHE / Path("hf_fewprompt", hashlib.sha256(identity.encode()).hexdigest() + ".npy")
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        np.save(file, read(model, Dataset.from_list(inputs)).features.numpy())
+    with torch.no_grad():
+        scores = fuse_masks(verbalizer(torch.from_numpy(np.load(file)).to(model.device)))
+        return verbalizer.calibrate(scores).softmax(-1).cpu().numpy()
 
 
 def ours(rows: Rows, also_without_mix: str | None = None, **options: Any) -> Predictor:
@@ -32,7 +55,7 @@ def ours(rows: Rows, also_without_mix: str | None = None, **options: Any) -> Pre
     model.merge_and_unload()
 
     def predict(test: Rows) -> dict[str, Answers]:
-        probabilities = model.predict_proba(test)
+        probabilities = probabilities_of(model, test)
         answers = {"": Answers(config.labels, probabilities)}
         if also_without_mix and "self_trained_rows" not in config.training_summary and model.image_model is None:
             unshifted = (torch.from_numpy(probabilities).log() - offset).softmax(-1)
@@ -44,10 +67,12 @@ def ours(rows: Rows, also_without_mix: str | None = None, **options: Any) -> Pre
 
 def with_more_labels(rows: Rows, unlabeled_file: Rows, pick: str, count: int = 30, **options: Any) -> Predictor:
     """Adds `count` rows of a pool, picked at "random" or as `fewprompt suggest` would, and trains again."""
-    pool = random.Random(options["seed"]).sample(unlabeled_file, min(SUGGESTION_POOL, len(unlabeled_file)))
+    pool = random.Random(0).sample(unlabeled_file, min(SUGGESTION_POOL, len(unlabeled_file)))
     if pick == "suggest":
-        chances = hf_fewprompt.fit(rows, **options).predict_proba(pool)
+        chances = probabilities_of(hf_fewprompt.fit(rows, **options).merge_and_unload(), pool)
         pool = [pool[row] for row in uncertain_and_varied([row["text"] for row in pool], chances, count)]
+    else:
+        pool = random.Random(options["seed"]).sample(pool, count)
     return ours(rows + pool[:count], **options)
 
 

@@ -51,13 +51,20 @@ DEFAULTS = [
     ),
     Line("Defaults", System("auto", ours), (*SENTIMENT, "tnews")),
     Line(
+        "The starter alone, text only",
+        System("starter", ours, {"epochs": 0, "image_column": "none"}),
+        SENTIMENT,
+        max_samples=1,
+    ),
+    Line(
         "Defaults on roberta-large, no starter", System("auto", ours), ENGLISH, {}, {"en": "FacebookAI/roberta-large"}
     ),
     Line("SetFit", System("setfit", setfit_defaults), (*SENTIMENT, "tnews"), backbones=SETFIT_BACKBONES),
     Line("Zero-shot NLI", System("nli", zero_shot_nli), ENGLISH, {}, {"en": "facebook/bart-large-mnli"}, max_samples=1),
 ]
 METHODS = [
-    Line("aprd", APRD, ("eprstmt", "sst2", "tnews"), {"eprstmt": "84.7"}),
+    Line("aprd", APRD, ("eprstmt", "sst2"), {"eprstmt": "84.7"}),
+    Line("aprd, 3 epochs", prompted("aprd, 3 epochs", "aprd", epochs=3), ["tnews"]),
     Line("aprd on ALBERT", APRD, ["sst2"], {}, {"en": "albert/albert-base-v2"}, max_samples=1),
     Line("hybrid", HYBRID, TWEETS, by_tweet_task("62.83 / 54.33", "53.72 / 54.10", "65.86 / 57.42")),
     Line("hybrid, no photos", HYBRID_TEXT, ["mvsa_single"]),
@@ -67,6 +74,7 @@ ALL_ROWS = [
         title,
         prompted(f"{title}, all rows", "hybrid", data.all_rows, batch_size=32, epochs=1, **more),
         ["mvsa_single"],
+        backbones={"en": "distilbert/distilbert-base-uncased"},
         max_samples=1,
     )
     for title, more in {
@@ -220,13 +228,12 @@ HYBRID_STUDIES = [
 ]
 
 SUGGESTIONS = [
-    Line("The sample alone", System("auto", ours), ("sst2", "twitter17"), max_samples=2),
+    Line("The sample alone", System("auto", ours), ("sst2", "twitter17")),
     *(
         Line(
             title,
             System(f"30 more, {pick}", with_more_labels, {"pick": pick}, data.labelled_pool, uses_unlabeled=True),
             ("sst2", "twitter17"),
-            max_samples=2,
         )
         for title, pick in (("30 more, at random", "random"), ("30 more, suggested", "suggest"))
     ),

@@ -69,7 +69,12 @@ def save_backbone(family, folder, seed=0):
         initializer_range=0.2,
         **particular.get(family, shape),
     )
-    transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    model = transformers.AutoModelForMaskedLM.from_config(config)
+    # Nearly even attention lets the mask see every word, so that a few steps can teach it something.
+    for name, parameter in model.named_parameters():
+        if any(part in name for part in ("query", "q_lin", "position_embeddings")):
+            parameter.data *= 0.2
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
 

@@ -1,5 +1,6 @@
 """Turns a table's rows into what the model reads: text, aspect, image and label."""
 
+import difflib
 import logging
 import os
 import re
@@ -82,6 +83,7 @@ def _clean(cell: Any) -> str:
     if is_blank(cell):
         return ""
     text = str(cell).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\xa0", " ").replace("\0", "")
     text = re.sub(r"^'(?=[=+@-])", "", text)  # Our CSV files guard such texts from Excel with an apostrophe.
     return unicodedata.normalize("NFC", text).strip().encode("utf-8", "ignore").decode()
 
@@ -96,9 +98,9 @@ def _label(cell: Any) -> Any:
 
 
 def label_key(label: Any) -> str:
-    """The same for spellings of one label: "Positive" and "positive ", 1 and "1.0"."""
+    """The same for spellings of one label: "Positive" and "positive. ", 1 and "1.0"."""
     folded = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
+    return re.sub(r"^(-?\d+)\.0+$|(?<=\w)[.。,;]$", lambda found: found[1] or "", folded)
 
 
 class LabelSet:
@@ -185,6 +187,14 @@ def point_out_conflicts(examples: Iterable[Example], ids: Iterable[int], name: s
         shown = "; ".join(f"rows {listed(numbers)} ({listed([text])})" for text, numbers in clashes[:5])
         rest = f"; and {len(clashes) - 5} more" if len(clashes) > 5 else ""
         logger.warning(f"{name} has the same text under different labels: {shown}{rest}.")
+
+
+def point_out_typos(labels: LabelSet, ids: Sequence[int], name: str) -> None:
+    counts = Counter(ids)
+    common = [labels.names[label] for label, count in counts.items() if count > 2]
+    for label, count in counts.items():
+        if count == 1 and (close := difflib.get_close_matches(labels.names[label], common, 1, 0.85)):
+            logger.warning(f"{name} has one row labelled {labels.names[label]!r}; is it a slip for {close[0]!r}?")
 
 
 def as_dataset(examples: Sequence[Example], ids: Sequence[int] | None = None) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -19,6 +20,7 @@ from .table import MAX_CELL_CHARACTERS, NumberedRows, Table, cell_too_long, fill
 ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 gb18030 cp1251 cp932 big5hkscs cp949".split()  # noqa: SIM905
 SEPARATORS = ",\t;|"
 ONE_COLUMN = "\x1f"
+_FENCE = re.compile(r"\ufeff?```\w*\s*")
 
 
 def detect_encoding(path: Path) -> str:
@@ -32,8 +34,12 @@ def detect_encoding(path: Path) -> str:
 def lines(path: Path, encoding: str) -> Iterator[str]:
     try:
         with path.open(encoding=encoding, newline="") as file:
-            for line in file:
-                yield line.removeprefix("\ufeff")
+            fenced = False
+            for number, line in enumerate(file):
+                # A table pasted from a chat keeps its code fence.
+                is_fence = number == 0 and _FENCE.fullmatch(line)
+                fenced = fenced or bool(is_fence)
+                yield "\n" if is_fence or (fenced and line.strip() == "```") else line.removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise FewPromptError(f"{path} cannot be read with the encoding {encoding!r}: {error}.") from error
 

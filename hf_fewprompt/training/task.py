@@ -11,7 +11,16 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 
-from ..data.examples import Example, LabelSet, Source, as_dataset, label_key, point_out_conflicts, usable
+from ..data.examples import (
+    Example,
+    LabelSet,
+    Source,
+    as_dataset,
+    label_key,
+    point_out_conflicts,
+    point_out_typos,
+    usable,
+)
 from ..data.language import detect_language
 from ..model.errors import FewPromptError, listed
 from ..model.labels import sentiment_grades
@@ -57,6 +66,7 @@ def read_task(data: Any, options: FitOptions, earlier: Any = None) -> Task:
     labels = LabelSet.found_in(labelled, name, label_map)
     ids = labels.ids(labelled, name)
     point_out_conflicts(labelled, ids, name)
+    point_out_typos(labels, ids, name)
     columns = _columns_in_use(source, labelled, ids, labels, options, template)
 
     def kept(rows: Sequence[Example]) -> list[Example]:

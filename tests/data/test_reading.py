@@ -89,6 +89,8 @@ def test_every_format_gives_the_same_rows(file, tmp_path):
         *(tmp_path / name for name in ("rows.parquet", "rows.XLSX", "named.parquet", "saved")),
         file(lines, "rows.jsonl", "utf-8-sig"),
         file(lines, "lines.json"),
+        file(f"```jsonl\n{lines}\n```\n", "fenced.jsonl"),
+        file(f"```csv\n{delimited([HEADER, *ROWS])}```".replace(" ", "\xa0"), "pasted.csv"),
         file(json.dumps(records, indent=2), "array.json"),
         file(json.dumps({"version": 1, "data": records}), "wrapped.json"),
         file(frame.to_json(), "pandas.json"),
@@ -166,7 +168,7 @@ def test_images_come_from_a_folder_or_an_image_column(file, tmp_path):
 
 def test_spellings_of_a_label_are_one_label():
     rows = list(
-        Source.open([{"text": "a", "label": label} for label in ("positive ", "Positive", "Positive", "NEGATIVE")])
+        Source.open([{"text": "a", "label": label} for label in ("positive. ", "Positive", "Positive", "NEGATIVE")])
     )
     labels = LabelSet.found_in(rows, "rows")
     assert (labels.names, labels.ids(rows, "rows")) == (["NEGATIVE", "Positive"], [1, 1, 1, 0])

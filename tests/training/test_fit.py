@@ -207,6 +207,11 @@ def test_the_same_text_under_two_labels_is_pointed_out(quick_fit, caplog):
     assert "same text under different labels: rows 3, 4" in caplog.text
 
 
+def test_a_misspelled_label_is_pointed_out(quick_fit, caplog):
+    quick_fit([*tiny.rows(6), {"text": "good", "label": "postive"}], epochs=0)
+    assert "'postive'; is it a slip for 'positive'?" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("text", "language"),
     [
