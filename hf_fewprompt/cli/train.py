@@ -96,12 +96,15 @@ def _summary(model: Any, folder: str) -> str:
     config, facts, reports = model.config, model.config.training_summary, model.fit_reports
     backbones = [source["name"] for source in (config.backbone, config.image_backbone) if source]
     mix = ", ".join(f"{label} {share:.0%}" for label, share in facts.get("class_mix", {}).items())
+    settings = facts.get("settings", {"trained": "nothing (zero-shot)"})
+    trained = settings.get("trained") or f"{config.tuning} tuning, {settings['epochs']:g} epochs"
     choices = {
         "Labels": ", ".join(config.labels),
         "Columns": ", ".join(f"{role}: {column}" for role, column in config.columns.items()),
         "Backbone": ", ".join(backbones),
         "Started from": facts["started_from"] or "the backbone alone (no starter)",
-        "Method": f"{config.method}, with {config.tuning} tuning",
+        "Method": config.method,
+        "Trained": trained,
         "Template": config.template,
         "Rows": f"{facts['rows']} labelled, {facts.get('unlabeled_rows', 0)} unlabelled",
         "Class mix": mix,

@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 from ..data.examples import Source
 from ..data.writers import chunked, is_flat, write_rows
 from ..model.errors import FewPromptError
+from ..model.hardware import leave_process_group_at_exit
 from ..model.prediction import Scores
 from .classifier import Classifier
 from .journal import Journal, input_fingerprint
@@ -43,6 +44,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def join_processes(use_cpu: bool) -> PartialState:
+    leave_process_group_at_exit()
     with _stdout_to_stderr():  # Gloo greets on stdout, where the results go.
         return PartialState(cpu=use_cpu)
 

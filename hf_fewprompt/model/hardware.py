@@ -1,5 +1,7 @@
 """Chooses the device and the precision."""
 
+import atexit
+
 import torch
 
 from .errors import FewPromptError, first_line, require_choice
@@ -30,3 +32,8 @@ def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
 
 def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
+
+
+def leave_process_group_at_exit() -> None:
+    """Left to the interpreter's shutdown, Gloo's threads can abort a process whose work is done."""
+    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())

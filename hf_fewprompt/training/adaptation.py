@@ -106,9 +106,13 @@ def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
         verbalizer.assign(weight, bias)
         accuracy, chance = ((unseen_logits.argmax(1) == labels) * row_weights(labels)).mean(), 1 / config.num_labels
         gentle = bool(accuracy > chance + FITTING_SKILL * (1 - chance))
-        is_asked_for = any((options.epochs, options.learning_rate, options.tuning, config.train_image_backbone))
-        if gentle and not is_asked_for and would_be_spoiled(len(rows), config.num_labels, initial.earlier_rows):
+        if (
+            gentle
+            and not options.asks_for_descent
+            and would_be_spoiled(len(rows), config.num_labels, initial.earlier_rows)
+        ):
             held_out = unseen_logits, labels
+            config.training_summary["settings"] = {"trained": "label vectors only"}
     epochs, rate = plan(config, len(rows), options, gentle)
     if epochs and held_out is None:
         descend(model, rows, options, epochs, rate, "Training")

@@ -79,5 +79,11 @@ class FitOptions:
             raise FewPromptError('label_map must give each label a name, as in {"0": "negative", "1": "positive"}.')
 
     @property
+    def asks_for_descent(self) -> bool:
+        """Whether the user chose something that only gradient steps would honour."""
+        chosen = (self.epochs, self.learning_rate, self.prompt_learning_rate, self.tuning, self.template, self.dropout)
+        return any((*chosen, self.settings.get("rdrop_alpha"), self.settings.get("train_image_backbone")))
+
+    @property
     def columns(self) -> dict[str, str | None]:
         return {role: getattr(self, f"{role}_column") for role in ROLES}

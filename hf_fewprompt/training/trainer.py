@@ -12,6 +12,7 @@ from transformers import Trainer
 
 from ..data.collator import FewPromptCollator, label_ids
 from ..evaluation.metrics import compute_metrics as default_metrics
+from ..model.hardware import leave_process_group_at_exit
 from ..model.images import is_absent
 from ..model.publishing import check_publishable
 from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate
@@ -41,6 +42,8 @@ class FewPromptTrainer(Trainer):
             self.data_collator = FewPromptCollator(self.model.processor)
         self.compute_metrics = self.compute_metrics or default_metrics
         self.model_accepts_loss_kwargs = False  # Also when a PEFT wrapper hides the model's own flag.
+        if self.args.world_size > 1:
+            leave_process_group_at_exit()
         if self.args.push_to_hub:
             check_publishable(self.model)
         if self.args.learning_rate is None:

@@ -168,14 +168,13 @@ def test_resuming_matches_an_unbroken_run(make_model, make_trainer, tmp_path, tu
 @pytest.mark.parametrize("tuning", ["prompt", "lora", "full"])
 def test_the_best_model_is_restored(make_model, make_trainer, tuning):
     model = make_model(method="aprd", tuning=tuning)
-    # The highest loss counts as best, so that the best is not the last.
-    best = {"load_best_model_at_end": True, "metric_for_best_model": "loss", "greater_is_better": True}
-    trainer = make_trainer(
-        model, num_train_epochs=3, save_strategy="epoch", eval_strategy="epoch", learning_rate=1e-3, **best
-    )
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "earliness", "learning_rate": 1e-3}
+    trainer = make_trainer(model, num_train_epochs=3, save_strategy="epoch", eval_strategy="epoch", **best)
+    trainer.compute_metrics = lambda output: {"earliness": -trainer.state.global_step}
     trainer.train()
-    assert not trainer.state.best_model_checkpoint.endswith("-6")
-    assert trainer.evaluate()["eval_loss"] == pytest.approx(trainer.state.best_metric, abs=1e-6)
+    first, _, last, restored = (entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry)
+    assert restored == pytest.approx(first, abs=1e-6)
+    assert restored != pytest.approx(last, abs=1e-5)
 
 
 def test_two_processes_match_one(make_model, tmp_path, two_processes):
