@@ -7,6 +7,8 @@ The recipe is JSON; copy a shipped one and list your own files. Paths in it are 
     backbone, language, labels   the masked LM, its language, and grades of sentiment such as "negative"
     corpora                      each has `file`, `rows` (how many to draw) and `credit`, and may have `label_map`,
                                  `text_column`, `label_column`, and `strip` (a regular expression to cut from texts)
+                                 With `contrasts`, that many pairs of its rows are joined for a second stage that
+                                 teaches aspects; `aspect_pattern` finds an aspect in rows that have none.
     held_out                     patterns of files whose texts must not be trained on
     scored_on                    labelled files on which the card reports the untrained starter's scores
     max_length                   tokens read in pre-training
@@ -15,6 +17,7 @@ The recipe is JSON; copy a shipped one and list your own files. Paths in it are 
 The result serves as `fewprompt train --start-from OUT`.
 """
 
+import copy
 import json
 import random
 import re
@@ -33,6 +36,8 @@ from hf_fewprompt.data.examples import LabelSet, Source
 from hf_fewprompt.training.losses import negative_log_likelihood
 
 RULED_OUT = -1e4
+MAX_CONTRAST_WORDS = 16
+JOINS = (", but ", " but ", ". ", ", and ", ", although ")
 
 
 @dataclass
@@ -93,6 +98,36 @@ def draw_rows(corpus: dict[str, Any], folder: Path, labels: list[str], seen: set
     return [{**row, "log_prior": log_prior} for row in rows]
 
 
+def contrasts(corpus: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Two short rows with different labels as one text, asked about once for each row's aspect.
+
+    In the corpora a text seldom judges two things, so a model could ignore the aspect and lose little.
+    """
+    candidates = []
+    for row in rows:
+        found = re.search(corpus["aspect_pattern"], row["text"]) if "aspect_pattern" in corpus else None
+        if (found or row["aspect"]) and len(row["text"].split()) <= MAX_CONTRAST_WORDS:
+            candidates.append({**row, "aspect": row["aspect"] or found[1]})
+    by_label = {
+        label: [row for row in candidates if row["labels"] == label] for label in {row["labels"] for row in candidates}
+    }
+    made = []
+    for _ in range(corpus.get("contrasts", 0)):
+        first, second = (random.choice(by_label[label]) for label in random.sample(sorted(by_label), 2))
+        if first["aspect"] not in second["text"] and second["aspect"] not in first["text"]:
+            text = first["text"].rstrip(" .") + random.choice(JOINS) + second["text"]
+            even = [0.0 if label in by_label else RULED_OUT for label in range(len(first["log_prior"]))]
+            made += [{**row, "text": text, "log_prior": even} for row in (first, second)]
+    return made
+
+
+def train(model: Any, arguments: Any, rows: list[dict[str, Any]], checkpoint: str | None = None) -> None:
+    trainer = MixedCorporaTrainer(model, arguments, train_dataset=Dataset.from_list(rows))
+    collate = trainer.data_collator
+    trainer.data_collator = lambda batch: {**collate(batch), "log_prior": torch.tensor([r["log_prior"] for r in batch])}
+    trainer.train(resume_from_checkpoint=checkpoint)
+
+
 def zero_shot_scores(starter: Path, file: Path) -> dict[str, Any]:
     """With no epochs, `fit` reads only the label names, which may be other grades than the starter's."""
     model = fit(file, start_from=starter, epochs=0, image_column="none", eval_file=file)
@@ -122,21 +157,26 @@ def main() -> None:
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0  # Dropout buys nothing in a single pass, and on a CPU it costs time.
     usual_length, model.config.max_length = model.config.max_length, recipe["max_length"]
-    trainer = MixedCorporaTrainer(
-        model, arguments, train_dataset=Dataset.from_list([row for rows in drawn for row in rows])
-    )
-    collate = trainer.data_collator
-    trainer.data_collator = lambda rows: {**collate(rows), "log_prior": torch.tensor([r["log_prior"] for r in rows])}
-    output = Path(arguments.output_dir)
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(output) if output.is_dir() else None)
+    output, rows = Path(arguments.output_dir), [row for part in drawn for row in part]
+    train(model, arguments, rows, get_last_checkpoint(output) if output.is_dir() else None)
+    random.seed(arguments.seed)
+    joined = [row for pair in zip(recipe["corpora"], drawn, strict=True) for row in contrasts(*pair)]
+    if joined:
+        second_stage = copy.copy(arguments)
+        second_stage.save_strategy = "no"
+        # With some of the first stage's rows, so that it is not forgotten.
+        train(model, second_stage, joined + random.sample(rows, min(len(rows), len(joined) // 2)))
+    model.config.training_summary["rows"] = len(rows)
 
     model.config.max_length = usual_length
     sources = [
         f"- {corpus['credit']}: {len(rows):,} rows." for corpus, rows in zip(recipe["corpora"], drawn, strict=True)
     ]
+    if joined:
+        sources.append(f"- In a second stage, {len(joined):,} rows made by joining two of those with different labels.")
     model.config.training_summary["data_notes"] = "\n".join([*sources, "", recipe.get("licence", "")]).strip()
     model.config.training_summary["introduction"] = recipe.get("introduction")
-    trainer.save_model()
+    model.save_pretrained(output, is_main_process=arguments.should_save)
     model.config.training_summary["scores"] = [
         {
             name: value
@@ -146,7 +186,7 @@ def main() -> None:
         | {"data": file.removesuffix(".jsonl")}
         for file in recipe.get("scored_on", [])
     ]
-    trainer.save_model()
+    model.save_pretrained(output, is_main_process=arguments.should_save)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,9 @@ def snippets(page):
         if language == "python":
             yield code
         else:
-            yield from (shlex.split(line.removesuffix("&&"))[1:] for line in code.splitlines() if line.startswith("fewprompt "))
+            yield from (
+                shlex.split(line.removesuffix("&&"))[1:] for line in code.splitlines() if line.startswith("fewprompt ")
+            )
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(snippets(page))], ids=lambda page: page.name)
