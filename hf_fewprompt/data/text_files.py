@@ -97,10 +97,9 @@ def _quotes_are_text(grid: Any, separator: str) -> bool:
         quoted = sum(1 for _, cells in grid() if filled_width(cells))
     except FewPromptError:
         return True
-    widths = Counter(len(cells) for _, cells in grid(quoting=csv.QUOTE_NONE) if filled_width(cells))
-    return (
-        separator == "\t" and quoted < widths.total() and max(widths.values()) >= widths.total() - 1 and min(widths) > 1
-    )
+    # A real line break inside a quoted cell would leave a line narrower than the header.
+    widths = [len(cells) for _, cells in grid(quoting=csv.QUOTE_NONE) if filled_width(cells)]
+    return separator == "\t" and quoted < len(widths) and min(widths) == widths[0] > 1
 
 
 def read_json(path: Path, encoding: str, words: Collection[str]) -> Table:

@@ -2,7 +2,7 @@ import csv
 
 import openpyxl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hf_fewprompt import FewPromptError
@@ -15,11 +15,12 @@ TEXTS = st.text('ab ,;"\n=-@很é😀', min_size=1).map(str.strip).filter(bool)
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet"])
 @given(st.lists(TEXTS, min_size=1, max_size=4))
+@example([";\n;"])
 def test_what_is_written_reads_back(tmp_path, suffix, texts):
     rows = [{"id": "007", "text": text, "label": "x"} for text in texts]
     write_rows(tmp_path / f"out{suffix}", list(rows[0]), [rows], rows)
     source = Source.open(tmp_path / f"out{suffix}")
-    assert [example.text for example in source] == texts
+    assert [row.text for row in source] == texts
     assert {row["id"] for _, row in source.table.rows()} == {"007"}
 
 

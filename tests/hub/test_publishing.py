@@ -62,7 +62,8 @@ def test_revision_and_a_warm_cache_are_honoured(published_model, hub, tmp_path, 
     assert (tmp_path / "own" / "models--lab--bert").exists()
     hub.history.clear()
     assert torch.equal(
-        tiny.logits(AutoModel.from_pretrained("me/reviews", local_files_only=True, **options), ["love it"]), expected
+        tiny.logits(FewPromptModel.from_pretrained("me/reviews", local_files_only=True, **options), ["love it"]),
+        expected,
     )
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert torch.equal(tiny.logits(AutoModel.from_pretrained("me/reviews", **options), ["love it"]), expected)
