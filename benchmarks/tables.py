@@ -57,7 +57,11 @@ DEFAULTS = [
         max_samples=1,
     ),
     Line(
-        "Defaults on roberta-large, no starter", System("auto", ours), ENGLISH, {}, {"en": "FacebookAI/roberta-large"}
+        "Defaults on roberta-large, no starter",
+        System("auto, large", ours),
+        ENGLISH,
+        {},
+        {"en": "FacebookAI/roberta-large"},
     ),
     Line("SetFit", System("setfit", setfit_defaults), (*SENTIMENT, "tnews"), backbones=SETFIT_BACKBONES),
     Line("Zero-shot NLI", System("nli", zero_shot_nli), ENGLISH, {}, {"en": "facebook/bart-large-mnli"}, max_samples=1),

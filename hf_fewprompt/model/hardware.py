@@ -36,4 +36,9 @@ def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
 
 def leave_process_group_at_exit() -> None:
     """Left to the interpreter's shutdown, Gloo's threads can abort a process whose work is done."""
-    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
+
+    def leave() -> None:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+
+    atexit.register(leave)
