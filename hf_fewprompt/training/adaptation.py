@@ -31,7 +31,7 @@ MAX_WORDING_ROWS = 96
 ROWS_FOR_SCALE = 16
 MAX_PROBE_PHOTOS = 4000
 # A checkpoint fits the labels if its held-out accuracy covers this share of the way from chance to perfect.
-FITTING_SKILL = 0.2
+FITTING_SKILL = 0.1
 
 
 @dataclass
