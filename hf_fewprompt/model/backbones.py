@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
-from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, AutoTokenizer
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoTokenizer
 from transformers.utils import cached_file, logging
 
 from .errors import FewPromptError, first_line, listed
@@ -119,10 +119,13 @@ def load_tokenizer(source: dict[str, Any], **hub_options: Any) -> Any:
     return tokenizer
 
 
-def _load_weights(auto_class: Any, source: dict[str, Any], config: Any, **options: Any) -> Any:
+def _load_weights(classes: Any, source: dict[str, Any], config: Any, **options: Any) -> Any:
     name = source["name"]
+    if type(config) not in classes:
+        raise FewPromptError(f"The backbone {name!r} is not a masked LM: it is a {config.model_type} model.")
     with loading(name):
-        backbone, report = auto_class.from_pretrained(
+        # Not through an Auto class: in some releases those go online despite `local_files_only`.
+        backbone, report = classes[type(config)].from_pretrained(
             name, revision=source["revision"], config=config, dtype=torch.float32, output_loading_info=True, **options
         )
     if report["missing_keys"]:
@@ -136,7 +139,7 @@ def _load_weights(auto_class: Any, source: dict[str, Any], config: Any, **option
 
 def load_masked_lm(source: dict[str, Any], config: Any, **options: Any) -> Any:
     """Checks the weights against `source["checksum"]`, or records it there."""
-    masked_lm = _load_weights(AutoModelForMaskedLM, source, config, **options)
+    masked_lm = _load_weights(MODEL_FOR_MASKED_LM_MAPPING, source, config, **options)
     try:
         with torch.no_grad():
             width = head_features(masked_lm, torch.zeros(1, 1, masked_lm.config.hidden_size)).shape[-1]
@@ -176,7 +179,7 @@ def load_vision_config(source: dict[str, Any], **hub_options: Any) -> Any:
 
 def load_image_backbone(source: dict[str, Any], config: Any, **options: Any) -> Any:
     image_backbone_id(source["name"])
-    return _load_weights(AutoModel, source, config, **options)
+    return _load_weights(MODEL_MAPPING, source, config, **options)
 
 
 def image_feature_size(image_backbone: Any) -> int:
