@@ -31,6 +31,11 @@ class Example(NamedTuple):
     image: Any
     label: Any  # None when blank.
 
+    @property
+    def wording(self) -> tuple[str, str]:
+        """The same for rows whose text and aspect differ only in case, or the text in spacing."""
+        return " ".join(self.text.casefold().split()), self.aspect.casefold()
+
 
 @dataclass
 class Source:
@@ -179,9 +184,7 @@ def point_out_conflicts(examples: Iterable[Example], ids: Iterable[int], name: s
     rows: dict[Any, dict[int, int]] = defaultdict(dict)
     for example, label in zip(examples, ids, strict=True):
         photo = example.image if isinstance(example.image, str | bytes | None) else id(example.image)
-        rows[" ".join(example.text.casefold().split()), example.aspect.casefold(), photo].setdefault(
-            label, example.number
-        )
+        rows[*example.wording, photo].setdefault(label, example.number)
     clashes = [(key[0], numbers.values()) for key, numbers in rows.items() if len(numbers) > 1]
     if clashes:
         shown = "; ".join(f"rows {listed(numbers)} ({listed([text])})" for text, numbers in clashes[:5])

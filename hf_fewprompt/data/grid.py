@@ -42,10 +42,10 @@ def grid_table(path: Path, grid: Callable[[], Grid], words: Collection[str], cel
     header_number, header = top[index]
     widths = {filled_width(cells) for _, cells in top[index + 1 :]}
     is_short = cells_can_shift and widths == {len(header) + 1} and len(top) > index + 3
-    used = {column for _, cells in grid() for column, cell in enumerate(cells) if not is_blank(cell)}
+    kept = sorted({column for _, cells in grid() for column, cell in enumerate(cells) if not is_blank(cell)})
     names = unique_names([None, *header] if is_short else header)
     width = len(names)
-    names = unique_names([*names, *[None] * (max(used) + 1 - width)])
+    names = unique_names([*names, *[None] * (kept[-1] + 1 - width)])
 
     def rows() -> NumberedRows:
         for number, cells in grid():
@@ -58,6 +58,6 @@ def grid_table(path: Path, grid: Callable[[], Grid], words: Collection[str], cel
                     "a text that holds the separator needs double quotes around it."
                 )
             padded = [*cells, *["" if cells_can_shift else None] * (len(names) - len(cells))]
-            yield number, {names[column]: padded[column] for column in sorted(used)}
+            yield number, {names[column]: padded[column] for column in kept}
 
-    return Table(str(path), [names[column] for column in sorted(used)], rows, path.parent, header_is_short=is_short)
+    return Table(str(path), [names[column] for column in kept], rows, path.parent, header_is_short=is_short)

@@ -35,19 +35,15 @@ def uncertain_and_varied(texts: Sequence[str], probabilities: np.ndarray, count:
     return shortlist[chosen].tolist()
 
 
-def _key(example: Example) -> tuple[str, str]:
-    return " ".join(example.text.casefold().split()), example.aspect.casefold()
-
-
 def draw_unlabeled(source: Source, limit: int, seed: int, known: Sequence[Example] = ()) -> list[Example]:
     """A random sample of the distinct rows that have a text and no label, leaving out the `known` ones."""
-    seen = {hash(_key(example)) for example in (*known, *(row for row in source if row.label is not None))}
+    seen = {hash(example.wording) for example in (*known, *(row for row in source if row.label is not None))}
     generator, eligible = random.Random(seed), 0
     sample: list[Example] = []
     for example in source:
-        if not example.text or hash(_key(example)) in seen:
+        if not example.text or hash(example.wording) in seen:
             continue
-        seen.add(hash(_key(example)))
+        seen.add(hash(example.wording))
         eligible += 1
         # Reservoir sampling.
         if len(sample) < limit:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
@@ -29,6 +30,10 @@ def stamped(card: str) -> str:
 def is_edited(card: bytes) -> bool:
     body, _, last_line = card.decode("utf-8", "replace").rstrip().rpartition("\n")
     return last_line != _stamp(body)
+
+
+def holds_edited_card(folder: Path) -> bool:
+    return (folder / CARD).exists() and is_edited((folder / CARD).read_bytes())
 
 
 def as_code(value: object) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers.dynamic_module_utils import get_relative_import_files
 
 from .backbones import checksum, is_local
-from .card import CARD, is_edited, write_card
+from .card import CARD, holds_edited_card, write_card
 from .lora import has_lora, is_lora
 from .safe_folder import WEIGHTS, replacing_files
 
@@ -67,7 +67,7 @@ def write_checkpoint(
             model.processor.to_json_file(staging / "processor_config.json")
         for file in code_files():
             shutil.copyfile(file, staging / file.name)
-        if not ((folder / CARD).exists() and is_edited((folder / CARD).read_bytes())):
+        if not holds_edited_card(folder):
             card = model.edited_card or write_card(config, model_id or folder.resolve().name).encode()
             (staging / CARD).write_bytes(card)
 

@@ -18,7 +18,7 @@ from ..data.examples import Example
 from ..hub.sidecar import SIDECAR, TaskDescription
 from ..inference.classifier import Student
 from ..model.backbones import is_local, loading, locate
-from ..model.card import CARD, as_code, is_edited, stamped
+from ..model.card import CARD, as_code, holds_edited_card, stamped
 from ..model.errors import FewPromptError
 from ..model.hardware import uses_bf16
 from ..model.prediction import score_rows
@@ -136,7 +136,7 @@ class Distillation:
                 self.student.classifier.save_pretrained(staging)
             save_tokenizer(self.processor.tokenizer, staging)
             self.task.save(staging)
-            if not ((folder / CARD).exists() and is_edited((folder / CARD).read_bytes())):
+            if not holds_edited_card(folder):
                 (staging / CARD).write_text(self._card(facts), encoding="utf-8")
 
     def _card(self, facts: dict[str, Any]) -> str:

@@ -99,6 +99,10 @@ class FewPromptTrainer(Trainer):
     def rdrop_alpha(self) -> float:
         return self.model.config.rdrop_alpha if self.args.rdrop_alpha is None else self.args.rdrop_alpha
 
+    @property
+    def rows_per_step(self) -> int:
+        return self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
+
     def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         """On a CPU, a batch of long texts runs in pieces: the gradient is the same, in a fraction of the memory."""
         if self.args.device.type != "cpu" or "attention_mask" not in inputs:
@@ -172,10 +176,9 @@ class FewPromptTrainer(Trainer):
         if not self.args.sort_by_length or not isinstance(rows, Dataset):
             return super()._get_train_sampler(train_dataset)
         ids = rows["input_ids"] if "input_ids" in rows.column_names else self.model.processor.tokenize(rows["text"])
-        # By the whole step's rows, so that accumulation and more processes leave the order as it is.
-        step_size = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return SimilarLengthSampler([len(row) for row in ids], step_size, seed)
+        # By the whole step's rows, so that accumulation and more processes leave the order as it is.
+        return SimilarLengthSampler([len(row) for row in ids], self.rows_per_step, seed)
 
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         """As `Trainer.evaluate`. The scores on the trainer's own `eval_dataset` go into the model card."""
@@ -195,7 +198,7 @@ class FewPromptTrainer(Trainer):
         summary["rows"] = len(self.train_dataset) if hasattr(self.train_dataset, "__len__") else None
         summary["settings"] = {
             "epochs": self.args.num_train_epochs,
-            "batch size": self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size,
+            "batch size": self.rows_per_step,
             "learning rate": self.args.learning_rate,
             "prompt learning rate": self.args.prompt_learning_rate,
             "seed": self.args.seed,
