@@ -15,6 +15,10 @@ Splits = tuple[Rows, Rows, Rows]
 SAMPLES = {"eprstmt": 5, "sst2": 5, "sst5": 5, "tnews": 1, "twitter15": 2, "twitter17": 2, "mvsa_single": 2, "weibo": 1}
 CHINESE_TASKS = ("eprstmt", "tnews", "weibo")
 CHINESE_RECIPE = Path(__file__).parent.parent / "examples" / "starter_recipes" / "zh.json"
+# Sized so that a run takes minutes on 2 cores.
+MIGRATION_ROWS = 1000
+WEIBO_TRAINING_ROWS = 2000
+WEIBO_SCORED_ROWS = 500
 
 
 def read_rows(path: Path) -> Rows:
@@ -44,21 +48,23 @@ def all_rows(data: Path, task: str, sample: int, split: str) -> Splits:
 
 
 def mixed_corpora(data: Path, task: str, sample: int, split: str) -> Splits:
-    """Migration: the Chinese starter's corpora in place of the task's own examples."""
+    """Migration: a part of the Chinese starter's rows in place of the task's own examples."""
     random.seed(sample)
     recipe = json.loads(CHINESE_RECIPE.read_text(encoding="utf-8"))
     seen = held_out_texts(data, [f"{task}/{name}*.jsonl" for name in ("dev", "test", "train")])
     drawn = [row for corpus in recipe["corpora"] for row in draw_rows(corpus, data, recipe["labels"], seen)]
+    drawn = random.sample(drawn, MIGRATION_ROWS)
     rows = [{"text": row["text"], "label": recipe["labels"][row["labels"]].title()} for row in drawn]
     return rows, read_rows(data / task / f"{split}.jsonl"), []
 
 
 def weibo(data: Path, task: str, sample: int, split: str, emoticons: bool) -> Splits:
-    """8,000 rows to train on, and 2,000 each for dev and test. Bracketed emoticons give the label away."""
+    """Random parts for training, dev and test. Bracketed emoticons give the label away."""
     examples = Source.open(data / "source_zh" / "weibo_senti_100k_part.tsv", {"text": "x_valid"})
     labels = {"0": "Negative", "1": "Positive"}
     rows = [{"text": example.text, "label": labels[example.label]} for example in examples]
     random.Random(0).shuffle(rows)
     if not emoticons:
         rows = [{**row, "text": re.sub(r"\[[^\[\]]{1,10}\]", "", row["text"]).strip() or "。"} for row in rows]
-    return rows[4000:], rows[:2000] if split == "test" else rows[2000:4000], []
+    start = 0 if split == "test" else WEIBO_SCORED_ROWS
+    return rows[-WEIBO_TRAINING_ROWS:], rows[start : start + WEIBO_SCORED_ROWS], []

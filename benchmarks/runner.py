@@ -29,8 +29,7 @@ class Answers:
     probabilities: np.ndarray
 
 
-# From test rows to answers: the system's own under "", and under its name any other system's that come for free.
-Predictor = Callable[[Rows], dict[str, Answers]]
+Predictor = Callable[[Rows], Answers]
 
 
 @dataclass(frozen=True)
@@ -69,17 +68,14 @@ def scores(answers: Answers, test: Rows) -> dict[str, float]:
     return {name: round(float(value), 4) for name, value in found.items()}
 
 
-def measure(data: Path, run: Run) -> list[dict[str, Any]]:
+def measure(data: Path, run: Run) -> dict[str, Any]:
     rows, test, unlabeled = run.system.load(data, run.task, run.sample, run.split)
     options = {**run.system.options, **({"unlabeled_file": unlabeled} if run.system.uses_unlabeled else {})}
     started = time.perf_counter()
     predict = run.system.train(rows, backbone=run.backbone, seed=run.sample, **options)
     cost = {"train_seconds": round(time.perf_counter() - started, 1), "train_peak_gb": peak_memory_gb()}
     record = {**dict(zip(KEY, run.key, strict=True)), "device": "cuda" if torch.cuda.is_available() else "cpu"}
-    return [
-        {**record, **scores(answers, test), **({"system": name} if name else cost)}
-        for name, answers in predict(test).items()
-    ]
+    return {**record, **scores(predict(test), test), **cost}
 
 
 def saved_results(path: Path) -> dict[tuple[Any, ...], dict[str, Any]]:
@@ -93,13 +89,14 @@ def complete(runs: Sequence[Run], data: Path, path: Path, jobs: int = 1) -> None
     path.parent.mkdir(parents=True, exist_ok=True)
     # A process of its own gives each run its own peak memory; a GPU's workers are kept, since they start slowly.
     with multiprocessing.get_context("fork").Pool(jobs, maxtasksperchild=1 if jobs == 1 else None) as workers:
-        for rows in workers.imap_unordered(partial(_measure_if_new, data, path), waiting):
-            for row in rows:
-                print(row, file=sys.stderr, flush=True)
+        for result in filter(None, workers.imap_unordered(partial(_measure_if_new, data, path), waiting)):
+            print(result, file=sys.stderr, flush=True)
 
 
-def _measure_if_new(data: Path, path: Path, run: Run) -> list[dict[str, Any]]:
-    rows = [] if run.key in saved_results(path) else measure(data, run)
+def _measure_if_new(data: Path, path: Path, run: Run) -> dict[str, Any] | None:
+    if run.key in saved_results(path):
+        return None
+    result = measure(data, run)
     with path.open("a", encoding="utf-8") as file:
-        file.write("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
-    return rows
+        file.write(json.dumps(result, ensure_ascii=False) + "\n")
+    return result

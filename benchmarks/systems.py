@@ -35,7 +35,8 @@ SUGGESTION_POOL = 400
 def probabilities_of(model: Any, rows: Rows) -> np.ndarray:
     """`predict_proba`, except that runs which leave a starter's encoder as it is share its features, on disk."""
     config, verbalizer = model.config, model.prompt.verbalizer
-    if not config.training_summary["started_from"] or any(map(config.parsed_template.count, VECTOR_SLOTS)):
+    summary, has_vectors = config.training_summary, any(map(config.parsed_template.count, VECTOR_SLOTS))
+    if not summary["started_from"] or "self_trained_rows" in summary or has_vectors:
         return model.predict_proba(rows)
     inputs = [{"text": row["text"], "aspect": row.get("aspect", "")} for row in rows]
     identity = repr((checksum(model.language_model), fixed_ids(config), config.max_length, inputs))
@@ -48,21 +49,9 @@ def probabilities_of(model: Any, rows: Rows) -> np.ndarray:
         return verbalizer.calibrate(scores).softmax(-1).cpu().numpy()
 
 
-def ours(rows: Rows, also_without_mix: str | None = None, **options: Any) -> Predictor:
-    """`also_without_mix` names the same run without unlabelled rows, which is free if they only moved the offset."""
-    model = hf_fewprompt.fit(rows, **options)
-    config, offset = model.config, model.prompt.verbalizer.offset.cpu()
-    model.merge_and_unload()
-
-    def predict(test: Rows) -> dict[str, Answers]:
-        probabilities = probabilities_of(model, test)
-        answers = {"": Answers(config.labels, probabilities)}
-        if also_without_mix and "self_trained_rows" not in config.training_summary and model.image_model is None:
-            unshifted = (torch.from_numpy(probabilities).log() - offset).softmax(-1)
-            answers[also_without_mix] = Answers(config.labels, unshifted.numpy())
-        return answers
-
-    return predict
+def ours(rows: Rows, **options: Any) -> Predictor:
+    model = hf_fewprompt.fit(rows, **options).merge_and_unload()
+    return lambda test: Answers(model.config.labels, probabilities_of(model, test))
 
 
 def with_more_labels(rows: Rows, unlabeled_file: Rows, pick: str, count: int = 30, **options: Any) -> Predictor:
@@ -85,14 +74,16 @@ def labels_of(rows: Rows) -> list[str]:
     return sorted({row["label"] for row in rows})
 
 
-def fine_tuning(rows: Rows, backbone: str, seed: int, epochs: int = 20, batch_size: int = 8) -> Predictor:
+def fine_tuning(
+    rows: Rows, backbone: str, seed: int, epochs: int = 20, batch_size: int = 8, max_length: int = 256
+) -> Predictor:
     """A fresh classification head on the backbone, with every weight trained."""
     set_seed(seed)
     labels, tokenizer = labels_of(rows), AutoTokenizer.from_pretrained(backbone)
     model = AutoModelForSequenceClassification.from_pretrained(backbone, num_labels=len(labels))
 
     def encoded(part: Rows) -> Dataset:
-        tokens = tokenizer(peer_texts(part), truncation=True, max_length=256)
+        tokens = tokenizer(peer_texts(part), truncation=True, max_length=max_length)
         return Dataset.from_dict({**tokens, "labels": [labels.index(row["label"]) for row in part]})
 
     with tempfile.TemporaryDirectory() as folder:
@@ -109,8 +100,10 @@ def fine_tuning(rows: Rows, backbone: str, seed: int, epochs: int = 20, batch_si
         trainer = Trainer(model, arguments, train_dataset=encoded(rows), processing_class=tokenizer)
         trainer.train()
 
-    def predict(test: Rows) -> dict[str, Answers]:
-        return {"": Answers(labels, torch.from_numpy(trainer.predict(encoded(test)).predictions).softmax(-1).numpy())}
+    def predict(test: Rows) -> Answers:
+        order = np.argsort([len(text) for text in peer_texts(test)])
+        logits = trainer.predict(encoded([test[row] for row in order])).predictions[order.argsort()]
+        return Answers(labels, torch.from_numpy(logits).softmax(-1).numpy())
 
     return predict
 
@@ -132,18 +125,18 @@ def train_setfit(rows: Rows, backbone: str, seed: int = 0, max_steps: int = -1) 
 def setfit_defaults(rows: Rows, backbone: str, seed: int) -> Predictor:
     # Its default trains on every pair, which for 240 rows is 3,400 steps.
     model = train_setfit(rows, backbone, seed, max_steps=500 if len(rows) > 100 else -1)
-    return lambda test: {"": Answers(labels_of(rows), model.predict_proba(peer_texts(test), as_numpy=True))}
+    return lambda test: Answers(labels_of(rows), model.predict_proba(peer_texts(test), as_numpy=True))
 
 
 def zero_shot_nli(rows: Rows, backbone: str, seed: int) -> Predictor:
     """The stock pipeline with its default hypothesis. It reads the label names and no example."""
     classifier, labels = pipeline("zero-shot-classification", model=backbone), labels_of(rows)
 
-    def predict(test: Rows) -> dict[str, Answers]:
+    def predict(test: Rows) -> Answers:
         texts = peer_texts(test)
         order = np.argsort([len(text) for text in texts])
         answers = classifier([texts[row] for row in order], candidate_labels=labels, batch_size=32)
         found = [[answer["scores"][answer["labels"].index(label)] for label in labels] for answer in answers]
-        return {"": Answers(labels, np.array(found)[order.argsort()])}
+        return Answers(labels, np.array(found)[order.argsort()])
 
     return predict

@@ -1,7 +1,7 @@
 """What each table compares, with the papers' own figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from .runner import System
 from .systems import fine_tuning, ours, setfit_defaults, with_more_labels, zero_shot_nli
 
 TWEETS = ("twitter15", "twitter17", "mvsa_single")
+ABLATED = TWEETS[1:]  # The second paper's Table 4 leaves Twitter-15 out.
 SENTIMENT = ("eprstmt", "sst2", "sst5", *TWEETS)
 ENGLISH = SENTIMENT[1:]
 SETFIT_BACKBONES = {
@@ -44,12 +45,8 @@ APRD = prompted("aprd", "aprd")
 HYBRID = prompted("hybrid", "hybrid")
 HYBRID_TEXT = prompted("hybrid, no photos", "hybrid", image_column="none")
 DEFAULTS = [
-    Line(
-        "Defaults, with unlabelled rows",
-        System("auto, unlabelled", ours, {"also_without_mix": "auto"}, uses_unlabeled=True),
-        (*SENTIMENT, "tnews"),
-    ),
-    Line("Defaults", System("auto", ours), (*SENTIMENT, "tnews")),
+    Line("With unlabelled rows", System("auto, unlabelled", ours, uses_unlabeled=True), (*SENTIMENT, "tnews")),
+    Line("Without them", System("auto", ours), (*SENTIMENT, "tnews")),
     Line(
         "The starter alone, text only",
         System("starter", ours, {"epochs": 0, "image_column": "none"}),
@@ -102,27 +99,29 @@ def _prompt_quality() -> list[Line]:
             }
             system = prompted(f"{word}, {kind}", method, epochs=epochs, **options)
             lines.append(
-                Line(system.name, system, ["eprstmt"], {"eprstmt": figure}, max_samples=1 if epochs == 0 else 3)
+                Line(system.name, system, ["eprstmt"], {"eprstmt": figure}, max_samples=1 if epochs == 0 else 5)
             )
     return lines
 
 
 def _fixed_lm() -> list[Line]:
-    pure = {"template": "{adaptive:2} {mask} {text}", "tuning": "prompt", "prompt_learning_rate": 1e-3}
+    """The adaptive layer alone: no hand-written words, no R-Drop, and a frozen LM."""
+    template = "{adaptive:2} {mask} {text}"
+    pure = {"template": template, "tuning": "prompt", "prompt_learning_rate": 1e-3, "rdrop_alpha": 0.0}
     lines = [Line("32 rows", prompted("fixed LM", "aprd", **pure), ["eprstmt"], {"eprstmt": "about 66"})]
     for title, emoticons, figure in (("with emoticons", True, {"weibo": "over 93"}), ("emoticons removed", False, {})):
         load = partial(data.weibo, emoticons=emoticons)
-        system = prompted(f"fixed LM, {title}", "aprd", load, batch_size=32, epochs=1, max_length=128, **pure)
-        lines.append(Line(f"8,000 rows, {title}", system, ["weibo"], figure))
+        system = prompted(f"fixed LM, {title}", "aprd", load, batch_size=8, epochs=1, max_length=128, **pure)
+        lines.append(Line(f"{data.WEIBO_TRAINING_ROWS:,} rows, {title}", system, ["weibo"], figure))
     return lines
 
 
 def _migration() -> list[Line]:
-    once = {"epochs": 1, "batch_size": 32}
+    once = {"epochs": 1, "batch_size": 16, "max_length": 72}
     plain = System("fine-tuning, migrated", fine_tuning, once, data.mixed_corpora)
     lines = [Line("Plain fine-tuning", plain, ["eprstmt"], {"eprstmt": "65.4"}, max_samples=1)]
     for method, figure in (("pet", "86.7"), ("p-tuning", "88.3"), ("aprd", "89.2")):
-        system = prompted(f"{method}, migrated", method, data.mixed_corpora, max_length=128, **once)
+        system = prompted(f"{method}, migrated", method, data.mixed_corpora, **once)
         lines.append(Line(method, system, ["eprstmt"], {"eprstmt": figure}, max_samples=1))
     return lines
 
@@ -153,12 +152,13 @@ def _as_published(name: str, method: str = "hybrid", load: Any = data.few_shot, 
 
 def _with_templates(title: str, aspect: str, sentence: str, published: dict[str, str], **options: Any) -> list[Line]:
     return [
-        Line(title, _as_published(title, template=aspect, **options), TWEETS[:2], published),
-        Line(title, _as_published(title, template=sentence, **options), TWEETS[2:], published),
+        Line(title, _as_published(title, template=aspect, **options), ABLATED[:1], published),
+        Line(title, _as_published(title, template=sentence, **options), ABLATED[1:], published),
     ]
 
 
-PUBLISHED_HYBRID = Line("Hybrid", _as_published("hybrid"), TWEETS, METHODS[2].published)
+PUBLISHED_HYBRID = Line("Hybrid", _as_published("hybrid"), TWEETS, METHODS[3].published)
+ABLATED_HYBRID = replace(PUBLISHED_HYBRID, tasks=ABLATED)
 HYBRID_MAIN = [
     Line(
         "Plain fine-tuning",
@@ -191,17 +191,17 @@ HYBRID_MAIN = [
 ]
 _NO_ATTENTION = {"use_biaffine": False, "use_self_attention": False}
 HYBRID_PARTS = [
-    PUBLISHED_HYBRID,
+    ABLATED_HYBRID,
     Line(
         "No biaffine attention",
         _as_published("no biaffine", use_biaffine=False),
-        TWEETS,
+        ABLATED,
         by_tweet_task("", "53.01 / 52.27", "65.21 / 57.15"),
     ),
     Line(
         "Neither attention",
         _as_published("no attention", **_NO_ATTENTION),
-        TWEETS,
+        ABLATED,
         by_tweet_task("", "52.63 / 51.29", "64.84 / 55.13"),
     ),
     *_with_templates(
@@ -219,7 +219,7 @@ HYBRID_PARTS = [
     ),
 ]
 HYBRID_STUDIES = [
-    PUBLISHED_HYBRID,
+    ABLATED_HYBRID,
     Line("No photos", HYBRID_TEXT, TWEETS[2:]),
     *(
         Line(title, _as_published(title, template=template), TWEETS[2:])
@@ -228,7 +228,7 @@ HYBRID_STUDIES = [
             "Soft tokens at the image only": "{soft:1} {image:3} {sep} How {mask}! {text} It was {mask}.",
         }.items()
     ),
-    Line("Attentions in parallel", _as_published("parallel", attention_arrangement="parallel"), TWEETS),
+    Line("Attentions in parallel", _as_published("parallel", attention_arrangement="parallel"), ABLATED),
 ]
 
 SUGGESTIONS = [

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="more rows of the same kind, to learn the class mix from and self-train on",
     )
-    add("--time-budget", metavar="SECONDS", type=float, help="time to spend on unlabelled rows (default: 120)")
+    add("--time-budget", metavar="SECONDS", type=float, help="time to spend on unlabelled rows (default: 180)")
     add("--class-prior", metavar="JSON", type=json_object, help='the real mix, as in {"positive": 8, "negative": 2}')
     add(
         "--label-map",

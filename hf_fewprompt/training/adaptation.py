@@ -3,7 +3,7 @@
 import random
 import tempfile
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from datasets import Dataset
@@ -17,8 +17,8 @@ from .arguments import FewPromptTrainingArguments
 from .calibration import scale_after
 from .initial_model import InitialModel, initial_model
 from .options import FitOptions
-from .photos import with_image_features
-from .probes import centre_labels, label_vectors_of, photo_probe, refitted
+from .photos import standard_photos, with_image_features
+from .probes import PHOTO_TOLL, centre_labels, label_vectors_of, refitted, trusted_probe
 from .progress import show_progress
 from .readings import column, read, row_weights
 from .schedule import plan, would_be_spoiled
@@ -34,13 +34,22 @@ MAX_PROBE_PHOTOS = 4000
 FITTING_SKILL = 0.1
 
 
+class Refit(NamedTuple):
+    """What is known of the examples when only a checkpoint's label vectors were fitted to them."""
+
+    features: Tensor  # [rows, features]
+    labels: Tensor
+    held_out_logits: Tensor  # As if each row were unseen.
+    earlier_vectors: tuple[Tensor, Tensor]  # The checkpoint's own weight and bias.
+
+
 @dataclass
 class Adapted:
     model: Any
     started_from: str | None
     rows: Dataset  # The labelled rows, with their photos' features.
     learning_rate: float
-    held_out: tuple[Tensor, Tensor] | None  # Logits and labels of rows as if unseen, if only label vectors were fitted.
+    refit: Refit | None
 
 
 def training_device(options: FitOptions) -> torch.device:
@@ -100,10 +109,10 @@ def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
     weight, bias = label_vectors_of(model)
     logits = features.mean(1) @ weight.T + bias
     probe = _fit_photos(model, rows, sample, logits, options) if options.epochs != 0 else None
-    gentle, held_out = initial.knows_labels, None
+    gentle, refit = initial.knows_labels, None
     if initial.knows_labels and options.method == "auto":
-        weight, bias, unseen_logits = refitted(weight, bias, features, labels)
-        verbalizer.assign(weight, bias)
+        *vectors, unseen_logits = refitted(weight, bias, features, labels)
+        verbalizer.assign(*vectors)
         accuracy, chance = ((unseen_logits.argmax(1) == labels) * row_weights(labels)).mean(), 1 / config.num_labels
         gentle = bool(accuracy > chance + FITTING_SKILL * (1 - chance))
         if (
@@ -111,10 +120,10 @@ def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
             and not options.asks_for_descent
             and would_be_spoiled(len(rows), config.num_labels, initial.earlier_rows)
         ):
-            held_out = unseen_logits, labels
+            refit = Refit(features.mean(1), labels, unseen_logits, (weight, bias))
             config.training_summary["settings"] = {"trained": "label vectors only"}
     epochs, rate = plan(config, len(rows), options, gentle)
-    if epochs and held_out is None:
+    if epochs and refit is None:
         descend(model, rows, options, epochs, rate, "Training")
         seen = balanced_part(sample, ROWS_FOR_SCALE, options.seed)
         scale = scale_after(epochs, read(model, seen, options.precision).logits)
@@ -123,7 +132,7 @@ def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
         rows = with_image_features(model, rows.remove_columns(["image_features", "image_mask"]))
     if probe is not None:
         model.prompt.image.probe.copy_(probe)  # Only now: it must not vote on the rows that it was fitted to.
-    return Adapted(model, initial.started_from, rows, rate, held_out)
+    return Adapted(model, initial.started_from, rows, rate, refit)
 
 
 def _start_labels(initial: InitialModel, task: Task, sample: Dataset, options: FitOptions) -> Tensor:
@@ -156,4 +165,6 @@ def _fit_photos(model: Any, rows: Dataset, sample: Dataset, logits: Tensor, opti
     image.probe.zero_()
     if not config.image_probe or config.train_image_backbone or len(labels.unique()) < config.num_labels:
         return None
-    return photo_probe(model, features, functional.one_hot(labels, config.num_labels).float(), logits[present])
+    targets = functional.one_hot(labels, config.num_labels).float()
+    trust, weight = trusted_probe(standard_photos(model, sample)[0], targets, logits[present], PHOTO_TOLL)
+    return trust * weight

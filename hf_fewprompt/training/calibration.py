@@ -4,11 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .probes import minimize
+from .probes import minimize, score_size
 
 ROUNDS = 200
 SURE_MARGIN = 2.5
 MIX_SPREAD = 0.35  # Of the prior on each label's log share.
+# An estimated mix is rough, and leaning toward it in full costs the rare labels more than it gains the common ones.
+ESTIMATED_MIX_SHARE = 0.6
+SHARPNESS = 6.0  # Scores of this size make a softmax count nearly whole answers.
 STEADYING_ROWS = 20  # For each label: imagined rows that keep a small pool from moving the offset far.
 
 
@@ -31,12 +34,13 @@ def scale_after(epochs: float, training_logits: Tensor) -> float:
     return min(1.0, max(0.4, (2 / epochs) ** (2 / 3), SURE_MARGIN / max(margin, 1e-6)))
 
 
-def estimate_class_mix(unlabeled: Tensor, labelled: Tensor, labels: Tensor) -> Tensor:
+def estimate_class_mix(unlabeled: Tensor, labelled: Tensor, labels: Tensor, hunch: Tensor | None = None) -> Tensor:
     """The label shares under which the labelled rows' mean probabilities would add up to the unlabelled rows'.
 
     This is Lipton et al.'s estimate ("Detecting and Correcting for Label Shift with Black Box Predictors", 2018),
     held toward an even mix by as much as so few labelled rows leave in doubt. Expectation-maximisation, the usual
-    choice, mistakes a model's own lean for the mix and doubles it.
+    choice, mistakes a model's own lean for the mix and doubles it. `hunch` is a mix that owes nothing to the labelled
+    rows; given one, the estimate is held toward the point halfway to it.
     """
     pool, known = unlabeled.double().softmax(-1), labelled.double().softmax(-1)
     counts, size = torch.bincount(labels), pool.shape[1]
@@ -45,12 +49,13 @@ def estimate_class_mix(unlabeled: Tensor, labelled: Tensor, labels: Tensor) -> T
     scatter = residuals.T @ residuals / max(1, len(labels) - size)
     scatter += (0.05 * scatter.diagonal().mean() + 1e-3) * torch.eye(size)
     precision = torch.linalg.inv(scatter * (1 / counts).sum() / size**2 + pool.T.cov() / len(pool))
+    expected = torch.zeros(size) if hunch is None else hunch.clamp(min=1e-4).log() / 2
 
     def loss(log_mix: Tensor) -> Tensor:
         gap = log_mix.softmax(0) @ means - pool.mean(0)
-        return gap @ precision @ gap + (log_mix / MIX_SPREAD).square().sum()
+        return gap @ precision @ gap + ((log_mix - expected) / MIX_SPREAD).square().sum()
 
-    return minimize(loss, torch.zeros(size))[0].softmax(0)
+    return minimize(loss, expected)[0].softmax(0)
 
 
 def offset_for_mix(mix: Tensor, logits: Tensor | None = None) -> Tensor:
@@ -62,3 +67,28 @@ def offset_for_mix(mix: Tensor, logits: Tensor | None = None) -> Tensor:
             found = (logits + offset).softmax(-1).sum(0) + imagined * offset.softmax(0)
             offset = offset + (mix / (found / found.sum())).log()
     return offset - offset.mean()
+
+
+def matching_calibration(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The `factor` and `offset` under which `logits` give each answer as often as `target` does, and as surely."""
+
+    def sharpened(scores: Tensor) -> tuple[Tensor, Tensor]:
+        scores = scores - scores.mean(1, keepdim=True)
+        gain = SHARPNESS / score_size(scores - scores.mean(0))
+        return gain * scores, gain
+
+    (sharp, gain), (sharp_target, target_gain) = sharpened(logits), sharpened(target)
+    answers, same_mean = sharp_target.softmax(-1).sum(0), sharp_target.mean(0) - sharp.mean(0)
+
+    def share_loss(offset: Tensor) -> Tensor:
+        # The penalty holds in place a label that no row gets.
+        return (sharp + offset).logsumexp(1).sum() - (answers * offset).sum() + (offset - same_mean).square().sum() / 8
+
+    offset = minimize(share_loss, same_mean)[0]
+
+    def sureness_loss(log_factor: Tensor) -> Tensor:
+        sureness = (log_factor.exp() * (sharp + offset)).softmax(-1).amax(1).mean()
+        return (100 * (sureness - target.softmax(-1).amax(1).mean())).square()
+
+    factor = minimize(sureness_loss, -target_gain.log())[0].exp()
+    return factor * gain, factor * offset

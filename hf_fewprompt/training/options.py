@@ -12,7 +12,7 @@ from ..model.presets import METHODS
 from ..model.template import Template
 
 NO_STARTER = "none"
-DEFAULT_TIME_BUDGET = 120.0
+DEFAULT_TIME_BUDGET = 180.0
 
 
 @dataclass

@@ -23,6 +23,11 @@ class Probe(NamedTuple):
     held_out: Tensor  # [rows, labels]: each row's scores from the probe fitted without it, with a mean square of 1.
 
 
+def score_size(scores: Tensor) -> Tensor:
+    """The root mean square, kept above zero."""
+    return scores.square().mean().sqrt().clamp(min=1e-6)
+
+
 def ridge_probe(features: Tensor, targets: Tensor, weights: Tensor) -> Probe:
     """Weighted ridge regression from centred features, of about unit length, to label probabilities."""
     features, targets = features.double(), (targets - targets.mean(1, keepdim=True)).double()
@@ -37,7 +42,7 @@ def ridge_probe(features: Tensor, targets: Tensor, weights: Tensor) -> Probe:
         return float((weights[:, None] * solution[1] * targets).sum() / solution[1].norm().clamp(min=1e-9))
 
     coefficients, held_out = max(map(solve, RIDGE_PENALTIES), key=agreement)
-    size = held_out.square().mean().sqrt().clamp(min=1e-6)
+    size = score_size(held_out)
     return Probe((coefficients.T @ features / size).float(), (held_out / size).float())
 
 
@@ -95,17 +100,13 @@ def refitted(weight: Tensor, bias: Tensor, features: Tensor, labels: Tensor) -> 
 
 
 def label_vectors_of(model: Any) -> tuple[Tensor, Tensor]:
-    return model.prompt.verbalizer.weight.detach().cpu(), model.prompt.verbalizer.bias.detach().cpu()
+    verbalizer = model.prompt.verbalizer
+    return verbalizer.weight.detach().cpu().clone(), verbalizer.bias.detach().cpu().clone()
 
 
-def photo_probe(model: Any, features: Tensor, targets: Tensor, logits: Tensor) -> Tensor:
-    """Weights for the image module's probe: zero, unless the photos tell what `logits` do not.
-
-    Args:
-        features, targets, logits: The photos' features, their label probabilities, and scores without the photo.
-    """
+def trusted_probe(features: Tensor, targets: Tensor, logits: Tensor, toll: float) -> tuple[Tensor, Tensor]:
+    """How far to trust a probe, and its weights. The trust is zero unless it tells what `logits` do not."""
     shares = targets.mean(0).clamp(min=1e-6)
     weights = targets @ (1 / shares) / len(shares)
-    standard = model.prompt.image.standardize(features.to(model.device)).float().cpu()
-    probe = ridge_probe(standard, targets, weights)
-    return blend(logits, probe.held_out, targets, weights, PHOTO_TOLL)[2] * probe.weight
+    probe = ridge_probe(features, targets, weights)
+    return blend(logits, probe.held_out, targets, weights, toll)[2], probe.weight

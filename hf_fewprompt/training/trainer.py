@@ -20,7 +20,7 @@ from .losses import negative_log_likelihood, rdrop_loss
 from .photos import chances_of_showing, check_photos, undecoded, with_image_features
 from .sampler import SimilarLengthSampler, pieces_by_length
 
-CPU_TOKENS_PER_PIECE = 1024
+CPU_TOKENS_PER_PIECE = 640
 _SCORES = ("accuracy", "macro_f1", "weighted_f1")
 
 

@@ -1,141 +1,101 @@
-"""Learns from unlabelled rows: self-training, what photos say, and the real mix of classes."""
+"""Learns from unlabelled rows: the real mix of classes, what photos say, and self-training."""
 
 import time
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from datasets import Dataset
 from torch import Tensor
-from transformers import TrainerCallback
+from torch.nn import functional
 
 from ..data.examples import Example, as_dataset
 from ..model.layout import fixed_ids
-from .adaptation import MAX_ROWS_READ, Adapted, balanced_part, descend
-from .arguments import default_learning_rate
-from .calibration import estimate_class_mix, offset_for_mix
+from .adaptation import MAX_PROBE_PHOTOS, MAX_ROWS_READ, Adapted, balanced_part
+from .calibration import ESTIMATED_MIX_SHARE, estimate_class_mix, offset_for_mix
+from .discriminants import adapt_label_vectors, clarity, co_trained
 from .options import FitOptions
-from .photos import with_image_features
-from .probes import photo_probe
+from .photos import standard_photos, with_blank_photos, with_image_features
+from .probes import label_vectors_of
 from .readings import column, read
-from .schedule import LONG_RUN_SHARE
+from .self_training import CONFIDENT_SHARE, restore_calibration, self_train
 from .task import Task
 
 # The work is planned for a slow 2-core CPU and not by the clock, so that a seed gives one model on any machine.
-OPERATIONS_PER_SECOND = 110e9
-OPERATIONS_PER_PHOTO = 5e9
+OPERATIONS_PER_SECOND = 85e9
+OPERATIONS_PER_PHOTO = 4e9
 MIN_ROWS = 30
 MIN_SELF_TRAINING_ROWS = 100
-CONFIDENT_SHARE = 0.5
 ROWS_FOR_MIX = 600
 
 
-class _Deadline(TrainerCallback):
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
+def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> dict[str, Any]:
+    """Updates the model, its calibration offset included, and returns facts for the summary."""
+    model, refit, deadline = adapted.model, adapted.refit, time.monotonic() + options.time_budget
+    config, verbalizer = model.config, model.prompt.verbalizer
+    examples = task.unlabeled[: _affordable_rows(model, task.unlabeled, options)]
+    if len(examples) < MIN_ROWS:
+        if task.class_prior is not None:
+            verbalizer.offset.copy_(offset_for_mix(task.class_prior))
+        return {}
+    pool = as_dataset(examples)
+    texts, known = (with_blank_photos(model, rows) for rows in (pool, adapted.rows))
+    logits, _, mask_features = read(model, texts, options.precision)
+    features = mask_features.mean(1)
+    known_logits, labels = _labelled_logits(adapted, known, options)
+    if task.class_prior is not None:
+        mix, shift = task.class_prior, offset_for_mix(task.class_prior, logits)
+    else:
+        hunch = None if refit is None else functional.linear(features, *refit.earlier_vectors).softmax(-1).mean(0)
+        mix = estimate_class_mix(logits, known_logits, labels, hunch)
+        shift = ESTIMATED_MIX_SHARE * offset_for_mix(mix)
+    shares = {label: round(float(share), 3) for label, share in zip(config.labels, mix, strict=True)}
+    facts: dict[str, Any] = {"unlabeled_rows": len(pool), "class_mix": shares}
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # Processes would pass the deadline at different steps, and wait for each other for ever.
-        if args.world_size == 1 and time.monotonic() > self.deadline:
-            control.should_training_stop = True
+    if options.epochs != 0 and len(pool) >= MIN_SELF_TRAINING_ROWS:
+        if config.image_probe and "image_features" in adapted.rows.column_names:
+            _learn_photos(adapted, pool, (logits + shift).softmax(-1), clarity(known_logits, labels))
+        if refit is not None:
+            guesses = functional.one_hot((logits + shift).argmax(-1), config.num_labels)
+            adapt_label_vectors(model, features, guesses, refit.features, refit.labels)
+            turned = verbalizer.scale.cpu() * functional.linear(features, *label_vectors_of(model))
+            logits = restore_calibration(model, turned, logits, shift)
+        facts["self_trained_rows"] = self_train(model, texts, logits, shift, known, options, deadline)
+    verbalizer.offset.copy_(shift)
+    return facts
 
 
-def affordable_rows(model: Any, examples: Sequence[Example], seconds: float, passes: float) -> int:
-    """How many rows fit the time, when each costs `passes` forward passes."""
+def _affordable_rows(model: Any, examples: Sequence[Example], options: FitOptions) -> int:
+    """How many rows fit the time budget."""
+    if not examples:
+        return 0
     config, sample = model.config, examples[:200]
     ids = model.processor.tokenize([row.text for row in sample], [row.aspect for row in sample])
     template = sum(len(part) for _, part in fixed_ids(config))
     tokens = sum(min(len(row) + template - 2, config.max_length) for row in ids) / len(ids)
     # Counted from the layer's shape: ALBERT runs one layer's weights many times.
-    per_token = 24 * config.text_config.num_hidden_layers * config.text_config.hidden_size**2
+    one_pass = tokens * 24 * config.text_config.num_hidden_layers * config.text_config.hidden_size**2
+    operations = options.time_budget * OPERATIONS_PER_SECOND
+    if options.epochs == 0:
+        return min(int(operations / one_pass), ROWS_FOR_MIX)
+    passes_to_learn = (3.4 if config.tuning == "full" else 2.6) * (2 if config.rdrop_alpha else 1)
     photos = sum(row.image is not None for row in sample) / len(sample)
-    return int(seconds * OPERATIONS_PER_SECOND / (passes * tokens * per_token + photos * OPERATIONS_PER_PHOTO))
+    return int(operations / ((1.2 + CONFIDENT_SHARE * passes_to_learn) * one_pass + photos * OPERATIONS_PER_PHOTO))
 
 
-def most_confident(logits: Tensor, share: float) -> list[int]:
-    """The surest rows of each predicted label, so that an easy label does not crowd out the others."""
-    confidence, labels = logits.softmax(-1).max(-1)
-    groups = [torch.nonzero(labels == label)[:, 0] for label in labels.unique()]
-    picked = [rows[confidence[rows].argsort(descending=True)][: max(1, int(share * len(rows)))] for rows in groups]
-    return sorted(torch.cat(picked).tolist())
-
-
-def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> dict[str, Any]:
-    """Updates the model, its calibration offset included, and returns facts for the summary."""
-    model, deadline = adapted.model, time.monotonic() + options.time_budget
-    config, offset = model.config, model.prompt.verbalizer.offset
-    self_trains = options.epochs != 0 and not adapted.started_from
-    steps = (3 if config.tuning == "full" else 2.2) * (2 if config.rdrop_alpha else 1)
-    passes = 1 + CONFIDENT_SHARE * steps + 0.4 if self_trains else 1
-    count = affordable_rows(model, task.unlabeled, options.time_budget, passes) if task.unlabeled else 0
-    examples = task.unlabeled[: count if self_trains or model.image_model is not None else min(count, ROWS_FOR_MIX)]
-    if len(examples) < MIN_ROWS:
-        if task.class_prior is not None:
-            offset.copy_(offset_for_mix(task.class_prior))
-        return {}
-    pool = with_image_features(model, as_dataset(examples))
-    texts = pool.select_columns(["text", "aspect"])
-    logits = read(model, texts, options.precision).logits
-    facts: dict[str, Any] = {"unlabeled_rows": len(pool)}
-
-    def correction(scores: Tensor) -> tuple[Tensor, Tensor]:
-        if task.class_prior is not None:
-            return task.class_prior, offset_for_mix(task.class_prior, scores)
-        mix = estimate_class_mix(scores, *_labelled_logits(adapted, options))
-        return mix, offset_for_mix(mix)
-
-    mix, shift = correction(logits)
-    learns_photos = config.image_probe and options.epochs != 0 and "image_features" in adapted.rows.column_names
-    if learns_photos and "image_features" in pool.column_names:
-        _learn_photos(adapted, pool, (logits + shift).softmax(-1))
-    if self_trains and len(pool) >= MIN_SELF_TRAINING_ROWS and time.monotonic() < deadline:
-        chosen = most_confident(logits + shift, CONFIDENT_SHARE)
-        guessed = Dataset.from_dict({**texts[chosen], "labels": (logits + shift)[chosen].argmax(-1).tolist()})
-        _self_train(adapted, guessed, options, deadline)
-        facts["self_trained_rows"] = len(chosen)
-        if task.class_prior is not None:
-            shift = correction(
-                read(model, texts.select(range(min(len(pool), ROWS_FOR_MIX))), options.precision).logits
-            )[1]
-    offset.copy_(shift)
-    return {
-        **facts,
-        "class_mix": {label: round(float(share), 3) for label, share in zip(config.labels, mix, strict=True)},
-    }
-
-
-def _labelled_logits(adapted: Adapted, options: FitOptions) -> tuple[Tensor, Tensor]:
+def _labelled_logits(adapted: Adapted, known: Dataset, options: FitOptions) -> tuple[Tensor, Tensor]:
     """Held-out logits if there are any. The model's own, on rows that it has learned, make the mix look more even."""
-    if adapted.held_out is not None:
-        logits, labels = adapted.held_out
-        return adapted.model.prompt.verbalizer.scale.cpu() * logits, labels
-    rows = balanced_part(adapted.rows.select_columns(["text", "aspect", "labels"]), MAX_ROWS_READ, options.seed)
+    if adapted.refit is not None:
+        return adapted.model.prompt.verbalizer.scale.cpu() * adapted.refit.held_out_logits, adapted.refit.labels
+    rows = balanced_part(known, MAX_ROWS_READ, options.seed)
     return read(adapted.model, rows, options.precision).logits, column(rows, "labels")
 
 
-def _self_train(adapted: Adapted, guessed: Dataset, options: FitOptions, deadline: float) -> None:
-    model = adapted.model
-    known = balanced_part(adapted.rows.select_columns(guessed.column_names), len(guessed) // 2, options.seed)
-    rows = Dataset.from_list([*guessed, *known])
-    settings = model.config.training_summary.copy()
-    descend(
-        model,
-        rows,
-        options,
-        1,
-        min(adapted.learning_rate, default_learning_rate(model.config) * LONG_RUN_SHARE),
-        "Self-training",
-        _Deadline(deadline),
-    )
-    model.config.training_summary.update(settings)
-
-
-def _learn_photos(adapted: Adapted, pool: Dataset, guesses: Tensor) -> None:
-    """Co-training: the texts label far more photos than the user did, and the probe learns from those too."""
-    image = adapted.model.prompt.image
-    present = column(pool, "image_mask").bool()
-    if present.sum() >= MIN_SELF_TRAINING_ROWS:
-        targets = guesses[present]
-        image.probe += photo_probe(
-            adapted.model, column(pool, "image_features")[present], targets, torch.zeros_like(targets)
-        ).to(image.probe)
+def _learn_photos(adapted: Adapted, pool: Dataset, guesses: Tensor, text_clarity: float) -> None:
+    model, count = adapted.model, min(len(pool), MAX_PROBE_PHOTOS)
+    pool = with_image_features(model, pool.select(range(count)))
+    if "image_features" not in pool.column_names:
+        return
+    (photos, present), (known, shown) = standard_photos(model, pool), standard_photos(model, adapted.rows)
+    if len(photos) >= MIN_SELF_TRAINING_ROWS:
+        labels, probe = column(adapted.rows, "labels")[shown], model.prompt.image.probe
+        probe.copy_(co_trained(probe.cpu(), photos, guesses[:count][present], known, labels, text_clarity))
