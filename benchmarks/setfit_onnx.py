@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hf_fewprompt.hub.export import write_graph
-from hf_fewprompt.inference.classifier import onnx_function
+from hf_fewprompt.hub.export import random_rows, write_graph
+from hf_fewprompt.inference.onnx_session import onnx_function
 from hf_fewprompt.model.prediction import batches_by_length
 
 
@@ -27,7 +27,9 @@ def int8_predictor(model: Any, file: Path) -> Callable[[list[str]], Any]:
         tokens = model.model_body.tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
         return {name: tokens[name] for name in ("input_ids", "attention_mask")}
 
-    write_graph(_Embedder(model.model_body), encode(["a b c d", "a"]), file, int8=True)
+    tokenizer = model.model_body.tokenizer
+    sample = dict(tokenizer.pad({"input_ids": random_rows(tokenizer)}, return_tensors="pt"))
+    write_graph(_Embedder(model.model_body).eval(), sample, file, int8=True)
     embed = onnx_function(file)
 
     def predict(texts: list[str]) -> Any:

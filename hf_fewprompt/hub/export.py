@@ -1,7 +1,7 @@
 """Exports a classifier as one ONNX graph: template, prompt modules, backbones and verbalizer."""
 
 import dataclasses
-import logging
+import random
 import tempfile
 import warnings
 from collections.abc import Mapping
@@ -16,10 +16,14 @@ from ..model.errors import FewPromptError
 from ..model.safe_folder import replacing_files
 from ..model.saving import save_tokenizer
 from .locating import ONNX_FILE
+from .quantization import quantize, smooth_outliers
 from .sidecar import SIDECAR, TaskDescription
 
 EXPORT_FILES = (ONNX_FILE, SIDECAR, "tokenizer.json", "tokenizer_config.json")
 OPSET = 18
+SAMPLE_ROWS = 8
+SAMPLE_TOKENS = 28
+COMMON_TOKENS = 8000
 MAX_GRAPH_BYTES = 2**31
 
 
@@ -42,25 +46,34 @@ def require_onnx() -> None:
 
 
 def export_onnx(model: nn.Module, processor: Any, task: TaskDescription, folder: Path, int8: bool = False) -> None:
-    """`model` is a merged `FewPromptModel` or a `Student`, in fp32 on the CPU."""
+    """`model` is a merged `FewPromptModel` or a `Student`, in fp32 on the CPU. `int8` rescales its weights."""
     require_onnx()
     if sum(tensor.nbytes for tensor in model.parameters()) >= MAX_GRAPH_BYTES:
         raise FewPromptError("The model is past ONNX's limit of 2 GB for one file; distill it, and export the student.")
-    # Rows of unequal length, or the trace would take the branch for no padding.
-    sample = processor.pad(processor.tokenize(["a b c d e f g", "a"], ["b", None]))
-    sample.update(processor.stack_photos([None, None]))
+    sample = processor.pad(random_rows(processor.tokenizer))
+    sample.update(processor.stack_photos([None] * SAMPLE_ROWS))
     with replacing_files(folder, last=ONNX_FILE) as staging:
         write_graph(model, sample, staging / ONNX_FILE, int8)
         save_tokenizer(processor.tokenizer, staging)
         dataclasses.replace(task, kind="onnx").save(staging)
 
 
+def random_rows(tokenizer: Any) -> list[list[int]]:
+    """Rows of common tokens. Their lengths differ, or the trace would take the branch for no padding."""
+    words = sorted(set(range(min(len(tokenizer), COMMON_TOKENS))) - set(tokenizer.all_special_ids))
+    chooser = random.Random(0)
+    rows = [chooser.choices(words, k=SAMPLE_TOKENS - row) for row in range(SAMPLE_ROWS)]
+    return [[tokenizer.cls_token_id, *row, tokenizer.sep_token_id] for row in rows]
+
+
 def write_graph(model: nn.Module, sample: Mapping[str, Tensor], file: Path, int8: bool) -> None:
+    if not int8:
+        _trace(model, sample, file)
+        return
+    smooth_outliers(model, sample)
     with tempfile.TemporaryDirectory() as scratch:
-        traced = Path(scratch, ONNX_FILE) if int8 else file
-        _trace(model, sample, traced)
-        if int8:
-            _quantize(traced, file)
+        _trace(model, sample, Path(scratch, ONNX_FILE))
+        quantize(Path(scratch, ONNX_FILE), file)
 
 
 def _trace(model: nn.Module, sample: Mapping[str, Tensor], file: Path) -> None:
@@ -78,26 +91,3 @@ def _trace(model: nn.Module, sample: Mapping[str, Tensor], file: Path) -> None:
             opset_version=OPSET,
             dynamo=False,
         )
-
-
-def _quantize(source: Path, target: Path) -> None:
-    """The text encoder's matrices become int8. The small modules around it stay exact."""
-    import onnx
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-
-    graph = onnx.load(source)
-    exact = ("/prompt/", "/verbalizer/", "/timm_model/", "head/", "/predictions/", "/vocab_transform/")
-    kept = [node.name for node in graph.graph.node if any(part in node.name for part in exact)]
-    logging.disable(logging.WARNING)  # It advises on the root logger.
-    try:
-        quantize_dynamic(
-            graph,
-            target,
-            op_types_to_quantize=["MatMul"],
-            nodes_to_exclude=kept,
-            weight_type=QuantType.QInt8,
-            per_channel=True,
-            reduce_range=True,  # Without VNNI, full-range weights overflow the CPU's 16-bit sums.
-        )
-    finally:
-        logging.disable(logging.NOTSET)

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,11 +12,11 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreT
 from ..data.examples import Example, LabelSet
 from ..hub.locating import ONNX_FILE, LocatedModel
 from ..model.backbones import quiet_transformers
-from ..model.errors import FewPromptError, first_line
 from ..model.hardware import autocast, choose_device, uses_bf16
 from ..model.labels import as_spelled
 from ..model.prediction import DEFAULT_BATCH_SIZE, Scores, score_rows
 from ..registration import FewPromptModel, FewPromptProcessor
+from .onnx_session import onnx_function
 
 
 class Student(nn.Module):
@@ -68,7 +67,7 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
     """Loads for prediction alone: LoRA is merged, and weights are cast once if bf16 is in use."""
     task, folder = located.task, located.folder
     if task.kind == "fewprompt":
-        module = FewPromptModel.from_pretrained(folder, dtype=torch.float32).merge_and_unload()
+        module = FewPromptModel.from_pretrained(folder, dtype=torch.float32).merge_and_unload(overwrite=True)
         processor, encoder, forward = module.processor, module.language_model.base_model, module.logits_of
     else:
         tokenizer = AutoTokenizer.from_pretrained(folder, config=PreTrainedConfig())
@@ -94,20 +93,3 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
             return forward(batch)
 
     return Classifier(located, processor, compute_logits, module)
-
-
-def onnx_function(file: Path, device: str | None = None) -> Callable[[Mapping[str, Tensor]], Tensor]:
-    try:
-        import onnxruntime
-    except ImportError as error:
-        raise FewPromptError("An exported model runs on ONNX Runtime: pip install onnxruntime") from error
-    if device not in (None, "auto", "cpu"):
-        raise FewPromptError(f"An exported model runs on the CPU, not on {device!r}.")
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = torch.get_num_threads()  # Honours OMP_NUM_THREADS, as torchrun sets it.
-    settings.log_severity_level = 3
-    try:
-        session = onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
-    except Exception as error:  # Its errors derive from Exception directly.
-        raise FewPromptError(f"{file} cannot be loaded: {first_line(error)}") from error
-    return lambda batch: torch.from_numpy(session.run(None, {name: t.numpy() for name, t in batch.items()})[0])

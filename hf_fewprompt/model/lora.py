@@ -41,8 +41,8 @@ def add_lora(masked_lm: Any, rank: int, alpha: int) -> None:
         encoder.get_submodule(name).__class__ = AlwaysActiveLinear
 
 
-def without_lora(masked_lm: Any, merge: bool) -> Any:
-    """A copy with plain layers. It shares each tensor that it does not change, and leaves the original as it was."""
+def without_lora(masked_lm: Any, merge: bool, overwrite: bool = False) -> Any:
+    """A copy with plain layers. It shares each tensor that it does not change, or with `overwrite`, every tensor."""
     shared = {id(tensor): tensor for tensor in (*masked_lm.parameters(), *masked_lm.buffers())}
     plain = copy.deepcopy(masked_lm, shared)
     for name, layer in list(plain.named_modules()):
@@ -51,7 +51,8 @@ def without_lora(masked_lm: Any, merge: bool) -> Any:
         linear = layer.base_layer
         if merge:
             with torch.no_grad():
-                merged = linear.weight + layer.get_delta_weight(ADAPTER_NAME).to(linear.weight.dtype)
+                weight = linear.weight if overwrite else linear.weight.clone()
+                merged = weight.add_(layer.get_delta_weight(ADAPTER_NAME).to(weight.dtype))
             linear.weight = nn.Parameter(merged, requires_grad=False)
         plain.set_submodule(name, linear)
     vars(plain.base_model).pop("peft_config", None)

@@ -321,9 +321,12 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             if push_to_hub:
                 self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).resolve().name), **kwargs)
 
-    def merge_and_unload(self) -> "FewPromptModel":
-        """Folds LoRA into the LM, in place. The model is then faster, and saves as a full checkpoint."""
-        self.language_model = without_lora(self.language_model, merge=True)
+    def merge_and_unload(self, overwrite: bool = False) -> "FewPromptModel":
+        """Folds LoRA into the LM, in place. The model is then faster, and saves as a full checkpoint.
+
+        `overwrite` spares the memory for a copy of the weights, for a backbone that no other model or adapter shares.
+        """
+        self.language_model = without_lora(self.language_model, merge=True, overwrite=overwrite)
         self.config.lora_rank, self.config.tuning, self.published_checksums = 0, "full", None
         self.freeze_untrained()
         return self

@@ -1,7 +1,6 @@
 """Fits a model to its labelled rows: what has a closed form first, then gradient descent."""
 
 import random
-import tempfile
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,8 +11,8 @@ from torch.nn import functional
 from transformers import set_seed
 
 from ..model.errors import FewPromptError
-from ..model.hardware import choose_device, uses_bf16
-from .arguments import FewPromptTrainingArguments
+from ..model.hardware import choose_device
+from .arguments import passing_arguments
 from .calibration import scale_after
 from .initial_model import InitialModel, initial_model
 from .options import FitOptions
@@ -62,22 +61,10 @@ def training_device(options: FitOptions) -> torch.device:
 def descend(
     model: Any, rows: Dataset, options: FitOptions, epochs: float, rate: float, title: str, *callbacks: Any
 ) -> None:
-    device = training_device(options)
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = FewPromptTrainingArguments(
-            output_dir=folder,
-            num_train_epochs=epochs,
-            per_device_train_batch_size=options.batch_size,
-            learning_rate=rate,
-            seed=options.seed,
-            use_cpu=device.type == "cpu",
-            bf16=uses_bf16(device, options.precision),
-            save_strategy="no",
-            logging_strategy="no",
-        )
+    settings = {"num_train_epochs": epochs, "per_device_train_batch_size": options.batch_size, "learning_rate": rate}
+    with passing_arguments(training_device(options), options.precision, seed=options.seed, **settings) as arguments:
         if options.prompt_learning_rate is not None:
             arguments.prompt_learning_rate = options.prompt_learning_rate
-        arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would multiply the batch, and gain nothing.
         trainer = FewPromptTrainer(model, arguments, train_dataset=rows, callbacks=list(callbacks))
         show_progress(trainer, title)
         trainer.train()

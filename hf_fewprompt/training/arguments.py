@@ -1,6 +1,9 @@
 """`TrainingArguments` with defaults for a few dozen rows on a CPU."""
 
+import contextlib
 import math
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,3 +54,19 @@ class FewPromptTrainingArguments(TrainingArguments):
         if self.bf16 is None:
             self.bf16 = not self.fp16 and uses_bf16(device)
         super().__post_init__()
+
+
+@contextlib.contextmanager
+def passing_arguments(device: torch.device, precision: str, **settings: Any) -> Iterator[FewPromptTrainingArguments]:
+    """Arguments for a run that logs nothing and leaves no folder behind."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = FewPromptTrainingArguments(
+            output_dir=folder,
+            use_cpu=device.type == "cpu",
+            bf16=uses_bf16(device, precision),
+            save_strategy="no",
+            logging_strategy="no",
+            **settings,
+        )
+        arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would multiply the batch, and gain nothing.
+        yield arguments

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-import tempfile
+import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,12 @@ from ..inference.classifier import Student
 from ..model.backbones import is_local, loading, locate
 from ..model.card import CARD, as_code, holds_edited_card, stamped
 from ..model.errors import FewPromptError
-from ..model.hardware import uses_bf16
 from ..model.prediction import score_rows
 from ..model.processing_fewprompt import FewPromptProcessor
 from ..model.safe_folder import WEIGHTS, replacing_files
 from ..model.saving import save_tokenizer
-from .arguments import FewPromptTrainingArguments
+from .arguments import passing_arguments
+from .augmentation import fragment
 from .progress import show_progress
 from .sampler import SimilarLengthSampler
 
@@ -37,18 +37,39 @@ MAX_HELD_BACK = 1000
 MAX_TOKENS = 256
 BATCH_SIZE = 32
 LEARNING_RATE = 1e-4
-EPOCHS = 3
+EPOCHS = 2
 MIN_STEPS = 200
+TEMPERATURE = 2.0
+# Fragments fill the rows up to this many texts.
+ENOUGH_TEXTS = 16_000
+MAX_FRAGMENTS_PER_ROW = 3
 
 
 class _SoftLabelTrainer(Trainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        return functional.cross_entropy(model(inputs["input_ids"], inputs["attention_mask"]), inputs["teacher"])
+        logits = model(inputs["input_ids"], inputs["attention_mask"])
+        return functional.cross_entropy(logits / TEMPERATURE, (inputs["teacher"].log() / TEMPERATURE).softmax(-1))
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return SimilarLengthSampler([len(ids) for ids in train_dataset["input_ids"]], BATCH_SIZE, self.args.seed)
+
+
+def _held_back(rows: int) -> int:
+    return min(MAX_HELD_BACK, rows // 10)
+
+
+def fragments_of(examples: Sequence[Example], seed: int) -> list[Example]:
+    """Short runs of words from the rows that are not held back.
+
+    They cost the teacher little, and show the student which words count, which a few thousand rows leave in doubt.
+    """
+    chooser, rows = random.Random(seed), examples[_held_back(len(examples)) :]
+    seen = {(row.text, row.aspect) for row in examples}
+    drawn = (row._replace(text=fragment(row.text, chooser), image=None) for row in [*rows] * MAX_FRAGMENTS_PER_ROW)
+    new = {(row.text, row.aspect): row for row in drawn if row.text and (row.text, row.aspect) not in seen}
+    return list(new.values())[: max(0, ENOUGH_TEXTS - len(rows))]
 
 
 class Distillation:
@@ -86,14 +107,15 @@ class Distillation:
     def run(
         self,
         examples: Sequence[Example],
+        fragments: Sequence[Example],
         teacher: np.ndarray,
         device: torch.device,
         precision: str,
         epochs: float | None,
     ) -> dict[str, Any]:
-        """Trains on rows in random order with the teacher's probabilities, holding the first tenth back."""
-        held_back = min(MAX_HELD_BACK, len(examples) // 10)
-        texts, aspects = [row.text for row in examples], [row.aspect for row in examples]
+        """Trains on the teacher's probabilities for the rows, then the fragments. The first tenth is held back."""
+        held_back, taught = _held_back(len(examples)), [*examples, *fragments]
+        texts, aspects = [row.text for row in taught], [row.aspect for row in taught]
         ids = self.processor.tokenize(texts[held_back:], aspects[held_back:])
         # A few thousand rows touch a sliver of the vocabulary, and updating all of it takes most of each step.
         self.student.classifier.get_input_embeddings().requires_grad_(False)
@@ -102,19 +124,15 @@ class Distillation:
             targets = torch.tensor([row["teacher"] for row in rows])
             return {**self.processor.pad([row["input_ids"] for row in rows]), "teacher": targets}
 
-        with tempfile.TemporaryDirectory() as folder:
-            arguments = FewPromptTrainingArguments(
-                output_dir=folder,
-                num_train_epochs=epochs or max(EPOCHS, min(30, MIN_STEPS / math.ceil(len(ids) / BATCH_SIZE))),
-                per_device_train_batch_size=BATCH_SIZE,
-                learning_rate=LEARNING_RATE,
-                weight_decay=0.01,
-                seed=self.seed,
-                use_cpu=device.type == "cpu",
-                bf16=uses_bf16(device, precision),
-                save_strategy="no",
-                logging_strategy="no",
-            )
+        with passing_arguments(
+            device,
+            precision,
+            num_train_epochs=epochs or max(EPOCHS, min(30, MIN_STEPS / math.ceil(len(ids) / BATCH_SIZE))),
+            per_device_train_batch_size=BATCH_SIZE,
+            learning_rate=LEARNING_RATE,
+            weight_decay=0.01,
+            seed=self.seed,
+        ) as arguments:
             rows = Dataset.from_dict({"input_ids": ids, "teacher": teacher[held_back:].tolist()})
             trainer = _SoftLabelTrainer(self.student, arguments, collate, rows)
             show_progress(trainer, "Teaching the student")
@@ -128,7 +146,7 @@ class Distillation:
                 aspects[:held_back],
             )
         agreement = float((scores.probabilities.argmax(1) == teacher[:held_back].argmax(1)).mean())
-        return {"agreement": agreement, "held_back_rows": held_back, "training_rows": len(ids)}
+        return {"agreement": agreement, "held_back_rows": held_back, "training_rows": len(examples) - held_back}
 
     def save(self, folder: Path, facts: dict[str, Any]) -> None:
         with replacing_files(folder) as staging:

@@ -1,0 +1,47 @@
+"""Runs an exported graph on ONNX Runtime."""
+
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..model.errors import FewPromptError, first_line
+
+# A small piece for each core is faster than all cores on one batch. Its size ignores the number of cores, because an
+# int8 row's scores depend on the rows that it is run with.
+TOKENS_PER_PIECE = 192
+
+
+def onnx_function(file: Path, device: str | None = None) -> Callable[[Mapping[str, Tensor]], Tensor]:
+    """From a right-padded batch to the graph's first output."""
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise FewPromptError("An exported model runs on ONNX Runtime: pip install onnxruntime") from error
+    if device not in (None, "auto", "cpu"):
+        raise FewPromptError(f"An exported model runs on the CPU, not on {device!r}.")
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    settings.log_severity_level = 3
+    try:
+        session = onnxruntime.InferenceSession(file, settings, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors derive from Exception directly.
+        raise FewPromptError(f"{file} cannot be loaded: {first_line(error)}") from error
+    workers = ThreadPoolExecutor(torch.get_num_threads())  # Honours OMP_NUM_THREADS, as torchrun sets it.
+
+    def run_piece(piece: dict[str, np.ndarray]) -> np.ndarray:
+        width = piece["attention_mask"].sum(1).max()
+        return session.run(None, {name: part[:, :width] if part.ndim == 2 else part for name, part in piece.items()})[0]
+
+    def run(batch: Mapping[str, Tensor]) -> Tensor:
+        rows, width = batch["input_ids"].shape
+        count = min(rows, 2 * math.ceil(rows * width / TOKENS_PER_PIECE / 2))  # Even, so that no core is left waiting.
+        parts = zip(*(np.array_split(tensor.numpy(), count) for tensor in batch.values()), strict=True)
+        pieces = [dict(zip(batch, part, strict=True)) for part in parts]
+        return torch.from_numpy(np.concatenate(list(workers.map(run_piece, pieces))))
+
+    return run
