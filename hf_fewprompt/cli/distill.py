@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output-dir", metavar="DIR", type=Path, required=True, help="where to save; it serves as MODEL"
     )
     add = parser.add_argument_group("the student").add_argument
-    add("--student", metavar="NAME", help="an encoder's Hub id or folder (default: a MiniLM, by language)")
+    add("--student", metavar="NAME", help="an encoder's Hub id or folder (default: of MiniLM's size, by language)")
+    add("--layers", metavar="N", type=positive, help="keep its first N layers (default: all; 6 of the English default)")
     add("--max-rows", metavar="N", type=positive, default=10_000, help="how many random rows to use (default: 10000)")
     add("--epochs", metavar="N", type=positive, help="passes over them (default: 2, or more for few rows)")
     add("--seed", metavar="N", type=int, default=0, help="the same seed gives the same student (default: 0)")
@@ -30,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     from ..inference.classifier import load_classifier
     from ..inference.suggestion import draw_unlabeled
     from ..model.hardware import choose_device
-    from ..training.distillation import MIN_ROWS, STUDENT_FILES, Distillation, fragments_of
+    from ..training.distillation import MIN_ROWS, STUDENT_FILES, Distillation
 
     located = locate_model(arguments.model)
     check_output_folder(arguments.output_dir, "student", STUDENT_FILES)
@@ -38,14 +39,12 @@ def run(arguments: argparse.Namespace) -> None:
     examples = draw_unlabeled(source, arguments.max_rows, arguments.seed)
     if len(examples) < MIN_ROWS:
         raise FewPromptError(f"Distilling needs at least {MIN_ROWS} different texts, and there are {len(examples)}.")
-    distillation = Distillation(located.task, arguments.student, arguments.seed)
+    distillation = Distillation(located.task, arguments.student, arguments.layers, arguments.seed)
     if "image" in source.columns:
         logger.info("The teacher sees the photos; the student reads text only.")
-    fragments = fragments_of(examples, arguments.seed)
-    logger.info(f"Labelling {len(examples):,} rows, and {len(fragments):,} fragments of them.")
-    teacher = load_classifier(located, arguments.device, arguments.precision).score([*examples, *fragments])
-    device, precision = choose_device(arguments.device), arguments.precision
-    facts = distillation.run(examples, fragments, teacher.probabilities, device, precision, arguments.epochs)
+    logger.info(f"Labelling {len(examples):,} rows.")
+    teacher = load_classifier(located, arguments.device, arguments.precision).score(examples).probabilities
+    facts = distillation.run(examples, teacher, choose_device(arguments.device), arguments.precision, arguments.epochs)
     distillation.save(arguments.output_dir, facts)
     print(
         f"Saved the student to {arguments.output_dir}. "

@@ -98,13 +98,14 @@ def _summary(model: Any, folder: str) -> str:
     mix = ", ".join(f"{label} {share:.0%}" for label, share in facts.get("class_mix", {}).items())
     settings = facts.get("settings", {"trained": "nothing (zero-shot)"})
     trained = settings.get("trained") or f"{config.tuning} tuning, {settings['epochs']:g} epochs"
+    guessed = facts.get("self_trained_rows")
     choices = {
         "Labels": ", ".join(config.labels),
         "Columns": ", ".join(f"{role}: {column}" for role, column in config.columns.items()),
         "Backbone": ", ".join(backbones),
         "Started from": facts["started_from"] or "the backbone alone (no starter)",
         "Method": config.method,
-        "Trained": trained,
+        "Trained": trained + (f"; then self-training on {guessed} rows" if guessed else ""),
         "Template": config.template,
         "Rows": f"{facts['rows']} labelled, {facts.get('unlabeled_rows', 0)} unlabelled",
         "Class mix": mix,

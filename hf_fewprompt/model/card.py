@@ -124,6 +124,7 @@ def _method(config: Any) -> str:
         "started from": summary.get("started_from"),
         "labelled rows": summary.get("rows"),
         "unlabelled rows": summary.get("unlabeled_rows"),
+        "of those, self-trained on": summary.get("self_trained_rows"),
         **summary.get("settings", {}),
     }
     rows = (f"| {name} | {as_code(value)} |" for name, value in facts.items() if value not in (None, ""))

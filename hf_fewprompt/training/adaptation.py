@@ -108,7 +108,7 @@ def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
             and would_be_spoiled(len(rows), config.num_labels, initial.earlier_rows)
         ):
             refit = Refit(features.mean(1), labels, unseen_logits, (weight, bias))
-            config.training_summary["settings"] = {"trained": "label vectors only"}
+            config.training_summary["settings"] = {"trained": "label vectors"}
     epochs, rate = plan(config, len(rows), options, gentle)
     if epochs and refit is None:
         descend(model, rows, options, epochs, rate, "Training")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trai
 from ..data.examples import Example
 from ..hub.sidecar import SIDECAR, TaskDescription
 from ..inference.classifier import Student
-from ..model.backbones import is_local, loading, locate
+from ..model.backbones import is_local, load_config, loading, locate
 from ..model.card import CARD, as_code, holds_edited_card, stamped
 from ..model.errors import FewPromptError
 from ..model.prediction import score_rows
@@ -25,12 +24,13 @@ from ..model.processing_fewprompt import FewPromptProcessor
 from ..model.safe_folder import WEIGHTS, replacing_files
 from ..model.saving import save_tokenizer
 from .arguments import passing_arguments
-from .augmentation import fragment
 from .progress import show_progress
 from .sampler import SimilarLengthSampler
 
 STUDENT_FILES = ("config.json", WEIGHTS, SIDECAR, "tokenizer.json", "tokenizer_config.json")
-ENGLISH_STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
+# Its lower half is as fast as all-MiniLM-L6-v2, and knows far more of sentiment.
+ENGLISH_STUDENT = "intfloat/e5-small-v2"
+ENGLISH_STUDENT_LAYERS = 6
 MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MIN_ROWS = 20
 MAX_HELD_BACK = 1000
@@ -40,9 +40,6 @@ LEARNING_RATE = 1e-4
 EPOCHS = 2
 MIN_STEPS = 200
 TEMPERATURE = 2.0
-# Fragments fill the rows up to this many texts.
-ENOUGH_TEXTS = 16_000
-MAX_FRAGMENTS_PER_ROW = 3
 
 
 class _SoftLabelTrainer(Trainer):
@@ -56,30 +53,19 @@ class _SoftLabelTrainer(Trainer):
         return SimilarLengthSampler([len(ids) for ids in train_dataset["input_ids"]], BATCH_SIZE, self.args.seed)
 
 
-def _held_back(rows: int) -> int:
-    return min(MAX_HELD_BACK, rows // 10)
-
-
-def fragments_of(examples: Sequence[Example], seed: int) -> list[Example]:
-    """Short runs of words from the rows that are not held back.
-
-    They cost the teacher little, and show the student which words count, which a few thousand rows leave in doubt.
-    """
-    chooser, rows = random.Random(seed), examples[_held_back(len(examples)) :]
-    seen = {(row.text, row.aspect) for row in examples}
-    drawn = (row._replace(text=fragment(row.text, chooser), image=None) for row in [*rows] * MAX_FRAGMENTS_PER_ROW)
-    new = {(row.text, row.aspect): row for row in drawn if row.text and (row.text, row.aspect) not in seen}
-    return list(new.values())[: max(0, ENOUGH_TEXTS - len(rows))]
-
-
 class Distillation:
     """Making one loads the student, so that a wrong name is refused before the teacher's long work."""
 
-    def __init__(self, task: TaskDescription, student: str | None, seed: int) -> None:
+    def __init__(self, task: TaskDescription, student: str | None, layers: int | None, seed: int) -> None:
         set_seed(seed)
         self.seed = seed
-        self.source = locate(student or (ENGLISH_STUDENT if task.language == "en" else MULTILINGUAL_STUDENT))
+        if student is None and task.language == "en":
+            student, layers = ENGLISH_STUDENT, layers or ENGLISH_STUDENT_LAYERS
+        self.source = locate(student or MULTILINGUAL_STUDENT)
+        depth = load_config(self.source).num_hidden_layers
         name, revision = self.source["name"], self.source["revision"]
+        if layers and layers > depth:
+            raise FewPromptError(f"The student {name!r} has {depth} layers, so {layers} cannot be kept.")
         with loading(name):
             tokenizer = AutoTokenizer.from_pretrained(
                 name, revision=revision, split_special_tokens=True, trust_remote_code=False
@@ -89,6 +75,7 @@ class Distillation:
                 revision=revision,
                 id2label=dict(enumerate(task.labels)),
                 label2id={label: index for index, label in enumerate(task.labels)},
+                num_hidden_layers=layers or depth,
                 ignore_mismatched_sizes=True,
                 dtype=torch.float32,
                 trust_remote_code=False,
@@ -107,15 +94,14 @@ class Distillation:
     def run(
         self,
         examples: Sequence[Example],
-        fragments: Sequence[Example],
         teacher: np.ndarray,
         device: torch.device,
         precision: str,
         epochs: float | None,
     ) -> dict[str, Any]:
-        """Trains on the teacher's probabilities for the rows, then the fragments. The first tenth is held back."""
-        held_back, taught = _held_back(len(examples)), [*examples, *fragments]
-        texts, aspects = [row.text for row in taught], [row.aspect for row in taught]
+        """Trains on rows in random order with the teacher's probabilities, holding the first tenth back."""
+        held_back = min(MAX_HELD_BACK, len(examples) // 10)
+        texts, aspects = [row.text for row in examples], [row.aspect for row in examples]
         ids = self.processor.tokenize(texts[held_back:], aspects[held_back:])
         # A few thousand rows touch a sliver of the vocabulary, and updating all of it takes most of each step.
         self.student.classifier.get_input_embeddings().requires_grad_(False)
@@ -146,7 +132,7 @@ class Distillation:
                 aspects[:held_back],
             )
         agreement = float((scores.probabilities.argmax(1) == teacher[:held_back].argmax(1)).mean())
-        return {"agreement": agreement, "held_back_rows": held_back, "training_rows": len(examples) - held_back}
+        return {"agreement": agreement, "held_back_rows": held_back, "training_rows": len(ids)}
 
     def save(self, folder: Path, facts: dict[str, Any]) -> None:
         with replacing_files(folder) as staging:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import re
 import time
 from typing import Any
 
@@ -12,7 +13,6 @@ from transformers import TrainerCallback
 
 from .adaptation import balanced_part, descend
 from .arguments import default_learning_rate
-from .augmentation import with_words_dropped
 from .calibration import matching_calibration
 from .options import FitOptions
 from .probes import label_vectors_of
@@ -21,6 +21,8 @@ from .schedule import LONG_RUN_SHARE
 
 CONFIDENT_SHARE = 0.6
 ROWS_READ_AGAIN = 192
+WORD_DROPOUT = 0.1
+_WORD = re.compile(r"[\u3040-\u9fff]\s*|[^\s\u3040-\u9fff]+\s*")  # Chinese and Japanese go by character.
 
 
 class _Deadline(TrainerCallback):
@@ -39,6 +41,10 @@ def most_confident(logits: Tensor, share: float) -> list[int]:
     groups = [torch.nonzero(labels == label)[:, 0] for label in labels.unique()]
     picked = [rows[confidence[rows].argsort(descending=True)][: max(1, int(share * len(rows)))] for rows in groups]
     return sorted(torch.cat(picked).tolist())
+
+
+def with_words_dropped(text: str, chooser: random.Random) -> str:
+    return "".join(word for word in _WORD.findall(text) if chooser.random() > WORD_DROPOUT).strip() or text
 
 
 def self_train(

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from transformers import pipeline
+from transformers import AutoModelForSequenceClassification, pipeline
 
 from hf_fewprompt.data.examples import Example
 from hf_fewprompt.hub.locating import locate_model
@@ -74,3 +74,14 @@ def test_a_student_learns_its_teacher_needs_no_remote_code_and_exports(
     assert np.allclose(
         probabilities(tmp_path / "onnx", ROWS[:2]), probabilities(tmp_path / "student", ROWS[:2]), atol=1e-4
     )
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_student_keeps_the_layers_asked_for_and_no_more_than_it_has(
+    trained, backbone, cli, tmp_path, write_jsonl, family
+):
+    rows = write_jsonl([{"text": f"{row['text']} {n}"} for n, row in enumerate(tiny.rows(30))])
+    options = ["--output-dir", tmp_path / "student", "--student", backbone(family), "--epochs", 1, "--layers"]
+    assert "cannot be kept" in cli("distill", trained, rows, *options, 9).err
+    assert cli("distill", trained, rows, *options, 1).status == 0
+    assert AutoModelForSequenceClassification.from_pretrained(tmp_path / "student").config.num_hidden_layers == 1

@@ -111,6 +111,13 @@ def test_dtype_and_device_map_are_honoured(make_model, tmp_path, tuning, device_
     assert torch.allclose(tiny.logits(half, *INPUTS).softmax(-1), tiny.logits(model, *INPUTS).softmax(-1), atol=0.1)
 
 
+def test_merging_over_the_weights_gives_the_same_model_and_leaves_the_backbones_file_alone(trained):
+    expected = tiny.logits(AutoModel.from_pretrained(trained), ["love it"])
+    for _ in range(2):
+        merged = AutoModel.from_pretrained(trained).merge_and_unload(overwrite=True)
+        assert torch.allclose(tiny.logits(merged, ["love it"]), expected, atol=1e-4)
+
+
 def test_a_merged_checkpoint_needs_no_backbone(tmp_path):
     model = tiny.perturb(FewPromptModel.from_backbone(tiny.save_backbone("bert", tmp_path / "base"), tiny.LABELS))
     before = tiny.logits(model, ["love it"])

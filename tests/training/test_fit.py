@@ -168,6 +168,32 @@ def test_blank_labels_and_the_unlabelled_file_reveal_the_class_mix(quick_fit):
     assert "unlabeled_rows" not in quick_fit(tiny.rows(), unlabeled_file=pool, time_budget=0).config.training_summary
 
 
+def test_unlabelled_rows_train_a_starter_and_leave_it_as_sure_as_it_was(quick_fit, starters):
+    pool = [{"text": row["text"]} for row in tiny.rows(150, seed=3)]
+    alone, taught = (
+        quick_fit(tiny.rows(16, seed=5), epochs=None, learning_rate=None, unlabeled_file=rows) for rows in (None, pool)
+    )
+    assert taught.config.training_summary["self_trained_rows"] == pytest.approx(90, abs=2)
+    assert not all(map(torch.equal, *(model.language_model.parameters() for model in (alone, taught))))
+    assert accuracy(taught, UNSEEN) >= 0.9
+    assert taught.predict_proba(pool).max(1).mean() == pytest.approx(alone.predict_proba(pool).max(1).mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("pool_has_photos", [True, False])
+def test_a_photo_model_self_trains_and_its_photos_learn_from_the_texts(quick_fit, image_backbone, pool_has_photos):
+    def coloured(count, seed, colours):
+        rows = enumerate(tiny.rows(count, seed=seed))
+        return [{**row, "image": tiny.photo(colours[row["label"] == "positive"], n)} for n, row in rows]
+
+    pool = [{"text": row["text"], "image": row["image"]} for row in coloured(120, 3, ["red", "blue"])]
+    pool = pool if pool_has_photos else [{"text": row["text"]} for row in pool]
+    examples = [{**row, "image": tiny.photo("grey")} for row in tiny.rows(24)]
+    model = quick_fit(examples, image_backbone=image_backbone, epochs=10, unlabeled_file=pool)
+    assert accuracy(model, UNSEEN) >= 0.9
+    red, blue = model.predict_proba(["the film"] * 2, images=[tiny.photo("red", 500), tiny.photo("blue", 500)])
+    assert (np.diff(np.log(blue / red)) > 0.5) == pool_has_photos
+
+
 def test_a_known_class_prior_applies_bayes_rule(quick_fit):
     even, skewed = (
         quick_fit(tiny.rows(), device="cpu", **options)
