@@ -80,6 +80,7 @@ class Steps:
             lambda: [labels[row] for row in classifier.score(examples).probabilities.argmax(1)]
         )
         if name == "model":
+            found["peak_gb"] = peak_memory_gb()  # Counting the tokens takes more memory than predicting.
             found["share_of_peak"] = self.share_of_peak(classifier.module, found["rows_per_second"], precision)
         return found
 
@@ -144,7 +145,9 @@ class Steps:
 
 
 def _with_peak(step: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    return {name: round(value, 4) for name, value in {**step(), "peak_gb": peak_memory_gb()}.items()}
+    found = step()
+    found.setdefault("peak_gb", peak_memory_gb())
+    return {name: round(value, 4) for name, value in found.items()}
 
 
 def markdown(results: dict[str, dict[str, Any]]) -> str:
