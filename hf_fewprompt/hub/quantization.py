@@ -16,6 +16,8 @@ OUTLIER_RATIO = 8.0
 class _SmoothedLinear(nn.Module):
     """Divides each input channel by its scale, and multiplies its weights by the same, which changes no result."""
 
+    factors: Tensor
+
     def __init__(self, linear: nn.Linear, scales: Tensor) -> None:
         super().__init__()
         linear.weight = nn.Parameter(linear.weight * scales, requires_grad=False)

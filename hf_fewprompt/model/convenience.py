@@ -16,6 +16,8 @@ from .labels import as_spelled
 from .layout import VECTOR_SLOTS
 from .prediction import DEFAULT_BATCH_SIZE, score_rows
 
+PHOTOS_AT_A_TIME = 8  # A whole batch's activations would take more memory, and run no faster.
+
 
 class Predicting:
     def predict(self: Any, texts: Any, aspects: Any = None, images: Any = None, **options: Any) -> list[Any]:
@@ -60,9 +62,12 @@ class Predicting:
             self.train(was_training)
 
     def logits_of(self: Any, batch: Mapping[str, Tensor]) -> Tensor:
-        has_photos = "image_mask" in batch and bool(batch["image_mask"].any())
-        names = batch if has_photos else ("input_ids", "attention_mask")
-        return self(**{name: batch[name].to(self.device) for name in names}).logits
+        inputs = {name: batch[name].to(self.device) for name in ("input_ids", "attention_mask")}
+        if "image_mask" in batch and batch["image_mask"].any():
+            groups = batch["pixel_values"].to(self.device).split(PHOTOS_AT_A_TIME)
+            inputs["image_features"] = torch.cat([self.encode_images(photos) for photos in groups])
+            inputs["image_mask"] = batch["image_mask"].to(self.device)
+        return self(**inputs).logits
 
     def _embedded(self: Any, text: str, aspect: str | None, image: Any) -> tuple[Any, Tensor]:
         with self.evaluating("fp32"):

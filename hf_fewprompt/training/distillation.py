@@ -30,7 +30,6 @@ from .sampler import SimilarLengthSampler
 STUDENT_FILES = ("config.json", WEIGHTS, SIDECAR, "tokenizer.json", "tokenizer_config.json")
 # Its lower half is as fast as all-MiniLM-L6-v2, and knows far more of sentiment.
 ENGLISH_STUDENT = "intfloat/e5-small-v2"
-ENGLISH_STUDENT_LAYERS = 6
 MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MIN_ROWS = 20
 MAX_HELD_BACK = 1000
@@ -53,19 +52,28 @@ class _SoftLabelTrainer(Trainer):
         return SimilarLengthSampler([len(ids) for ids in train_dataset["input_ids"]], BATCH_SIZE, self.args.seed)
 
 
+def _keep_layers(config: Any, layers: int, name: str) -> None:
+    if layers > config.num_hidden_layers:
+        raise FewPromptError(f"The student {name!r} has {config.num_hidden_layers} layers, so {layers} cannot be kept.")
+    config.num_hidden_layers = layers
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:layers]
+
+
 class Distillation:
     """Making one loads the student, so that a wrong name is refused before the teacher's long work."""
 
     def __init__(self, task: TaskDescription, student: str | None, layers: int | None, seed: int) -> None:
         set_seed(seed)
         self.seed = seed
-        if student is None and task.language == "en":
-            student, layers = ENGLISH_STUDENT, layers or ENGLISH_STUDENT_LAYERS
-        self.source = locate(student or MULTILINGUAL_STUDENT)
-        depth = load_config(self.source).num_hidden_layers
-        name, revision = self.source["name"], self.source["revision"]
-        if layers and layers > depth:
-            raise FewPromptError(f"The student {name!r} has {depth} layers, so {layers} cannot be kept.")
+        self.source = locate(student or (ENGLISH_STUDENT if task.language == "en" else MULTILINGUAL_STUDENT))
+        name, revision, config = self.source["name"], self.source["revision"], load_config(self.source)
+        if layers is None and student is None and task.language == "en":
+            layers = config.num_hidden_layers // 2
+        if layers is not None:
+            _keep_layers(config, layers, name)
+        config.id2label = dict(enumerate(task.labels))
+        config.label2id = {label: index for index, label in enumerate(task.labels)}
         with loading(name):
             tokenizer = AutoTokenizer.from_pretrained(
                 name, revision=revision, split_special_tokens=True, trust_remote_code=False
@@ -73,9 +81,7 @@ class Distillation:
             classifier = AutoModelForSequenceClassification.from_pretrained(
                 name,
                 revision=revision,
-                id2label=dict(enumerate(task.labels)),
-                label2id={label: index for index, label in enumerate(task.labels)},
-                num_hidden_layers=layers or depth,
+                config=config,
                 ignore_mismatched_sizes=True,
                 dtype=torch.float32,
                 trust_remote_code=False,
