@@ -17,7 +17,7 @@ from .calibration import scale_after
 from .initial_model import InitialModel, initial_model
 from .options import FitOptions
 from .photos import standard_photos, with_image_features
-from .probes import PHOTO_TOLL, centre_labels, label_vectors_of, refitted, trusted_probe
+from .probes import centre_labels, label_vectors_of, refitted, trusted_probe
 from .progress import show_progress
 from .readings import column, read, row_weights
 from .schedule import plan, would_be_spoiled
@@ -47,7 +47,6 @@ class Adapted:
     model: Any
     started_from: str | None
     rows: Dataset  # The labelled rows, with their photos' features.
-    learning_rate: float
     refit: Refit | None
 
 
@@ -89,7 +88,7 @@ def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
     config, verbalizer = model.config, model.prompt.verbalizer
     rows = with_image_features(model, rows)
     if initial.knows_labels and options.epochs == 0:
-        return Adapted(model, initial.started_from, rows, 0.0, None)
+        return Adapted(model, initial.started_from, rows, None)
 
     sample = balanced_part(rows, MAX_ROWS_READ, options.seed)
     labels, features = column(sample, "labels"), _start_labels(initial, task, sample, options)
@@ -119,7 +118,7 @@ def adapt(task: Task, rows: Dataset, options: FitOptions) -> Adapted:
         rows = with_image_features(model, rows.remove_columns(["image_features", "image_mask"]))
     if probe is not None:
         model.prompt.image.probe.copy_(probe)  # Only now: it must not vote on the rows that it was fitted to.
-    return Adapted(model, initial.started_from, rows, rate, refit)
+    return Adapted(model, initial.started_from, rows, refit)
 
 
 def _start_labels(initial: InitialModel, task: Task, sample: Dataset, options: FitOptions) -> Tensor:
@@ -153,5 +152,5 @@ def _fit_photos(model: Any, rows: Dataset, sample: Dataset, logits: Tensor, opti
     if not config.image_probe or config.train_image_backbone or len(labels.unique()) < config.num_labels:
         return None
     targets = functional.one_hot(labels, config.num_labels).float()
-    trust, weight = trusted_probe(standard_photos(model, sample)[0], targets, logits[present], PHOTO_TOLL)
+    trust, weight = trusted_probe(standard_photos(model, sample)[0], targets, logits[present])
     return trust * weight

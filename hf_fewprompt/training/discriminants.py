@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .probes import PHOTO_TOLL, label_vectors_of, score_size, trusted_probe
+from .probes import label_vectors_of, score_size, trusted_probe
 from .readings import row_weights
 
 # A label's guessed rows together count as this many labelled ones, however many they are.
@@ -58,7 +58,7 @@ def co_trained(
 
     Photos count as far as they predict the guesses of rows held out. Unclear guesses understate that, in proportion.
     """
-    trust = trusted_probe(pool, guesses, torch.zeros_like(guesses), PHOTO_TOLL)[0] / max(text_clarity, MIN_CLARITY)
+    trust = trusted_probe(pool, guesses, torch.zeros_like(guesses))[0] / max(text_clarity, MIN_CLARITY)
     pool, known = pool - pool.mean(0), known - pool.mean(0)
     unspent = (trust - score_size(pool @ probe.T)).clamp(min=0)
     return probe + unspent * discriminant(pool, guesses, known, labels, PHOTO_SHRINKAGE)

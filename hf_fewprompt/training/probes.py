@@ -104,9 +104,9 @@ def label_vectors_of(model: Any) -> tuple[Tensor, Tensor]:
     return verbalizer.weight.detach().cpu().clone(), verbalizer.bias.detach().cpu().clone()
 
 
-def trusted_probe(features: Tensor, targets: Tensor, logits: Tensor, toll: float) -> tuple[Tensor, Tensor]:
-    """How far to trust a probe, and its weights. The trust is zero unless it tells what `logits` do not."""
+def trusted_probe(features: Tensor, targets: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """How far to trust a photo probe, and its weights. The trust is zero unless it tells what `logits` do not."""
     shares = targets.mean(0).clamp(min=1e-6)
     weights = targets @ (1 / shares) / len(shares)
     probe = ridge_probe(features, targets, weights)
-    return blend(logits, probe.held_out, targets, weights, toll)[2], probe.weight
+    return blend(logits, probe.held_out, targets, weights, PHOTO_TOLL)[2], probe.weight
