@@ -51,7 +51,7 @@ def markdown(lines: Sequence[Line], arguments: argparse.Namespace) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (["", *tasks], ["---"] * (len(tasks) + 1), *body))
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("tables", nargs="+", choices=TABLES)
     parser.add_argument("--data-dir", type=Path, help="the data folder; without it, saved results are only printed")
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--metrics", nargs="+", help="print these, such as weighted_f1 calibration_error train_seconds")
     parser.add_argument("--results", type=Path, default=RESULTS, help="a new file runs everything afresh")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, for a GPU; times then mean little")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     if arguments.data_dir:
         runs = [
             run

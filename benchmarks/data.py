@@ -19,6 +19,7 @@ CHINESE_RECIPE = Path(__file__).parent.parent / "examples" / "starter_recipes" /
 MIGRATION_ROWS = 1000
 WEIBO_TRAINING_ROWS = 2000
 WEIBO_SCORED_ROWS = 500
+NLI_SCORED_ROWS = 400
 
 
 def read_rows(path: Path) -> Rows:
@@ -29,6 +30,12 @@ def read_rows(path: Path) -> Rows:
 def few_shot(data: Path, task: str, sample: int, split: str) -> Splits:
     train, test, unlabeled = (read_rows(data / task / f"{n}.jsonl") for n in (f"train_{sample}", split, "unlabeled"))
     return train, test, unlabeled
+
+
+def fewer_scored(data: Path, task: str, sample: int, split: str) -> Splits:
+    """A random part of the test rows, for NLI, which runs a large model once for each row and label."""
+    train, test, unlabeled = few_shot(data, task, sample, split)
+    return train, random.Random(0).sample(test, min(len(test), NLI_SCORED_ROWS)), unlabeled
 
 
 def twice_the_rows(data: Path, task: str, sample: int, split: str) -> Splits:

@@ -61,7 +61,13 @@ DEFAULTS = [
         {"en": "FacebookAI/roberta-large"},
     ),
     Line("SetFit", System("setfit", setfit_defaults), (*SENTIMENT, "tnews"), backbones=SETFIT_BACKBONES),
-    Line("Zero-shot NLI", System("nli", zero_shot_nli), ENGLISH, {}, {"en": "facebook/bart-large-mnli"}, max_samples=1),
+    Line(
+        f"Zero-shot NLI, on {data.NLI_SCORED_ROWS} test rows",
+        System("nli", zero_shot_nli, load=data.fewer_scored),
+        ENGLISH,
+        backbones={"en": "facebook/bart-large-mnli"},
+        max_samples=1,
+    ),
 ]
 METHODS = [
     Line("aprd", APRD, ("eprstmt", "sst2"), {"eprstmt": "84.7"}),
