@@ -26,12 +26,15 @@ def fit_scale(logits: Tensor, labels: Tensor) -> float:
 
 
 def scale_after(epochs: float, training_logits: Tensor) -> float:
-    """A model that has seen each row many times is too sure of new ones. On dev data, 8 epochs called for 0.4.
+    """A model that has seen each row many times is too sure of new ones.
 
-    One that is not sure even of its training rows is left as it is.
+    On dev data, 8 epochs called for 0.4 with a few labels, and for 0.25 with 15. A model that is not sure even of its
+    training rows is left as it is.
     """
     margin = float(-training_logits.topk(2).values.diff().mean())
-    return min(1.0, max(0.4, (2 / epochs) ** (2 / 3), SURE_MARGIN / max(margin, 1e-6)))
+    for_few_labels = max(0.4, (2 / epochs) ** (2 / 3))
+    crowding = max(1.0, training_logits.shape[1] / 5) ** 0.4
+    return min(1.0, max(for_few_labels**crowding, SURE_MARGIN / max(margin, 1e-6)))
 
 
 def estimate_class_mix(unlabeled: Tensor, labelled: Tensor, labels: Tensor, hunch: Tensor | None = None) -> Tensor:

@@ -17,6 +17,7 @@ from .options import FitOptions
 from .photos import standard_photos, with_blank_photos, with_image_features
 from .probes import label_vectors_of
 from .readings import column, read
+from .schedule import are_few
 from .self_training import CONFIDENT_SHARE, restore_calibration, self_train
 from .task import Task
 
@@ -41,7 +42,7 @@ def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> d
     texts, known = (with_blank_photos(model, rows) for rows in (pool, adapted.rows))
     logits, _, mask_features = read(model, texts, options.precision)
     features = mask_features.mean(1)
-    known_logits, labels = _labelled_logits(adapted, known, options)
+    known_logits, known_features, labels = _read_labelled(adapted, known, options)
     if task.class_prior is not None:
         mix, shift = task.class_prior, offset_for_mix(task.class_prior, logits)
     else:
@@ -54,9 +55,10 @@ def learn_from_unlabeled(adapted: Adapted, task: Task, options: FitOptions) -> d
     if options.epochs != 0 and len(pool) >= MIN_SELF_TRAINING_ROWS:
         if config.image_probe and "image_features" in adapted.rows.column_names:
             _learn_photos(adapted, pool, (logits + shift).softmax(-1), clarity(known_logits, labels))
-        if refit is not None:
+        # Several masks' scores are not linear in their mean features.
+        if are_few(len(known), config.num_labels) and mask_features.shape[1] == 1:
             guesses = functional.one_hot((logits + shift).argmax(-1), config.num_labels)
-            adapt_label_vectors(model, features, guesses, refit.features, refit.labels)
+            adapt_label_vectors(model, features, guesses, known_features, labels)
             turned = verbalizer.scale.cpu() * functional.linear(features, *label_vectors_of(model))
             logits = restore_calibration(model, turned, logits, shift)
         facts["self_trained_rows"] = self_train(model, texts, logits, shift, known, options, deadline)
@@ -82,12 +84,16 @@ def _affordable_rows(model: Any, examples: Sequence[Example], options: FitOption
     return int(operations / ((1.2 + CONFIDENT_SHARE * passes_to_learn) * one_pass + photos * OPERATIONS_PER_PHOTO))
 
 
-def _labelled_logits(adapted: Adapted, known: Dataset, options: FitOptions) -> tuple[Tensor, Tensor]:
-    """Held-out logits if there are any. The model's own, on rows that it has learned, make the mix look more even."""
-    if adapted.refit is not None:
-        return adapted.model.prompt.verbalizer.scale.cpu() * adapted.refit.held_out_logits, adapted.refit.labels
+def _read_labelled(adapted: Adapted, known: Dataset, options: FitOptions) -> tuple[Tensor, Tensor, Tensor]:
+    """The examples' logits, features and labels.
+
+    The logits are held out if possible. The model's own, on rows that it has learned, make the mix look more even.
+    """
+    if (refit := adapted.refit) is not None:
+        return adapted.model.prompt.verbalizer.scale.cpu() * refit.held_out_logits, refit.features, refit.labels
     rows = balanced_part(known, MAX_ROWS_READ, options.seed)
-    return read(adapted.model, rows, options.precision).logits, column(rows, "labels")
+    logits, _, features = read(adapted.model, rows, options.precision)
+    return logits, features.mean(1), column(rows, "labels")
 
 
 def _learn_photos(adapted: Adapted, pool: Dataset, guesses: Tensor, text_clarity: float) -> None:

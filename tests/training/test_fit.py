@@ -179,6 +179,19 @@ def test_unlabelled_rows_train_a_starter_and_leave_it_as_sure_as_it_was(quick_fi
     assert taught.predict_proba(pool).max(1).mean() == pytest.approx(alone.predict_proba(pool).max(1).mean(), abs=0.02)
 
 
+@pytest.mark.parametrize(
+    ("count", "template", "turns"), [(16, None, True), (100, None, False), (16, "{mask} {text} {mask}", False)]
+)
+def test_unlabelled_rows_turn_the_label_vectors_of_few_examples(quick_fit, monkeypatch, count, template, turns):
+    monkeypatch.setattr("hf_fewprompt.training.unlabeled.self_train", lambda *arguments: 0)
+    pool = [{"text": row["text"]} for row in tiny.rows(120, seed=3)]
+    alone, taught = (
+        quick_fit(tiny.rows(count), template=template, device="cpu", unlabeled_file=rows).prompt.verbalizer.weight
+        for rows in (None, pool)
+    )
+    assert (torch.cosine_similarity(alone, taught).min() < 0.99) == turns
+
+
 @pytest.mark.parametrize("pool_has_photos", [True, False])
 def test_a_photo_model_self_trains_and_its_photos_learn_from_the_texts(quick_fit, image_backbone, pool_has_photos):
     def coloured(count, seed, colours):
