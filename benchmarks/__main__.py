@@ -22,16 +22,14 @@ def runs_of(line: Line, task: str, arguments: argparse.Namespace) -> list[Run]:
 
 def cell(results: Sequence[dict[str, Any]], planned: int, metrics: Sequence[str]) -> str:
     """Mean ± standard deviation over the samples."""
-    if not results:
-        return "not run"
+    measured = [result for result in results if all(metric in result for metric in metrics)]
+    if not measured:
+        return "not measured" if results else "not run"
     parts = []
     for metric in metrics:
-        unit = 1 if metric.startswith("train_") else 100
-        if values := [unit * result[metric] for result in results if metric in result]:
-            parts.append(
-                f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if values[1:] else "")
-            )
-    return " / ".join(parts) + (f" ({len(results)} of {planned})" if len(results) < planned else "")
+        values = [(1 if metric.startswith("train_") else 100) * result[metric] for result in measured]
+        parts.append(f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if values[1:] else ""))
+    return " / ".join(parts) + (f" ({len(measured)} of {planned})" if len(measured) < planned else "")
 
 
 def markdown(lines: Sequence[Line], arguments: argparse.Namespace) -> str:
@@ -44,9 +42,8 @@ def markdown(lines: Sequence[Line], arguments: argparse.Namespace) -> str:
             skewed = task.startswith(("twitter", "mvsa"))
             metrics = arguments.metrics or ["accuracy", *["macro_f1"] * skewed]
             found = cell([saved[run.key] for run in runs if run.key in saved], len(runs), metrics)
-            rows.setdefault(line.title, {})[task] = found + (
-                f" [{line.published[task]}]" if task in line.published else ""
-            )
+            published = f" [{line.published[task]}]" if task in line.published and not arguments.metrics else ""
+            rows.setdefault(line.title, {})[task] = found + published
     body = [[title, *(cells.get(task, "") for task in tasks)] for title, cells in rows.items()]
     return "\n".join(f"| {' | '.join(row)} |" for row in (["", *tasks], ["---"] * (len(tasks) + 1), *body))
 

@@ -84,11 +84,7 @@ ALL_ROWS = [
         backbones={"en": "distilbert/distilbert-base-uncased"},
         max_samples=1,
     )
-    for title, more in {
-        "hybrid": {},
-        "hybrid, image tokens only": {"image_probe": False},
-        "hybrid, no photos": {"image_column": "none"},
-    }.items()
+    for title, more in {"hybrid": {}, "hybrid, no photos": {"image_column": "none"}}.items()
 ]
 
 

@@ -1,0 +1,66 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import data
+from benchmarks.__main__ import cell, main
+from benchmarks.runner import KEY, RESULTS, Answers, scores
+from benchmarks.tables import TABLES
+
+from . import tiny
+
+PAGE = (Path(__file__).parent.parent / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_the_manual_shows_what_the_committed_results_give(table, capsys):
+    commands = re.findall(rf"`python -m benchmarks ({table}(?: [^`]*)?)`", PAGE)
+    assert commands
+    for command in commands:
+        main(shlex.split(command))
+        assert capsys.readouterr().out in PAGE
+
+
+def test_no_run_is_committed_twice():
+    keys = [tuple(row[name] for name in KEY) for row in data.read_rows(RESULTS)]
+    assert len(keys) == len(set(keys))
+
+
+def test_scores_follow_the_answers_own_order_of_labels():
+    answers = Answers(["b", "a"], np.array([[0.1, 0.9], [0.1, 0.9], [0.9, 0.1], [0.9, 0.1]]))
+    found = scores(answers, [{"label": label} for label in "aaab"])
+    f1_of_a, f1_of_b = 4 / 5, 2 / 3
+    assert found["accuracy"] == 3 / 4
+    assert found["macro_f1"] == pytest.approx((f1_of_a + f1_of_b) / 2, abs=1e-4)
+    assert found["weighted_f1"] == pytest.approx((3 * f1_of_a + f1_of_b) / 4, abs=1e-4)
+
+
+def test_a_cell_gives_the_spread_and_admits_to_missing_samples():
+    results = [{"accuracy": 0.8}, {"accuracy": 0.9}]
+    assert cell(results, 2, ["accuracy"]) == "85.0 ± 7.1"
+    assert cell(results[:1], 2, ["accuracy"]) == "80.0 (1 of 2)"
+    assert cell([], 2, ["accuracy"]) == "not run"
+    assert cell(results, 2, ["train_seconds"]) == "not measured"
+    assert cell([results[0], {"train_seconds": 4}], 2, ["train_seconds"]) == "4.0 (1 of 2)"
+
+
+def test_a_papers_figure_stands_only_beside_the_same_score(capsys):
+    main(["hybrid-main", "--metrics", "weighted_f1"])
+    assert "[" not in capsys.readouterr().out
+
+
+def test_a_table_resumes_where_it_stopped(python, backbone, write_jsonl, tmp_path):
+    (tmp_path / "sst2").mkdir()
+    for seed, name in enumerate(["train_0", "train_1", "test", "unlabeled"]):
+        write_jsonl(tiny.rows(8, seed=seed), f"sst2/{name}.jsonl")
+    done = dict(zip(KEY, ["auto", Path(backbone()).name, "sst2", 0, "test"], strict=True)) | {"accuracy": 0.123}
+    results = write_jsonl([done], "results.jsonl")
+    choice = ["--systems", "auto", "--tasks", "sst2", "--samples", 2, "--backbone", backbone()]
+    printed = python("-m", "benchmarks", "defaults", *choice, "--data-dir", tmp_path, "--results", results).stdout
+    kept, added = map(json.loads, results.read_text().splitlines())
+    assert (kept, added["sample"]) == (done, 1)
+    assert f"| {50 * (0.123 + added['accuracy']):.1f} ±" in printed
