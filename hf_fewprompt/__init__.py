@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .data.collator import FewPromptCollator
     from .model.configuration_fewprompt import FewPromptConfig
     from .model.errors import FewPromptError
     from .model.modeling_fewprompt import FewPromptModel
     from .model.pipeline_fewprompt import FewPromptPipeline
     from .model.processing_fewprompt import FewPromptProcessor
     from .training.arguments import FewPromptTrainingArguments
+    from .training.collator import FewPromptCollator
     from .training.fit import fit
     from .training.trainer import FewPromptTrainer
 
@@ -30,7 +30,7 @@ __all__ = [
     "fit",
 ]
 _MODULES = {
-    "FewPromptCollator": "data.collator",
+    "FewPromptCollator": "training.collator",
     "FewPromptTrainer": "training.trainer",
     "FewPromptTrainingArguments": "training.arguments",
     "fit": "training.fit",

@@ -10,12 +10,12 @@ from datasets import ClassLabel, Dataset
 from torch import Tensor, nn
 from transformers import Trainer
 
-from ..data.collator import FewPromptCollator, label_ids
 from ..evaluation.metrics import compute_metrics as default_metrics
 from ..model.hardware import leave_process_group_at_exit
 from ..model.images import is_absent
 from ..model.publishing import check_publishable
 from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate
+from .collator import FewPromptCollator, label_ids
 from .losses import negative_log_likelihood, rdrop_loss
 from .photos import chances_of_showing, check_photos, undecoded, with_image_features
 from .sampler import SimilarLengthSampler, pieces_by_length
