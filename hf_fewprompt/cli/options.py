@@ -2,9 +2,18 @@
 
 import argparse
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..data.columns import ROLES
+if TYPE_CHECKING:
+    from ..data.examples import Source
+    from ..hub.sidecar import TaskDescription
+
+_COLUMNS = {
+    "text": "the text",
+    "label": "the label",
+    "aspect": "what to judge within the text",
+    "image": "a photo's path, relative to the file",
+}
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -30,17 +39,21 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def add_file(parser: argparse.ArgumentParser, holding: str) -> None:
-    kinds = "CSV, TSV, XLSX, JSON, JSON Lines, Parquet or text; an image folder; or a Hub data set, NAME[:SUBSET]:SPLIT"
+    kinds = (
+        "CSV, TSV, Excel, ODS, JSON, JSON Lines, Parquet or text, compressed or not; - for standard input; "
+        "an image folder; or a Hub data set, NAME[:SUBSET]:SPLIT"
+    )
     parser.add_argument("file", metavar="FILE", help=f"{holding}: {kinds}")
     group = parser.add_argument_group(
         "reading the file",
         "Columns with usual names are found by themselves, and a model remembers those that it was trained with. "
         "Give a name, a position counted from 1, or none.",
     )
-    meanings = ("the text", "the label", "what to judge within the text", "a photo's path, relative to the file")
-    for role, meaning in zip(ROLES, meanings, strict=True):
+    for role, meaning in _COLUMNS.items():
         group.add_argument(f"--{role}-column", metavar="COLUMN", help=f"the column that holds {meaning}")
     group.add_argument("--encoding", help="the file's encoding, such as shift_jis (default: detected)")
+    group.add_argument("--sheet", metavar="NAME", help="the workbook's sheet to read, if several have rows")
+    group.add_argument("--no-header", action="store_true", help="the first row is data; give columns by position")
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> Any:
@@ -52,11 +65,21 @@ def add_hardware(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def open_for_model(arguments: argparse.Namespace, task: Any, labels: str, file: Any = None, split: str = "test") -> Any:
+def open_for_model(
+    arguments: argparse.Namespace, task: "TaskDescription", labels: str, file: str | None = None, split: str = "test"
+) -> "Source":
     """The rows, read as the model's task needs them. `labels` is "required", "optional" or "ignored"."""
+    from ..data.columns import check_unread
     from ..data.examples import Source
 
-    given = {role: getattr(arguments, f"{role}_column") for role in ROLES} if file is None else {}
+    given = {role: getattr(arguments, f"{role}_column") for role in _COLUMNS} if file is None else {}
     roles = [*task.roles, *["label"] * (labels != "ignored")]
     required = ["text", *["label"] * (labels == "required")]
-    return Source.open(file or arguments.file, given, task.columns, roles, required, arguments.encoding, split)
+    reading = {"sheet": arguments.sheet, "no_header": arguments.no_header, "is_extra": file is not None}
+    source = Source.open(
+        file or arguments.file, given, task.columns, roles, required, arguments.encoding, split, **reading
+    )
+    for role in ("aspect", "image"):
+        if role not in roles and file is None:
+            check_unread(source.table, role, given[role], source.columns, task.columns)
+    return source

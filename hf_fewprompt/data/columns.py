@@ -1,36 +1,15 @@
 """Finds which of a table's columns hold the text, the label, the aspect and the image."""
 
 import logging
-import re
-import unicodedata
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from ..model.errors import FewPromptError, listed
+from ..model.rows import cannot_read, columns_for, depends_on_aspects, fold, is_blank, may_hide_aspects
 from .table import Table
 
 logger = logging.getLogger(__name__)
 
-ROLES = ("text", "label", "aspect", "image")
-USUAL_NAMES = {
-    "text": "sentence review content comment tweet post message body document feedback review_text review_body "
-    "comment_text tweet_text 文本 评论 内容 句子",
-    "label": "labels sentiment class category polarity emotion topic intent target 标签 情感 类别",
-    "aspect": "aspect_term 方面",
-    "image": "photo picture img image_path image_file photo_path file_name 图片",
-}
 NO_COLUMN = "none"
-_ID_NAMES = {"id", "index", "idx"}
-
-
-def fold(name: Any) -> str:
-    """Makes "Review Text " and "review_text" the same."""
-    return re.sub(r"[\s_\ufeff-]+", "_", unicodedata.normalize("NFKC", str(name)).casefold()).strip("_")
-
-
-def header_words(given: Collection[str | None]) -> set[str]:
-    """The names by which a header row is known."""
-    return {*ROLES, *_ID_NAMES, *" ".join(USUAL_NAMES.values()).split(), *(fold(name) for name in given if name)}
 
 
 def find_columns(
@@ -56,6 +35,8 @@ def find_columns(
     for role in roles:
         if role not in chosen:
             free = [column for column in table.columns if column not in chosen.values()]
+            if role != "label" and "label" in remembered and "label" not in chosen:
+                free = [column for column in free if fold(column) != fold(remembered["label"])] or free
             chosen[role] = _usual(table, role, free, remembered.get(role))
     for role in required:
         if chosen[role] is None:
@@ -69,40 +50,58 @@ def find_columns(
     return found
 
 
+def check_unread(
+    table: Table, role: str, given: str | None, found: Mapping[str, str], remembered: Mapping[str, str]
+) -> None:
+    """Refuses or points out the aspects or photos of a table when the model cannot read them."""
+    if given is not None:
+        if fold(given) != NO_COLUMN:
+            raise FewPromptError(f"Leave out --{role}-column: {cannot_read(role)}.")
+        return
+    taken = {fold(column) for column in (*found.values(), *remembered.values())}
+    for column in columns_for(role, [column for column in table.columns if fold(column) not in taken]):
+        pairs = ((row.get(found["text"]), row.get(column)) for _, row in table.rows())
+        if role == "aspect" and depends_on_aspects(pairs):
+            raise FewPromptError(
+                f"{table.name} asks about the aspects in its {column!r} column, but {cannot_read(role)}. "
+                f"Train on rows with aspects, or give --aspect-column {NO_COLUMN} to judge each text as a whole."
+            )
+        if not all(is_blank(row.get(column)) for _, row in table.rows()):
+            logger.warning(f"{table.name}: the {column!r} column is left out, because {cannot_read(role)}.")
+
+
 def _named(table: Table, role: str, name: str) -> str | None:
     name = str(name)
     matches = [name] if name in table.columns else [column for column in table.columns if fold(column) == fold(name)]
     if len(matches) == 1:
         return matches[0]
-    if name.isdecimal() and 1 <= int(name) <= len(table.columns):
-        return table.columns[int(name) - 1]
+    if name.isdecimal() and 1 <= int(name) <= len(table.positions):
+        if (column := table.positions[int(name) - 1]) not in table.columns:
+            raise FewPromptError(f"Column {name} of {table.name} is empty, so it cannot hold the {role}.")
+        return column
     if fold(name) == NO_COLUMN:
         return None
     raise _missing(table, role, name)
 
 
 def _usual(table: Table, role: str, free: list[str], remembered: str | None) -> str | None:
-    for names in ([fold(remembered)] if remembered else [], [role], USUAL_NAMES[role].split()):
-        matches = [column for column in free if fold(column) in names]
-        matches += [column for column in free if column.removesuffix(".1") in matches and column not in matches]
-        if len(matches) > 1:
-            raise FewPromptError(
-                f"In {table.name}, the {role} could be any of {listed(matches)}; choose with --{role}-column."
-            )
-        if matches:
-            return matches[0]
-    return None
+    matches = columns_for(role, free, remembered)
+    if len(matches) > 1:
+        raise FewPromptError(
+            f"In {table.name}, the {role} could be any of {listed(matches)}; choose with --{role}-column."
+        )
+    return matches[0] if matches else None
 
 
 def _check_absence(table: Table, role: str, found: Mapping[str, str], remembered: Mapping[str, str]) -> None:
     """A model trained with aspects would misjudge rows whose aspects are there under another name."""
-    known = header_words(remembered.values()) - {"target"}
-    if role == "aspect" and any(column not in found.values() and fold(column) not in known for column in table.columns):
+    if role == "aspect" and may_hide_aspects(set(table.columns) - set(found.values()), remembered):
         raise _missing(table, role, remembered[role], f", or {NO_COLUMN} to judge each text as a whole")
     logger.warning(f"{table.name} has no {remembered[role]!r} column, so its rows are scored without the {role}.")
 
 
 def _missing(table: Table, role: str, name: str, alternative: str = "") -> FewPromptError:
+    alternative += ", and give --no-header if that row is data" * table.header_is_unknown
     return FewPromptError(
         f"{table.name} has no {name!r} column; its columns are {listed(table.columns, 30)}. "
         f"Name the {role}'s with --{role}-column{alternative}."

@@ -2,7 +2,6 @@
 
 import difflib
 import logging
-import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -11,17 +10,24 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..model.errors import FewPromptError, listed
-from ..model.images import is_url
 from ..model.labels import MAX_LABELS, check_labels, sentiment_grades
-from .columns import ROLES, find_columns
+from ..model.rows import ROLES, as_photo, as_text, fold, text_and_aspect, usual_names
+from .columns import find_columns
+from .inputs import ReadOptions
 from .readers import open_table
-from .table import Table, is_blank
+from .table import Table
 
 logger = logging.getLogger(__name__)
 
 MAX_LABEL_CHARACTERS = 200
-# In aspect corpora, this marks where the aspect stood in the text.
-ASPECT_PLACEHOLDER = "$T$"
+# How pandas and databases write a missing label. "NA", "null" and "None" may be real classes, so they are only noted.
+_MISSING_LABELS = ("nan", "NaN", "NaT", "\\N")
+_DOUBTFUL_LABELS = ("NA", "N/A", "n/a", "NULL", "null", "None")
+_NUMBER = re.compile(r"[-+]?[\d.,%]+")
+_TOTAL = re.compile(
+    r"((grand |sub-?)?total[es]?|sum|summe|gesamt|count|average|mean|итого|合计|总计|合計|總計|小计)\W*(\d.*|rows|count)?",
+    re.IGNORECASE,
+)
 
 
 class Example(NamedTuple):
@@ -54,9 +60,19 @@ class Source:
         required: Collection[str] = ("text", "label"),
         encoding: str | None = None,
         split: str = "train",
+        *,
+        sheet: str | None = None,
+        no_header: bool = False,
+        is_extra: bool = False,
     ) -> "Source":
+        """`is_extra` marks a file, such as `--eval-file`, that is read with the options given for the main one.
+
+        It shares their `encoding` and `no_header`. It never shares their `sheet`, which may be the training rows.
+        """
         given, remembered = given or {}, remembered or {}
-        table = open_table(source, [*given.values(), *remembered.values()], encoding, split)
+        names = tuple(str(name) for name in (*given.values(), *remembered.values()) if name is not None)
+        sheet = None if is_extra or sheet is None else str(sheet)
+        table = open_table(source, ReadOptions(names, encoding, sheet, no_header, is_extra), split)
         return cls(table, find_columns(table, roles, required, given, remembered))
 
     def __iter__(self) -> Iterator[Example]:
@@ -64,42 +80,25 @@ class Source:
 
     def example(self, number: int, row: Mapping[str, Any]) -> Example:
         cells = {role: row.get(column) for role, column in self.columns.items()}
-        for role in cells.keys() - {"image"}:
-            if isinstance(cells[role], list | dict | bytes):
-                raise FewPromptError(f"{self.table.name}, row {number}: the {role} must be one value, not several.")
-        text, aspect = _clean(cells["text"]), _clean(cells.get("aspect"))
-        text = text.replace(ASPECT_PLACEHOLDER, aspect) if aspect else text
-        return Example(number, text, aspect, self._image(cells.get("image")), _label(cells.get("label")))
-
-    def _image(self, cell: Any) -> Any:
-        if isinstance(cell, Mapping):
-            cell = cell.get("bytes") or cell.get("path")
-        if is_blank(cell):
-            return None
-        if is_url(cell) or not isinstance(cell, str | os.PathLike | int | float):
-            return cell
-        typed = str(cell).strip()
-        # A sheet made on Windows separates folders with backslashes.
-        spellings = [self.table.folder / os.path.expanduser(name) for name in (typed, typed.replace("\\", "/"))]
-        return str(next(filter(os.path.exists, spellings), spellings[0]))
+        try:
+            text, aspect = text_and_aspect(cells["text"], cells.get("aspect"))
+            label = _label(cells.get("label"))
+        except FewPromptError as error:
+            raise FewPromptError(f"{self.table.name}, row {number}: t{str(error)[1:]}") from error
+        return Example(number, text, aspect, as_photo(cells.get("image"), self.table.folder), label)
 
 
-def _clean(cell: Any) -> str:
-    if is_blank(cell):
-        return ""
-    text = str(cell).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-    text = text.replace("\xa0", " ").replace("\0", "")
-    text = re.sub(r"^'(?=[=+@-])", "", text)  # Our CSV files guard such texts from Excel with an apostrophe.
-    return unicodedata.normalize("NFC", text).strip().encode("utf-8", "ignore").decode()
-
-
-def _label(cell: Any) -> Any:
-    cell = cell.item() if hasattr(cell, "item") else cell
-    if is_blank(cell):
+def _label(cell: Any) -> str | int | float | None:
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, list | tuple) and len(cell) <= 1:  # As labelling tools export a single choice.
+        cell = cell[0] if cell else None
+    text = " ".join(as_text(cell, "label").split())
+    if not text or text in _MISSING_LABELS:
         return None
-    if isinstance(cell, float) and cell.is_integer():
-        return int(cell)  # A blank cell turns a column of whole numbers into floats.
-    return cell if isinstance(cell, int | float) else " ".join(_clean(cell).split())
+    if isinstance(cell, bool) or not isinstance(cell, int | float):
+        return cell if isinstance(cell, bool) else text
+    # A blank cell turns a column of whole numbers into floats.
+    return float(cell) if isinstance(cell, float) and not cell.is_integer() else int(cell)
 
 
 def label_key(label: Any) -> str:
@@ -147,6 +146,8 @@ class LabelSet:
             found = f"only one label, {names[0]!r}" if names else "no labelled rows"
             raise FewPromptError(f"{name} has {found}; a classifier needs examples of at least two classes.")
         check_labels(names)
+        if doubtful := [label for label in names if label in _DOUBTFUL_LABELS]:
+            logger.warning(f"{name}: {listed(doubtful)} counts as a class. If it means no label, blank those cells.")
         order: list[Any] = sentiment_grades(names, label_map) or [_natural_order(key) for key in labels]
         return cls([label for _, label in sorted(zip(order, labels.values(), strict=True))], label_map)
 
@@ -168,7 +169,7 @@ def _natural_order(key: str) -> tuple[float, str]:
 
 
 def usable(examples: Iterable[Example], name: str) -> list[Example]:
-    """Leaves out rows with neither text nor photo, and says which labelled ones."""
+    """Leaves out rows with neither text nor photo, totals and repeated headers, and says which labelled ones."""
     kept, skipped = [], []
     for example in examples:
         if example.text or example.image is not None:
@@ -177,7 +178,31 @@ def usable(examples: Iterable[Example], name: str) -> list[Example]:
             skipped.append(example.number)
     if skipped:
         logger.warning(f"{name}: left out {len(skipped)} labelled row(s) with a blank text: {listed(skipped)}.")
-    return kept
+    if strays := _totals_and_headers([example for example in kept if example.label is not None]):
+        logger.warning(f"{name}: left out what looks like a total or a header, in row(s) {listed(sorted(strays))}.")
+    return [example for example in kept if example.number not in strays]
+
+
+def _totals_and_headers(labelled: Sequence[Example]) -> set[int]:
+    """The numbers of the rows that would each make a class of something that is no label."""
+    counts = Counter(label_key(example.label) for example in labelled)
+    numbers = [key for key in counts if _NUMBER.fullmatch(key)]
+    text_names, label_names = usual_names("text"), usual_names("label")
+
+    def is_stray(example: Example) -> bool:
+        key, is_total = label_key(example.label), _TOTAL.fullmatch(example.text)
+        if fold(key) in label_names and fold(example.text) in text_names:
+            return True
+        if key not in numbers:
+            return counts[key] == 1 and bool(_TOTAL.fullmatch(key) and _NUMBER.fullmatch(example.text))
+        has_named_classes = len(counts) - len(numbers) > 1
+        if counts[key] > 1:
+            return bool(is_total) and has_named_classes
+        # A total in any language comes last, and is a number that is like no other label or has no text.
+        is_odd = (has_named_classes and len(numbers) == 1) or bool(_NUMBER.fullmatch(example.text))
+        return bool(is_total) or (example is labelled[-1] and is_odd and len(counts) < len(labelled))
+
+    return {example.number for example in labelled if is_stray(example)}
 
 
 def point_out_conflicts(examples: Iterable[Example], ids: Iterable[int], name: str) -> None:

@@ -1,16 +1,21 @@
 """Rows from any source, read as a stream so that a file of any length fits in memory."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..model.errors import FewPromptError
+from ..model.rows import is_blank
+
+if TYPE_CHECKING:
+    import pyarrow
 
 MAX_CELL_CHARACTERS = 1_000_000
 
-NumberedRows = Iterator[tuple[int, dict[str, Any]]]
+Row = dict[str, object]
+NumberedRows = Iterator[tuple[int, Row]]
 
 
 @dataclass
@@ -18,50 +23,65 @@ class Table:
     """`rows()` starts a fresh pass, and gives each row with its number as the user sees it.
 
     Building one reads the source through, so that a fault anywhere in it is found before any long work.
+
+    Args:
+        path: The file that holds the rows, if one does.
+        headings: For a grid, each column's name and its header cell as typed. Empty columns are included.
+        header_is_short: The rows have one cell more than the header.
+        header_is_unknown: The header was not recognised by any of its names.
+        batches: For a source with an Arrow schema, its rows exactly as stored.
     """
 
     name: str
     columns: list[str]
     rows: Callable[[], NumberedRows]
-    folder: Path = Path()  # Image paths are relative to it.
+    path: Path | None = None
+    headings: dict[str, object] = field(default_factory=dict)
     header_is_short: bool = False
+    header_is_unknown: bool = False
+    batches: "Callable[[], Iterator[pyarrow.RecordBatch]] | None" = None
     count: int = field(init=False, default=0)
+    longest_row: int = field(init=False, default=0)  # No cell is longer than this when written out.
+    checksum: str = field(init=False, default="")
 
     def __post_init__(self) -> None:
-        names = dict.fromkeys(self.columns)
+        names, digest = dict.fromkeys(self.columns), hashlib.sha256()
         for number, row in self.rows():
             self.count += 1
             names.update(dict.fromkeys(row))
-            if any(isinstance(cell, str) and len(cell) > MAX_CELL_CHARACTERS for cell in row.values()):
+            spelled = ascii(row)
+            digest.update(spelled.encode())
+            self.longest_row = max(self.longest_row, 2 * len(spelled))
+            if len(spelled) > MAX_CELL_CHARACTERS and any(map(_is_too_long, row.values())):
                 raise cell_too_long(self.name, number)
-        self.columns = list(names)
+        self.columns = list({name: None for name in self.headings if name in names} | names)
+        self.checksum = digest.hexdigest()
         if not self.count:
-            raise FewPromptError(f"{self.name} is empty: it has no rows.")
+            advice = " If its one row is not a header, give --no-header." * self.header_is_unknown
+            raise FewPromptError(f"{self.name} is empty: it has no rows.{advice}")
+
+    @property
+    def folder(self) -> Path:
+        """Image paths are relative to it."""
+        return self.path.parent if self.path else Path()
+
+    @property
+    def positions(self) -> list[str]:
+        """The columns as the user counts them, empty ones included."""
+        return list(dict.fromkeys([*self.headings, *self.columns]))
+
+
+def _is_too_long(cell: object) -> bool:
+    return isinstance(cell, str) and len(cell) > MAX_CELL_CHARACTERS
 
 
 def cell_too_long(name: str, number: int) -> FewPromptError:
     return FewPromptError(f"{name}, row {number}: a cell is past the limit of {MAX_CELL_CHARACTERS:,} characters.")
 
 
-def is_blank(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not cell.replace("\ufeff", "").strip()
-    return cell is None or (isinstance(cell, float) and cell != cell)
-
-
-def filled_width(cells: Sequence[Any]) -> int:
+def filled_width(cells: Sequence[object]) -> int:
     """The number of cells, not counting blank ones at the end."""
-    return max((index + 1 for index, cell in enumerate(cells) if not is_blank(cell)), default=0)
-
-
-def unique_names(header: Iterable[Any]) -> list[str]:
-    """A blank name becomes "column 3", and a repeated one "text.1", as in pandas."""
-    names: list[str] = []
-    repeats: Counter[str] = Counter()
-    for position, cell in enumerate(header, 1):
-        name = base = f"column {position}" if is_blank(cell) else str(cell).replace("\ufeff", "")
-        while name in names:
-            repeats[base] += 1
-            name = f"{base}.{repeats[base]}"
-        names.append(name)
-    return names
+    width = len(cells)
+    while width and is_blank(cells[width - 1]):
+        width -= 1
+    return width

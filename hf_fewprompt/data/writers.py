@@ -44,7 +44,7 @@ def check_output(output: Path, table: Table) -> None:
         raise FewPromptError(f"The output's extension chooses its format: give {output} one of {', '.join(SUFFIXES)}.")
     if output.is_dir():
         raise FewPromptError(f"The output {output} is a folder.")
-    if output.exists() and os.path.exists(table.name) and output.samefile(table.name):
+    if output.exists() and table.path and output.samefile(table.path):
         raise FewPromptError(f"The output {output} is the input file; choose another name.")
     if output.suffix.lower() != ".xlsx":
         return

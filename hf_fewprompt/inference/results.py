@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import fold
 from ..data.examples import LabelSet
+from ..model.rows import fold
 
 DECIMALS = 6
 PREFIX = "fewprompt_"

@@ -15,6 +15,7 @@ from .hardware import autocast
 from .labels import as_spelled
 from .layout import VECTOR_SLOTS
 from .prediction import DEFAULT_BATCH_SIZE, score_rows
+from .rows import read_rows
 
 PHOTOS_AT_A_TIME = 8  # A whole batch's activations would take more memory, and run no faster.
 
@@ -37,14 +38,14 @@ class Predicting:
         """Probabilities `[rows, labels]`, in `config.id2label`'s order.
 
         Args:
-            texts: Strings; or a Dataset, DataFrame or list of dicts with the columns that the model was trained on.
+            texts: Strings; or a Dataset, DataFrame, list of dicts or one row, with columns named as for the commands.
             aspects: An aspect for each text, or `None`.
             images: A path, PIL image or `None` for each text. One that cannot be read is left out, with a warning.
             precision: `"fp32"`, `"bf16"`, or `"auto"` for bf16 where the hardware has it.
         """
-        texts, aspects, images = _as_lists(self.config.columns, texts, aspects, images)
+        rows = read_rows(texts, aspects, images, self.processor.roles, self.config.columns)
         with self.evaluating(precision):
-            scores = score_rows(self.processor, self.logits_of, texts, aspects, images, batch_size)
+            scores = score_rows(self.processor, self.logits_of, *rows, batch_size)
         if scores.warnings:
             row, problem = next(iter(scores.warnings.items()))
             warnings.warn(f"{len(scores.warnings)} of the rows had a problem. At index {row}, {problem}.", stacklevel=2)
@@ -70,8 +71,11 @@ class Predicting:
         return self(**inputs).logits
 
     def _embedded(self: Any, text: str, aspect: str | None, image: Any) -> tuple[Any, Tensor]:
+        rows = read_rows(text, aspect, image, self.processor.roles, self.config.columns)
+        if len(rows.texts) != 1:
+            raise FewPromptError(f"A prompt is shown for one row, and there are {len(rows.texts)}.")
         with self.evaluating("fp32"):
-            layout, embeddings, _, _ = self.fill_template(**self.processor(text, aspect, image).to(self.device))
+            layout, embeddings, _, _ = self.fill_template(**self.processor(*rows).to(self.device))
         return layout, embeddings[0]
 
     def nearest_tokens(
@@ -99,26 +103,3 @@ class Predicting:
             parts += [self.processor.tokenizer.decode(ids[start:position]).strip(), vectors.get(position, "")]
             start = position + 1
         return " ".join(filter(None, parts))
-
-
-def _as_lists(columns: Mapping[str, str], texts: Any, aspects: Any, images: Any) -> tuple[Any, ...]:
-    if isinstance(texts, str):
-        return [texts], *(value if isinstance(value, list | None) else [value] for value in (aspects, images))
-    if isinstance(texts, Mapping) and any(isinstance(value, str) for value in texts.values()):
-        texts = [texts]
-    if isinstance(texts, list) and texts and isinstance(texts[0], Mapping):
-        texts = {name: [row.get(name) for row in texts] for name in {name for row in texts for name in row}}
-    names = texts if isinstance(texts, Mapping) else getattr(texts, "column_names", getattr(texts, "columns", None))
-    if names is not None:
-        table = texts
-        found = {
-            role: next((name for name in (columns.get(role), role) if name in list(names)), None)
-            for role in ("text", "aspect", "image")
-        }
-        for role, given in (("text", None), ("aspect", aspects)):
-            if found[role] is None and given is None and (role == "text" or role in columns):
-                raise FewPromptError(f"The rows have no {columns.get(role, role)!r} column.")
-        texts = table[found["text"]]
-        aspects = table[found["aspect"]] if aspects is None and found["aspect"] else aspects
-        images = table[found["image"]] if images is None and found["image"] else images
-    return list(texts), *(value if isinstance(value, str | None) else list(value) for value in (aspects, images))

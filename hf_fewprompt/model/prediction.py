@@ -11,7 +11,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .errors import FewPromptError
-from .processing_fewprompt import FewPromptProcessor, check_lengths
+from .processing_fewprompt import FewPromptProcessor
+from .rows import as_text
 
 DEFAULT_BATCH_SIZE = 32
 # A batch ends early at this many tokens a row, so that long texts do not multiply the memory.
@@ -81,8 +82,8 @@ def score_rows(
     progress: Callable[[int], object] | None = None,
 ) -> Scores:
     """Scores in input order. A row with a blank text and no usable photo gets none."""
-    check_lengths(texts, aspects, images)
-    cleaned = [_as_text(text) for text in texts]
+    processor.check_rows(texts, aspects, images)
+    cleaned = [as_text(text) for text in texts]
     probabilities = np.full((len(cleaned), len(processor.labels or ())), np.nan, dtype=np.float32)
     problems: dict[int, str] = {}
     with tqdm(total=len(cleaned), unit="row", delay=2, leave=False, disable=progress is not None) as bar:
@@ -90,18 +91,10 @@ def score_rows(
             probabilities[rows] = compute_logits(batch).float().softmax(-1).cpu().numpy()
             has_photo = batch.get("image_mask", torch.zeros(len(rows))).tolist()
             for row, photo in zip(rows, has_photo, strict=True):
-                if cleaned[row].strip():
+                if cleaned[row]:
                     continue
                 problems[row] = "; ".join(filter(None, [BLANK_TEXT, problems.get(row)]))
                 if not photo:
                     probabilities[row] = np.nan
             (progress or bar.update)(len(rows))
     return Scores(probabilities, dict(sorted(problems.items())))
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, list | tuple | Mapping):
-        raise FewPromptError(f"A text must be a string, not a {type(value).__name__}.")
-    is_missing = value is None or str(value) == "<NA>" or (isinstance(value, float) and np.isnan(value))
-    # Half an emoji, as left by cutting UTF-16, is no valid text for the tokenizer.
-    return "" if is_missing else str(value).encode("utf-8", "ignore").decode()

@@ -9,7 +9,8 @@ from transformers import BatchFeature, ProcessorMixin
 
 from .configuration_fewprompt import AUTO_MAP
 from .errors import FewPromptError
-from .images import is_absent, load_pixels
+from .images import load_pixels
+from .rows import as_photo, as_text, cannot_read, read_rows, text_and_aspect
 
 # No token is this long on average, so cutting here only saves the tokenizer from reading a whole book.
 CHARACTERS_PER_TOKEN = 32
@@ -48,26 +49,38 @@ class FewPromptProcessor(ProcessorMixin):
         """Encodes one row or a batch, always padded. `images` may hold `None` for rows with no photo."""
         aspect = kwargs.pop("text_pair", aspect)
         images = kwargs.pop("image", images)
-        if isinstance(text, str):
-            text = [text]
-            aspect, images = (value if isinstance(value, list | None) else [value] for value in (aspect, images))
-        check_lengths(text, aspect, images)
-        batch = self.pad(self.tokenize(text, aspect))
-        if images is not None and self.image_settings is not None:
-            batch.update(self.stack_photos([self.load_photo(source) for source in images]))
+        rows = read_rows(text, aspect, images, self.roles, {})
+        self.check_rows(*rows)
+        batch = self.pad(self.tokenize(rows.texts, rows.aspects))
+        if rows.images is not None:
+            batch.update(self.stack_photos([self.load_photo(source) for source in rows.images]))
         if return_tensors == "np":
             batch = {name: tensor.numpy() for name, tensor in batch.items()}  # type: ignore[misc]
         return BatchFeature(batch)
 
-    def tokenize(self, texts: Sequence[str], aspects: Sequence[str | None] | None = None) -> list[list[int]]:
-        """Unpadded ids, in which the separator marks where the aspect begins."""
+    @property
+    def roles(self) -> list[str]:
+        """The parts of a row that the model reads."""
+        return ["text", *["aspect"] * self.reads_aspects, *["image"] * (self.image_settings is not None)]
+
+    def check_rows(
+        self, texts: Sequence[object], aspects: Sequence[object] | None = None, images: Sequence[object] | None = None
+    ) -> None:
+        """Refuses aspects or photos that do not line up with the texts, or that the model would have to drop."""
+        for name, values in (("aspects", aspects), ("images", images)):
+            if values is not None and (isinstance(values, str) or len(values) != len(texts)):
+                raise FewPromptError(f"There are {len(texts)} texts, so {name} must be a list of {len(texts)}.")
+        if aspects is not None and not self.reads_aspects and any(as_text(cell, "aspect") for cell in aspects):
+            raise FewPromptError(f"Leave out the aspects: {cannot_read('aspect')}.")
+        if images is not None and self.image_settings is None and any(as_photo(cell) is not None for cell in images):
+            raise FewPromptError(f"Leave out the images: {cannot_read('image')}.")
+
+    def tokenize(self, texts: Sequence[object], aspects: Sequence[object] | None = None) -> list[list[int]]:
+        """Unpadded ids of the cleaned rows, in which the separator marks where the aspect begins."""
+        self.check_rows(texts, aspects)
         limit = CHARACTERS_PER_TOKEN * self.max_length
-        if aspects is None or not self.reads_aspects:
-            aspects = [None] * len(texts)
-        rows = [
-            (text[:limit], aspect.strip()[:limit]) if isinstance(aspect, str) and aspect.strip() else text[:limit]
-            for text, aspect in zip(texts, aspects, strict=True)
-        ]
+        pairs = map(text_and_aspect, texts, [None] * len(texts) if aspects is None else aspects)
+        rows = [(text[:limit], aspect[:limit]) if aspect else text[:limit] for text, aspect in pairs]
         # Twice the room, so that it is the model that decides what to cut from a pair.
         return self.tokenizer(rows, truncation=True, max_length=2 * self.max_length)["input_ids"] if rows else []
 
@@ -78,10 +91,12 @@ class FewPromptProcessor(ProcessorMixin):
         ids[real] = np.concatenate(rows)
         return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(real).long()}
 
-    def load_photo(self, source: Any) -> np.ndarray | None:
-        if self.image_settings is None or is_absent(source):
+    def load_photo(self, source: object) -> np.ndarray | None:
+        if (photo := as_photo(source)) is None:
             return None
-        return load_pixels(source, self.image_settings)
+        if self.image_settings is None:
+            raise FewPromptError(f"the image is left out: {cannot_read('image')}")
+        return load_pixels(photo, self.image_settings)
 
     def stack_photos(self, photos: Sequence[np.ndarray | None]) -> dict[str, torch.Tensor]:
         """`pixel_values`, blank where there is no photo, and `image_mask`."""
@@ -99,9 +114,3 @@ class FewPromptProcessor(ProcessorMixin):
 
     def to_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {**super().to_dict(*args, **kwargs), "auto_map": {"AutoProcessor": AUTO_MAP["AutoProcessor"]}}
-
-
-def check_lengths(texts: Sequence[Any], aspects: Sequence[Any] | None, images: Sequence[Any] | None) -> None:
-    for name, values in (("aspects", aspects), ("images", images)):
-        if values is not None and (isinstance(values, str) or len(values) != len(texts)):
-            raise FewPromptError(f"There are {len(texts)} texts, so {name} must be a list of {len(texts)}.")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..model.errors import FewPromptError, listed
 from ..model.processing_fewprompt import FewPromptProcessor
+from ..model.rows import cells_by_role, fold, without_unread
 
 
 def label_ids(values: Sequence[Any], labels: Sequence[str]) -> list[int]:
@@ -39,22 +40,22 @@ class FewPromptCollator:
             return [row.get(name) for row in rows]
 
         first = rows[0]
+        roles = ("image",) if "input_ids" in first else ("text", "aspect", "image")
+        cells = without_unread(cells_by_role(rows, roles, {})[0], self.processor.roles)
         if "input_ids" in first:
             ids = [_unpadded(row) for row in rows]
-        elif "text" in first:
-            ids = self.processor.tokenize(column("text"), column("aspect"))
         else:
-            raise FewPromptError(f"Rows need a 'text' column, and these have {listed(first)}.")
+            ids = self.processor.tokenize(cells["text"], cells.get("aspect"))
         batch = self.processor.pad(ids)
         if "image_features" in first or "pixel_values" in first:
             for name in first.keys() & {"image_features", "pixel_values", "image_mask"}:
                 batch[name] = torch.stack([torch.as_tensor(value) for value in column(name)])
-        elif any("image" in row for row in rows):
-            batch.update(self.processor.stack_photos([self.processor.load_photo(image) for image in column("image")]))
+        elif "image" in cells:
+            batch.update(self.processor.stack_photos([self.processor.load_photo(image) for image in cells["image"]]))
         if "labels" in first:
             batch["labels"] = torch.tensor(column("labels"))
-        elif "label" in first:
-            batch["labels"] = torch.tensor(label_ids(column("label"), self.processor.labels or []))
+        elif named := [name for name in first if fold(name) == "label"]:
+            batch["labels"] = torch.tensor(label_ids(column(named[0]), self.processor.labels or []))
         return batch
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from ..data.columns import ROLES
 from ..model.errors import FewPromptError, require_choice
 from ..model.presets import METHODS
+from ..model.rows import ROLES
 from ..model.template import Template
 
 NO_STARTER = "none"
@@ -47,6 +47,8 @@ class FitOptions:
     aspect_column: str | None = None
     image_column: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
+    no_header: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # Any other `FewPromptConfig` field.
 
     @classmethod

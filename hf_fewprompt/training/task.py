@@ -52,7 +52,15 @@ def read_task(data: Any, options: FitOptions, earlier: Any = None) -> Task:
     """`earlier` is the config of the checkpoint that training starts from; its columns and label map still apply."""
     template = None if options.template is None else Template.parse(options.template)
     roles = ["text", "label", *(role for role in ("aspect", "image") if template is None or template.count(role))]
-    source = Source.open(data, options.columns, earlier and earlier.columns, roles, encoding=options.encoding)
+    source = Source.open(
+        data,
+        options.columns,
+        earlier and earlier.columns,
+        roles,
+        encoding=options.encoding,
+        sheet=options.sheet,
+        no_header=options.no_header,
+    )
     name = source.table.name
     examples = usable(source, name)
     labelled = [example for example in examples if example.label is not None]
@@ -75,7 +83,9 @@ def read_task(data: Any, options: FitOptions, earlier: Any = None) -> Task:
 
     def open_other(other: Any, required: Sequence[str], split: str) -> Source:
         wanted = [*required, *columns.keys() & {"aspect", "image"}]
-        return Source.open(other, None, columns, wanted, required, options.encoding, split)
+        return Source.open(
+            other, None, columns, wanted, required, options.encoding, split, no_header=options.no_header, is_extra=True
+        )
 
     def checked(rows: Sequence[Example], file_name: str) -> Dataset:
         check_photos([example.image for example in rows], lambda row: f"{file_name}, row {rows[row].number}")

@@ -1,0 +1,57 @@
+"""Parquet files and `datasets` data sets, whose columns have types of their own."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+
+from ..model.errors import FewPromptError, first_line
+from ..model.rows import unique_names
+from .inputs import Input
+from .table import NumberedRows, Table
+
+BATCH_ROWS = 1024
+
+
+def read_parquet(file: Input) -> Table:
+    def batches() -> Iterator[pyarrow.RecordBatch]:
+        with file.open() as content:
+            yield from pyarrow.parquet.ParquetFile(content).iter_batches(BATCH_ROWS)
+
+    try:
+        with file.open() as content:
+            schema = pyarrow.parquet.read_schema(content)
+        return arrow_table(file.name, schema, batches, file.path)
+    except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
+        raise FewPromptError(f"{file.name} is not a readable Parquet file: {first_line(error)}") from error
+
+
+def arrow_table(
+    name: str, schema: pyarrow.Schema, batches: Callable[[], Iterator[pyarrow.RecordBatch]], path: Path | None = None
+) -> Table:
+    columns, classes = unique_names(schema.names), _class_names(schema)
+
+    def values(column: str, array: pyarrow.Array) -> list[object]:
+        if column in classes:  # It holds indices, and -1 for no label.
+            return [classes[column].get(index) if isinstance(index, int) else index for index in array.to_pylist()]
+        if pyarrow.types.is_float32(array.type):  # By way of its digits, 0.1 does not become 0.10000000149.
+            array = array.cast(pyarrow.string()).cast(pyarrow.float64())
+        return array.to_pylist(maps_as_pydicts="lossy")
+
+    def rows() -> NumberedRows:
+        records = (cells for batch in batches() for cells in zip(*map(values, columns, batch.columns), strict=True))
+        return ((number, dict(zip(columns, cells, strict=True))) for number, cells in enumerate(records, 1))
+
+    return Table(name, columns, rows, path, batches=batches)
+
+
+def _class_names(schema: pyarrow.Schema) -> dict[str, dict[int, str]]:
+    """The names of each `ClassLabel` column, which `datasets` records in the schema."""
+    recorded = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    return {
+        column: dict(enumerate(feature["names"]))
+        for column, feature in recorded.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }

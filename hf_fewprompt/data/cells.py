@@ -1,0 +1,110 @@
+"""How a value is spelled in each format, so that it comes out as it went in."""
+
+import base64
+import datetime
+import json
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+
+EXCEL_DIGITS = 15
+EXCEL_FIRST_YEAR = 1900
+_CURRENCY = "[A-Z]{0,2}[$¢-¥\u20a0-\u20c0￥]"
+_AMOUNT = re.compile(
+    rf"\s*[+-]\s?(?:{_CURRENCY}\s?|[A-Z]{{3}}\s)?[.,]?\d[\d.,'\s]*+(?:[eE][+-]?\d+)?(?:\s?(?:%|{_CURRENCY}|[^\W\d_]{{1,3}}))?\s*"
+    r"|\s*[+-]\s*"
+)
+_FORMULA = re.compile(r"\s*[=+@-]")
+# What XML cannot hold or would alter, and text that looks like Excel's escape for such characters.
+_NEEDS_EXCEL_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+class SheetError(str):
+    """A cell that shows an error, such as #N/A."""
+
+
+class Formatted:
+    """A number from a sheet, with the format that shows it as an amount or a percentage."""
+
+    number_format: str
+
+
+class FormattedInt(int, Formatted):
+    pass
+
+
+class FormattedFloat(float, Formatted):
+    pass
+
+
+def _needs_guard(text: str) -> bool:
+    # A text that already has apostrophes gets one more, so that taking one off always gives the original.
+    bare = text.lstrip("'")
+    return bool(_FORMULA.match(bare)) and not _AMOUNT.fullmatch(bare)
+
+
+def unguarded(text: str) -> str:
+    """Undoes the apostrophe of `for_csv`."""
+    return text[1:] if text.startswith("'") and _needs_guard(text) else text
+
+
+def for_json(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {str(for_json(key)): for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [for_json(item) for item in value]
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return _as_hours(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _as_hours(duration: datetime.timedelta) -> str:
+    """As a sheet shows it: 26:05:00."""
+    hours, rest = divmod(abs(duration), datetime.timedelta(hours=1))
+    return f"{'-' * (duration.days < 0)}{hours}:{str(datetime.timedelta(0, rest.seconds, rest.microseconds))[2:]}"
+
+
+def as_json(value: object) -> str:
+    # Many readers split lines at these three characters too.
+    line = json.dumps(for_json(value), ensure_ascii=False)
+    return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
+
+
+def as_flat_text(value: object) -> str:
+    """Any value as one valid string."""
+    if isinstance(value, Mapping | list | tuple):
+        value = as_json(value)
+    elif isinstance(value, Formatted) and value.number_format.endswith("%"):
+        value = f"{Decimal(repr(value)).scaleb(2):f}%"
+    elif not isinstance(value, str | datetime.datetime):
+        value = for_json(value)
+    return "" if value is None else str(value).encode("utf-8", "backslashreplace").decode()
+
+
+def for_csv(value: object) -> str:
+    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    text = as_flat_text(value)
+    return "'" + text if isinstance(value, str | bytes) and _needs_guard(text) else text
+
+
+def for_excel(value: object) -> object:
+    """The value itself if a sheet can hold it exactly, and otherwise its text."""
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        fraction = getattr(value, "microsecond", getattr(value, "microseconds", 0)) % 1000
+        too_fine = fraction or getattr(value, "nanosecond", getattr(value, "nanoseconds", 0))
+        too_early = getattr(value, "year", EXCEL_FIRST_YEAR) < EXCEL_FIRST_YEAR
+        if not (too_fine or too_early or getattr(value, "tzinfo", None)):
+            return value
+    elif isinstance(value, int | Decimal):
+        if len(Decimal(value).as_tuple().digits) <= EXCEL_DIGITS:
+            return value
+    elif isinstance(value, float) and math.isfinite(value):
+        return value
+    return _NEEDS_EXCEL_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", as_flat_text(value)) or None

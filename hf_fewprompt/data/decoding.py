@@ -1,0 +1,91 @@
+"""Turns a file's bytes into lines of text."""
+
+import codecs
+import io
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import chardet
+
+from ..model.errors import FewPromptError, listed
+from .inputs import Input
+
+logger = logging.getLogger(__name__)
+
+LINES_EXAMINED = 2000
+# A guess is sure if chardet scores it this many times as high as any that would give other letters.
+SURE_RATIO = 1.3
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_FENCE = re.compile(r"\ufeff?```\w*\s*")
+
+
+@dataclass(frozen=True)
+class Text:
+    file: Input
+    encoding: str
+
+    @classmethod
+    def of(cls, file: Input, encoding: str | None) -> "Text":
+        text = cls(file, encoding or _guess_encoding(file))
+        for _ in text.lines():  # A bad byte is then reported as one, and not as a fault of the format.
+            pass
+        return text
+
+    def lines(self) -> Iterator[str]:
+        """Each with its line ending."""
+        try:
+            with io.TextIOWrapper(self.file.open(), self.encoding, "surrogateescape", newline="") as stream:
+                is_fenced = False
+                for number, line in enumerate(stream, 1):
+                    if not line.isascii() and _UNDECODED.search(line):
+                        raise self._unreadable(f"row {number} has a byte that is not valid in it")
+                    # A table pasted from a chat keeps its code fence.
+                    is_fence = bool(_FENCE.fullmatch(line)) if number == 1 else is_fenced and line.strip() == "```"
+                    is_fenced = is_fenced or is_fence
+                    yield "\n" if is_fence else line.removeprefix("\ufeff")
+        except (UnicodeError, LookupError) as error:
+            raise self._unreadable(str(error)) from error
+
+    def _unreadable(self, reason: str) -> FewPromptError:
+        return FewPromptError(
+            f"{self.file.name} cannot be read with the encoding {self.encoding!r}: {reason}. "
+            "Correct the file, or name its encoding with --encoding."
+        )
+
+
+def _guess_encoding(file: Input) -> str:
+    if b"\0" in (head := file.head()):  # UTF-16 or UTF-32, whose lines cannot be told apart as bytes.
+        lines = [head]
+    else:
+        # Plain ASCII reads the same in every encoding, and would drown out the lines that tell them apart.
+        with file.open() as content:
+            lines = list(dict.fromkeys(islice((line for line in content if not line.isascii()), LINES_EXAMINED)))
+        # Other encodings hardly ever pass for UTF-8, so this is a UTF-8 file even if some of its lines are damaged.
+        if 10 * sum(not _UNDECODED.search(line.decode("utf-8", "surrogateescape")) for line in lines) >= len(lines):
+            return "utf-8"
+    sample = b"".join(lines)
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True
+    )
+    readings: dict[str, tuple[str, float]] = {}
+    for guess in guesses:
+        if guess["encoding"]:
+            name = codecs.lookup(guess["encoding"]).name
+            readings.setdefault(sample.decode(name, "replace"), (name, guess["confidence"]))
+    if not readings:
+        raise FewPromptError(f"{file.name} is not text in a usual encoding; name its encoding with --encoding.")
+    (reading, (encoding, confidence)), *rivals = readings.items()
+    if rivals and confidence <= SURE_RATIO * rivals[0][1][1]:
+        choices = "; ".join(f"{name} gives {_excerpt(text)}" for text, (name, _) in islice(readings.items(), 3))
+        raise FewPromptError(f"{file.name} is not UTF-8. Save it as UTF-8, or choose with --encoding: {choices}.")
+    if not encoding.startswith("utf"):
+        logger.warning(f"{file.name} is read as {encoding}, which gives {_excerpt(reading)}; --encoding names another.")
+    return encoding
+
+
+def _excerpt(text: str) -> str:
+    found = re.search(r".{0,15}[^\0-\x7f].{0,25}", text)
+    return listed([found[0].strip() if found else text[:40]])

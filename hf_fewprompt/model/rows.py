@@ -1,0 +1,251 @@
+"""The one path from a user's rows to what the model reads, for Python and the commands alike. It needs no torch."""
+
+import datetime
+import numbers
+import os
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .errors import FewPromptError, listed
+from .images import is_url
+
+ROLES = ("text", "label", "aspect", "image")
+USUAL_NAMES = {
+    "text": "sentence review content comment tweet post message body document feedback review_text review_body "
+    "comment_text tweet_text 文本 评论 内容 句子",
+    "label": "labels sentiment class category polarity emotion topic intent target 标签 情感 类别",
+    "aspect": "aspect_term 方面",
+    "image": "photo picture img image_path image_file photo_path file_name 图片",
+}
+ID_NAMES = ("id", "index", "idx")
+# In aspect corpora, this marks where the aspect stood in the text.
+ASPECT_PLACEHOLDER = "$T$"
+ROWS_CHECKED_FOR_ASPECTS = 10_000
+# What pandas and spreadsheets write where they have no value.
+_NO_VALUE = re.compile(r"<NA>|#N/A|#NAME\?|#(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!")
+
+Record = Mapping[str, object]
+
+
+class Rows(NamedTuple):
+    texts: list[object]
+    aspects: list[object] | None
+    images: list[object] | None
+
+
+def is_blank(cell: object) -> bool:
+    if isinstance(cell, str):
+        return not cell.replace("\ufeff", "").strip()
+    if isinstance(cell, float | np.floating):
+        return bool(cell != cell)
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def as_text(cell: object, role: str = "text") -> str:
+    """The cell without what saving and pasting add to a text. What is no text is refused, never read as its repr."""
+    if isinstance(cell, bytes | bytearray):
+        try:
+            cell = cell.decode()
+        except UnicodeDecodeError as error:
+            raise FewPromptError(f"The {role} is bytes that are not UTF-8; decode it first.") from error
+    if is_blank(cell):
+        return ""
+    if not isinstance(cell, str | numbers.Number | np.bool_ | datetime.date | datetime.time | datetime.timedelta):
+        raise FewPromptError(f"The {role} must be one value, not a {type(cell).__name__}.")
+    # Half an emoji, as left by cutting UTF-16, is no valid text for the tokenizer.
+    text = str(cell).encode("utf-8", "ignore").decode().replace("\ufeff", "").replace("\0", "").replace("\xa0", " ")
+    text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")).strip()
+    # An apostrophe that guarded a formula in a CSV file stays when a spreadsheet or pandas passes the text on.
+    return "" if _NO_VALUE.fullmatch(text) else re.sub(r"^'+(?=[=+@-])", "", text)
+
+
+def text_and_aspect(text: object, aspect: object) -> tuple[str, str]:
+    text, aspect = as_text(text), as_text(aspect, "aspect")
+    return text.replace(ASPECT_PLACEHOLDER, aspect) if aspect else text, aspect
+
+
+def as_photo(cell: object, folder: Path = Path()) -> object:
+    """`None` for no photo, and a path as seen from `folder`. Anything else is left for the loader to judge."""
+    if isinstance(cell, Mapping):
+        cell = cell.get("bytes") or cell.get("path")
+    if is_blank(cell):
+        return None
+    if is_url(cell) or not isinstance(cell, str | os.PathLike | int | float):
+        return cell
+    typed = str(cell).strip()
+    # A sheet made on Windows separates folders with backslashes.
+    spellings = [folder / os.path.expanduser(name) for name in (typed, typed.replace("\\", "/"))]
+    return str(next(filter(os.path.exists, spellings), spellings[0]))
+
+
+def fold(name: object) -> str:
+    """Makes "Review Text " and "review_text" the same."""
+    return re.sub(r"[\s_\ufeff-]+", "_", unicodedata.normalize("NFKC", str(name)).casefold()).strip("_")
+
+
+def usual_names(*roles: str) -> set[str]:
+    return {name for role in roles for name in (role, *USUAL_NAMES[role].split())}
+
+
+def unique_names(header: Iterable[object]) -> list[str]:
+    """A blank name becomes "column 3", and a repeated one "text.1", as in pandas."""
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for position, cell in enumerate(header, 1):
+        name = base = f"column {position}" if is_blank(cell) else str(cell).replace("\ufeff", "")
+        while name in names:
+            repeats[base] += 1
+            name = f"{base}.{repeats[base]}"
+        names[name] = None
+    return list(names)
+
+
+def columns_for(role: str, columns: Collection[str], remembered: str | None = None) -> list[str]:
+    """The columns with the best claim to a role: the name used in training, the role's own, or a usual one."""
+    for names in ([fold(remembered)] if remembered else [], [role], USUAL_NAMES[role].split()):
+        matches = [column for column in columns if fold(column) in names]
+        if matches:
+            return matches + [name for name in columns if name.endswith(".1") and name[:-2] in matches]
+    return []
+
+
+def may_hide_aspects(columns: Iterable[str], remembered: Mapping[str, str]) -> bool:
+    """Whether one of these unused columns could hold the aspects under another name."""
+    known = {*usual_names(*ROLES), *ID_NAMES, *map(fold, remembered.values())} - {"target"}
+    return any(fold(column) not in known for column in columns)
+
+
+def cannot_read(role: str) -> str:
+    return f"this model was trained without {'photos' if role == 'image' else 'aspects'}, and cannot read them"
+
+
+def depends_on_aspects(pairs: Iterable[tuple[object, object]]) -> bool:
+    """Whether judging these texts as a whole would mislead: one has several aspects, or a gap for its aspect."""
+    seen: dict[str, str] = {}
+    for text, aspect in islice(pairs, ROWS_CHECKED_FOR_ASPECTS):
+        if is_blank(aspect) or not isinstance(text, str):
+            continue
+        if ASPECT_PLACEHOLDER in text or seen.setdefault(text, fold(aspect)) != fold(aspect):
+            return True
+    return False
+
+
+def as_list(values: Any, name: str) -> list[object]:
+    """One value, or any ordered collection of them, as a list."""
+    if isinstance(values, set | frozenset):
+        raise FewPromptError(f"{name} is a set, which has no order; give a list.")
+    if isinstance(values, np.ndarray) and values.ndim != 1:
+        if values.ndim and values.size != len(values):
+            raise FewPromptError(f"{name} has the shape {values.shape}; give one value for each row.")
+        return values.reshape(-1).tolist()
+    if hasattr(values, "to_pylist"):
+        return values.to_pylist()
+    if hasattr(values, "columns"):
+        raise FewPromptError(f"{name} is a table; give one of its columns.")
+    is_one = isinstance(values, str | bytes | bytearray | Mapping) or hasattr(values, "read")
+    return [values] if is_one or not isinstance(values, Iterable) else list(values)
+
+
+def records_in(data: Any, text_column: str | None = None) -> list[Record] | None:
+    """The rows of a table, or one row, as dicts. `None` if the data has no column names."""
+    if hasattr(data, "with_format") and hasattr(data, "num_rows") and not isinstance(data, Mapping):
+        return data.with_format("arrow")[:].to_pylist()  # `datasets` would fetch the photos that are URLs.
+    if hasattr(data, "itertuples"):
+        names = unique_names(data.columns)
+        return [dict(zip(names, cells, strict=True)) for cells in data.itertuples(index=False, name=None)]
+    if hasattr(data, "to_dicts"):
+        return data.to_dicts()
+    if isinstance(data, Mapping) and data and all(map(_is_column, data.values())):
+        columns = {str(name): as_list(column, repr(name)) for name, column in data.items()}
+        if len(set(map(len, columns.values()))) > 1:
+            raise FewPromptError(f"The columns {listed(columns)} differ in length.")
+        return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    if (row := _as_record(data, text_column)) is not None:
+        return [row]
+    items = as_list(data, "texts")
+    records = [_as_record(item, text_column) for item in items]
+    if all(record is None for record in records):
+        return None
+    return [{"text": item} if record is None else record for item, record in zip(items, records, strict=True)]
+
+
+def _is_column(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def _as_record(row: Any, text_column: str | None) -> Record | None:
+    if isinstance(row, str):
+        return None
+    if hasattr(row, "_asdict"):
+        row = row._asdict()
+    elif hasattr(row, "iloc") and len(row) and all(isinstance(name, str) for name in row.index):
+        # A DataFrame's row and its column are both a Series. A row is named by its index, and a column by its header.
+        could_be_row = row.name is None or not columns_for("text", [str(row.name)], text_column)
+        if not isinstance(row.name, str | None) or (could_be_row and columns_for("text", row.index, text_column)):
+            row = dict(zip(unique_names(row.index), row, strict=True))
+    return {str(name): cell for name, cell in row.items()} if isinstance(row, Mapping) else None
+
+
+def read_rows(
+    data: object, aspects: object, images: object, readable: Collection[str], remembered: Mapping[str, str]
+) -> Rows:
+    """Texts, or a table or one of its rows, as lists. `aspects` and `images` take the place of a table's own.
+
+    Args:
+        readable: The roles that the model reads.
+        remembered: The columns that it was trained with.
+    """
+    data = list(data) if isinstance(data, Iterator) else data
+    given = {"aspect": aspects, "image": images}
+    cells = {role: as_list(values, f"{role}s") for role, values in given.items() if values is not None}
+    records = records_in(data, remembered.get("text"))
+    if not records:
+        return Rows(as_list(data, "texts") if records is None else [], cells.get("aspect"), cells.get("image"))
+    found, unused = cells_by_role(records, [role for role in ("text", *given) if role not in cells], remembered)
+    if "aspect" not in readable and depends_on_aspects(zip(found["text"], found.get("aspect", ()), strict=False)):
+        raise FewPromptError(
+            f"The rows ask about aspects, but {cannot_read('aspect')}. Give the texts alone to judge each whole."
+        )
+    cells.update(without_unread(found, readable))
+    for role in given.keys() & remembered.keys() & {*readable} - cells.keys():
+        problem = f"The rows have no {remembered[role]!r} column"
+        if role == "aspect" and may_hide_aspects(unused, remembered):
+            raise FewPromptError(f"{problem}; give aspects=, or the texts alone to judge each whole.")
+        warnings.warn(f"{problem}, so they are scored without the {role}.", stacklevel=3)
+    return Rows(cells["text"], cells.get("aspect"), cells.get("image"))
+
+
+def cells_by_role(
+    records: Sequence[Record], roles: Iterable[str], remembered: Mapping[str, str]
+) -> tuple[dict[str, list[object]], list[str]]:
+    """The cells of each role that has a column, and the columns left over. The text must have one."""
+    columns = list(dict.fromkeys(name for record in records for name in record))
+    unused, cells = list(columns), {}
+    for role in roles:
+        others = {fold(name) for other, name in remembered.items() if other != role}
+        matches = columns_for(role, [name for name in unused if fold(name) not in others], remembered.get(role))
+        if len(matches) > 1:
+            raise FewPromptError(f"The {role} could be any of {listed(matches)}; give only the column to read.")
+        if matches:
+            cells[role] = [record.get(matches[0]) for record in records]
+            unused.remove(matches[0])
+        elif role == "text":
+            name = remembered.get(role, role)
+            raise FewPromptError(f"The rows have no {name!r} column; their columns are {listed(columns)}.")
+    return cells, unused
+
+
+def without_unread(cells: Mapping[str, list[object]], readable: Collection[str]) -> dict[str, list[object]]:
+    """Leaves out, with a warning, a table's aspects or photos if the model cannot read them."""
+    for role in cells.keys() - {*readable}:
+        if not all(map(is_blank, cells[role])):
+            warnings.warn(f"The rows' {role} column is left out: {cannot_read(role)}.", stacklevel=4)
+    return {role: column for role, column in cells.items() if role in readable}
