@@ -3,6 +3,7 @@
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from .hub.locating import resolve_checkpoint
 from .model.configuration_fewprompt import FewPromptConfig
 from .model.errors import FewPromptError
 from .model.modeling_fewprompt import FewPromptModel
@@ -16,3 +17,5 @@ AutoModel.register(FewPromptConfig, FewPromptModel, exist_ok=True)
 AutoModelForSequenceClassification.register(FewPromptConfig, FewPromptModel, exist_ok=True)
 AutoProcessor.register(FewPromptConfig, FewPromptProcessor, exist_ok=True)
 PIPELINE_REGISTRY.register_pipeline("image-text-classification", pipeline_class=FewPromptPipeline, pt_model=AutoModel)
+FewPromptConfig.pipeline_is_installed = True
+FewPromptModel.resolve_name = staticmethod(resolve_checkpoint)

@@ -17,14 +17,18 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.history = {}  # By repository: {commit: {file name: bytes}}, oldest first.
         self.private = {}
+        self.headers = {}  # By commit: its summary and description.
         self.commit_numbers = itertools.count()
         self.fault = None  # "refuse" or "drop"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def commit(self, repo, files):
+    def commit(self, repo, files, deleted=()):
+        if repo not in self.history:
+            self.private[repo] = False
         commits = self.history.setdefault(repo, {})
         sha = hashlib.sha1(str(next(self.commit_numbers)).encode()).hexdigest()
-        commits[sha] = {**next(reversed(commits.values()), {}), **files}
+        merged = {**next(reversed(commits.values()), {}), **files}
+        commits[sha] = {name: content for name, content in merged.items() if name not in deleted}
         return sha
 
     def upload(self, repo, folder):
@@ -70,8 +74,10 @@ class _Handler(BaseHTTPRequestHandler):
                 {"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]}
             )
         repo = "/".join(path.split("/")[3:5])
-        entries = [entry["value"] for entry in map(json.loads, body.splitlines()) if entry["key"] == "file"]
-        sha = hub.commit(repo, {entry["path"]: base64.b64decode(entry["content"]) for entry in entries})
+        lines = [(line["key"], line["value"]) for line in map(json.loads, body.splitlines())]
+        files = {value["path"]: base64.b64decode(value["content"]) for key, value in lines if key == "file"}
+        sha = hub.commit(repo, files, deleted=[value["path"] for key, value in lines if key == "deletedFile"])
+        hub.headers[sha] = dict(lines)["header"]
         return self.answer({"commitUrl": f"{hub.url}/{repo}/commit/{sha}", "commitOid": sha})
 
     def do_GET(self):
@@ -89,7 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
         if action == "tree" and not name:
             return self.answer([{"type": "file", "path": f, "size": len(files[f]), "oid": tags[f]} for f in files])
         if action in (None, "revision"):
-            return self.answer({"id": repo, "sha": sha, "siblings": [{"rfilename": file} for file in files]})
+            siblings, private = [{"rfilename": file} for file in files], self.server.private.get(repo, False)
+            return self.answer({"id": repo, "sha": sha, "private": private, "siblings": siblings})
         if name not in files:
             return self.answer({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=sha)
         return self.answer(files[name], ETag=f'"{tags[name]}"', X_Repo_Commit=sha)

@@ -10,13 +10,15 @@ from .options import add_model
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("repo_id", metavar="REPO_ID", help="the repository, such as me/reviews; made if need be")
-    parser.add_argument("--private", action="store_true", default=None, help="make a new repository private")
+    parser.add_argument(
+        "--private", action="store_true", default=None, help="make a new repository private; refuse a public one"
+    )
     parser.add_argument("--merge", action="store_true", help="publish a full checkpoint, which needs no other download")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..hub.locating import locate_model
-    from ..model.card import CARD
+    from ..model.card_edits import CARD
     from ..model.publishing import publish
     from ..registration import FewPromptModel
 

@@ -9,17 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import ModelCardData
 from torch import Tensor, nn
 
 from ..model.backbones import quiet_transformers
+from ..model.card import as_code
+from ..model.card_edits import replace_card, stamped
 from ..model.errors import FewPromptError
+from ..model.own_files import ONNX_FILE, TOKENIZER
 from ..model.safe_folder import replacing_files
 from ..model.saving import save_tokenizer
-from .locating import ONNX_FILE
 from .quantization import quantize, smooth_outliers
 from .sidecar import SIDECAR, TaskDescription
 
-EXPORT_FILES = (ONNX_FILE, SIDECAR, "tokenizer.json", "tokenizer_config.json")
+EXPORT_FILES = (ONNX_FILE, SIDECAR, *TOKENIZER)
 OPSET = 18
 SAMPLE_ROWS = 8
 SAMPLE_TOKENS = 28
@@ -56,6 +59,16 @@ def export_onnx(model: nn.Module, processor: Any, task: TaskDescription, folder:
         write_graph(model, sample, staging / ONNX_FILE, int8)
         save_tokenizer(processor.tokenizer, staging)
         dataclasses.replace(task, kind="onnx").save(staging)
+        replace_card(_card(task), folder, staging)
+
+
+def _card(task: TaskDescription) -> str:
+    metadata = ModelCardData(library_name="onnx", pipeline_tag="text-classification", tags=["hf_fewprompt"])
+    return stamped(
+        f"---\n{metadata.to_yaml()}\n---\n\n# An exported classifier\n\n"
+        f"An ONNX graph with the labels {', '.join(map(as_code, task.labels))}, in the order of its logits. "
+        "Give this folder or repository as the model to `fewprompt predict`, from hf_fewprompt.\n"
+    )
 
 
 def random_rows(tokenizer: Any) -> list[list[int]]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 
-from ..model.errors import FewPromptError, first_line
-from ..model.safe_folder import WEIGHTS, whole_model_in
+from ..model.errors import FewPromptError, first_line, not_cached
+from ..model.own_files import ONNX_FILE, WEIGHTS
+from ..model.safe_folder import whole_model_in
 from .sidecar import SIDECAR, TaskDescription
 
-ONNX_FILE = "model.onnx"
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package when installed from a wheel, and beside it in a checkout.
 STARTERS = _PACKAGE / "starters" if (_PACKAGE / "starters").is_dir() else _PACKAGE.parent / "model_cards"
@@ -41,16 +42,23 @@ def locate_model(name: str | Path) -> LocatedModel:
     if not folder.exists():
         try:
             folder = Path(snapshot_download(str(name), allow_patterns=["*.json", WEIGHTS, ONNX_FILE, "README.md"]))
+        except LocalEntryNotFoundError as error:
+            raise not_cached(str(name)) from error
         except Exception as error:  # The client's transport errors share no base class across its versions.
             reason = first_line(error)
             raise FewPromptError(f"{str(name)!r} is neither a folder nor a Hub model that loads: {reason}") from error
     folder = whole_model_in(folder)
-    if (folder / SIDECAR).exists():
-        return LocatedModel(folder, TaskDescription.load(folder / SIDECAR))
     try:
         is_ours = json.loads((folder / "config.json").read_bytes())["model_type"] == "fewprompt"
     except (OSError, ValueError, KeyError, TypeError):
         is_ours = False
+    if (folder / SIDECAR).exists():
+        if is_ours:
+            raise FewPromptError(
+                f"{str(name)!r} holds both a checkpoint and an export or student. "
+                f"Save or push the one that you want again, or delete {SIDECAR} to use the checkpoint."
+            )
+        return LocatedModel(folder, TaskDescription.load(folder / SIDECAR))
     if not is_ours:
         raise FewPromptError(f"{str(name)!r} holds no model made by fewprompt train, export or distill.")
     return LocatedModel(folder, _described_by_config(folder))

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..model.errors import FewPromptError
+from ..model.own_files import SIDECAR
 
-SIDECAR = "fewprompt.json"
 SIDECAR_VERSION = 1
 
 

@@ -4,13 +4,22 @@ from pathlib import Path
 from typing import Any
 
 from .backbones import load_image_backbone
-from .errors import FewPromptError, listed
-from .loading import SHARED_HUB_OPTIONS, pick
+from .errors import FewPromptError, listed, refuse_arguments
+from .loading import HUB_OPTIONS, SHARED_HUB_OPTIONS, apply_arguments, pick
 from .lora import without_lora
 from .saving import can_be_light
 
 # An adapter is these attributes. Its `language_model` has its own LoRA layers, around shared tensors.
-_PARTS = ("config", "language_model", "image_model", "prompt", "processor", "edited_card", "published_checksums")
+_PARTS = (
+    "config",
+    "language_model",
+    "image_model",
+    "prompt",
+    "processor",
+    "edited_card",
+    "card_metadata",
+    "published_checksums",
+)
 
 
 class NamedAdapters:
@@ -32,7 +41,10 @@ class NamedAdapters:
             raise FewPromptError(f"There is already an adapter named {adapter_name!r}.")
         if not can_be_light(self):
             raise FewPromptError("Adapters share an unchanged backbone, and this model is a full checkpoint.")
-        config = self.config_class.from_pretrained(checkpoint, **options)
+        # An adapter takes its place and precision from the model.
+        refuse_arguments("load_adapter", pick(options, ("dtype", "torch_dtype", "device_map", "attn_implementation")))
+        config = self.read_config(self.resolve_name(checkpoint), options)
+        apply_arguments(config, options)
         if config.checkpoint_kind != "light":
             raise FewPromptError(f"{str(checkpoint)!r} is a full checkpoint, and only light ones are adapters.")
         if config.backbone["checksum"] != self.config.backbone["checksum"]:
@@ -42,7 +54,7 @@ class NamedAdapters:
             )
         backbones = without_lora(self.language_model, merge=False), self._image_model_for(config, options)
         adapter = type(self).from_pretrained(
-            checkpoint, config=config, dtype=self.dtype, backbones=backbones, **options
+            checkpoint, config=config, dtype=self.dtype, backbones=backbones, **pick(options, HUB_OPTIONS)
         )
         self.resting_adapters[adapter_name] = {part: getattr(adapter, part) for part in _PARTS}
 

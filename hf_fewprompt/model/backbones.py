@@ -2,22 +2,27 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from safetensors import SafetensorError
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoTokenizer
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
 from transformers.utils import cached_file, logging
 
-from .errors import FewPromptError, first_line, listed
+from .errors import FewPromptError, first_line, listed, not_cached
 from .lora import is_lora
 from .masked_lm import head_features
 
 # For backbones pre-trained with none. They are brittle: at 0.1, ALBERT's zero-shot accuracy falls from 83% to 61%.
 DEFAULT_DROPOUT = 0.01
+# Without its files, transformers builds a tokenizer of the special tokens and at most a few more.
+MIN_VOCABULARY = 5
 DROPOUT_FIELDS = (
     "hidden_dropout_prob",
     "attention_probs_dropout_prob",
@@ -41,14 +46,30 @@ def quiet_transformers() -> Iterator[None]:
         logging._tqdm_active = bars
 
 
+def online_or_cached(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds `local_files_only` if the Hub does not answer: its client would retry for half a minute on each file."""
+    if not Path(name).is_dir() and not options.get("local_files_only"):
+        try:
+            get_hf_file_metadata(hf_hub_url(name, "config.json"), token=options.get("token"))
+        except (HfHubHTTPError, HFValidationError):
+            pass  # The loader explains these.
+        except Exception:  # The client's transport errors share no base class across its versions.
+            return {**options, "local_files_only": True}
+    return dict(options)
+
+
 @contextlib.contextmanager
-def loading(name: str) -> Iterator[None]:
+def loading(name: str, options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the options to load a backbone with, and turns a failure into one line."""
+    options = online_or_cached(name, options)
     try:
         with quiet_transformers():
-            yield
-    except FewPromptError:
-        raise
-    except (OSError, ValueError, RuntimeError) as error:
+            yield options
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        if options.get("local_files_only") and not Path(name).is_dir() and isinstance(error, OSError | FewPromptError):
+            raise not_cached(name) from error
+        if isinstance(error, FewPromptError):
+            raise
         raise FewPromptError(f"The backbone {name!r} cannot be loaded: {first_line(error)}") from error
 
 
@@ -56,8 +77,10 @@ def locate(name: str | Path, revision: str | None = None, **hub_options: Any) ->
     """The backbone's `name`, as a Hub id or an absolute path, and its exact `revision`."""
     if Path(name).is_dir():
         return {"name": str(Path(name).resolve()), "revision": None}
-    with loading(str(name)):
-        config_file = cached_file(str(name), "config.json", revision=revision, **hub_options)
+    if Path(name).is_absolute():
+        raise FewPromptError(f"There is no backbone folder {str(name)!r}.")
+    with loading(str(name), hub_options) as options:
+        config_file = cached_file(str(name), "config.json", revision=revision, **options)
     if config_file is None:
         raise FewPromptError(f"The backbone {str(name)!r} has no config.json.")
     return {"name": str(name), "revision": Path(config_file).parent.name}
@@ -76,9 +99,9 @@ def checksum(backbone: nn.Module) -> int:
 
 
 def load_config(source: dict[str, Any], **hub_options: Any) -> Any:
-    with loading(source["name"]):
+    with loading(source["name"], hub_options) as options:
         return AutoConfig.from_pretrained(
-            source["name"], revision=source["revision"], trust_remote_code=False, **hub_options
+            source["name"], revision=source["revision"], trust_remote_code=False, **options
         )
 
 
@@ -92,16 +115,26 @@ def set_dropout(text_config: Any, rate: float | None) -> None:
             setattr(text_config, field, DEFAULT_DROPOUT if rate is None else float(rate))
 
 
+def read_tokenizer(location: str | Path, **options: Any) -> PreTrainedTokenizerBase:
+    """`AutoTokenizer.from_pretrained`, which runs no remote code and refuses to do without a vocabulary."""
+    fault = f"{str(location)!r} lacks usable tokenizer files; save its tokenizer there with save_pretrained."
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False, **options)
+    except (ValueError, TypeError) as error:
+        raise FewPromptError(fault) from error
+    if len(tokenizer) - len(tokenizer.added_tokens_decoder) < MIN_VOCABULARY:
+        raise FewPromptError(fault)
+    return tokenizer
+
+
 def load_tokenizer(source: dict[str, Any], **hub_options: Any) -> Any:
     """A tokenizer for which "[SEP]" in a text is text, and whose first word is spelled as it is mid-sentence."""
-    options = {"split_special_tokens": True, "add_prefix_space": True, "padding_side": "right"}
-    with loading(source["name"]):
-        tokenizer = AutoTokenizer.from_pretrained(source["name"], revision=source["revision"], **options, **hub_options)
+    settings = {"split_special_tokens": True, "add_prefix_space": True, "padding_side": "right"}
+    with loading(source["name"], {**settings, **hub_options}) as options:
+        tokenizer = read_tokenizer(source["name"], revision=source["revision"], **options)
         if tokenizer.unk_token_id in tokenizer("Hello", add_special_tokens=False)["input_ids"]:
             # bert-base-chinese knows Latin letters in lower case only, yet does not fold them.
-            tokenizer = AutoTokenizer.from_pretrained(
-                source["name"], revision=source["revision"], do_lower_case=True, **options, **hub_options
-            )
+            tokenizer = read_tokenizer(source["name"], revision=source["revision"], do_lower_case=True, **options)
     if None in (tokenizer.mask_token_id, tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id):
         raise FewPromptError(f"The backbone {source['name']!r} is not a masked LM: it lacks a mask or separator token.")
     backend = tokenizer.backend_tokenizer
@@ -123,7 +156,7 @@ def _load_weights(classes: Any, source: dict[str, Any], config: Any, **options: 
     name = source["name"]
     if type(config) not in classes:
         raise FewPromptError(f"The backbone {name!r} is not a masked LM: it is a {config.model_type} model.")
-    with loading(name):
+    with loading(name, options) as options:
         # Not through an Auto class: in some releases those go online despite `local_files_only`.
         backbone, report = classes[type(config)].from_pretrained(
             name, revision=source["revision"], config=config, dtype=torch.float32, output_loading_info=True, **options
@@ -179,6 +212,7 @@ def load_vision_config(source: dict[str, Any], **hub_options: Any) -> Any:
 
 def load_image_backbone(source: dict[str, Any], config: Any, **options: Any) -> Any:
     image_backbone_id(source["name"])
+    config._attn_implementation = None  # timm chooses its own.
     return _load_weights(MODEL_MAPPING, source, config, **options)
 
 

@@ -1,6 +1,8 @@
 """Everything that describes a model apart from its weights."""
 
 import copy
+import os
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
@@ -20,6 +22,24 @@ AUTO_MAP = {
 CUSTOM_PIPELINES = {
     "image-text-classification": {"impl": "pipeline_fewprompt.FewPromptPipeline", "pt": ["AutoModel"]},
 }
+# The fields that name a backbone. `from_pretrained` takes a new folder or Hub id for each.
+BACKBONE_FIELDS = ("backbone", "image_backbone")
+# The fields that a checkpoint's weights and token ids were made for.
+FIXED_FIELDS = (
+    "num_labels",
+    "template",
+    "label_words",
+    "method",
+    "checkpoint_kind",
+    "lora_rank",
+    "prompt_hidden_size",
+    "adaptive_layers",
+    "adaptive_attention",
+    "use_self_attention",
+    "use_biaffine",
+    "biaffine_relations",
+    "image_bottleneck",
+)
 
 
 class FewPromptConfig(PreTrainedConfig):
@@ -58,6 +78,8 @@ class FewPromptConfig(PreTrainedConfig):
 
     model_type = "fewprompt"
     sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig, "vision_config": AutoConfig}
+    keys_to_ignore_at_inference: ClassVar[list[str]] = ["hidden_states", "attentions"]
+    pipeline_is_installed: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -106,8 +128,12 @@ class FewPromptConfig(PreTrainedConfig):
                 f"This checkpoint has format_version {format_version}, and this code reads up to "
                 f"{FORMAT_VERSION}: upgrade hf_fewprompt."
             )
+        if self.pipeline_is_installed:
+            kwargs.pop("custom_pipelines", None)  # `pipeline` would prefer the repository's code to the installed one.
         self.text_config = _sub_config(text_config)
         self.vision_config = _sub_config(vision_config)
+        if isinstance(vision_config, dict) and not vision_config.get("follows_crop_mode"):
+            self.vision_config.pretrained_cfg["crop_mode"] = "center"  # As release 0.1 cropped its training photos.
         self.backbone = backbone
         self.image_backbone = image_backbone
         self.template = template
@@ -165,6 +191,8 @@ class FewPromptConfig(PreTrainedConfig):
         require_choice("attention_arrangement", self.attention_arrangement, ("serial", "parallel"))
         require_choice("mask_fusion", self.mask_fusion, ("sum", "best"))
         require_choice("best_mask", self.best_mask, range(self.parsed_template.count("mask")))
+        require_choice("problem_type", self.problem_type, ("single_label_classification", None))
+        require_choice("return_dict", self.return_dict, (True,))
         for field in ("lora_rank", "rdrop_alpha"):
             if not getattr(self, field) >= 0:
                 raise FewPromptError(f"{field} cannot be {getattr(self, field)}: it must be 0 or more.")
@@ -176,13 +204,37 @@ class FewPromptConfig(PreTrainedConfig):
             if getattr(self, field) < 1:
                 raise FewPromptError(f"{field} must be 1 or more, not {getattr(self, field)}.")
 
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        return super().from_dict(config_dict, **checked_overrides(config_dict, kwargs))
+
     def to_dict(self) -> dict[str, Any]:
         fields = super().to_dict()
         fields.update(auto_map=dict(AUTO_MAP), custom_pipelines=copy.deepcopy(CUSTOM_PIPELINES))
         for name in self.sub_configs:
             if fields.get(name):
                 fields[name].pop("_name_or_path", None)  # It may be a folder on the author's machine.
+        if fields.get("vision_config"):
+            fields["vision_config"]["follows_crop_mode"] = True
         return fields
+
+
+def checked_overrides(saved: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """`from_pretrained`'s arguments, with a backbone's new name joined to the checksum that it must still match."""
+    saved = {"num_labels": len(saved.get("id2label") or range(2)), **saved}
+    asked = {**overrides, "num_labels": len(overrides["id2label"])} if overrides.get("id2label") else overrides
+    for name in FIXED_FIELDS:
+        if name in saved and asked.get(name, saved[name]) != saved[name]:
+            raise FewPromptError(f"{name} cannot change on loading: train a new model, starting from this checkpoint.")
+    checked = {name: value for name, value in overrides.items() if name not in FIXED_FIELDS or name not in saved}
+    for name in BACKBONE_FIELDS:
+        if isinstance(moved := checked.get(name), str | os.PathLike):
+            if saved.get("checkpoint_kind") != "light" or not saved.get(name):
+                raise FewPromptError(f"{name} is given, but this checkpoint loads no {name} from elsewhere.")
+            checked[name] = {**saved[name], "name": os.fspath(moved), "revision": None}
+        elif moved is None:
+            checked.pop(name, None)
+    return checked
 
 
 def _sub_config(config: Any) -> Any:

@@ -1,6 +1,7 @@
 """Chooses the device and the precision."""
 
 import atexit
+import contextlib
 
 import torch
 
@@ -32,6 +33,11 @@ def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
 
 def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
+
+
+def own_precision(device: torch.device, dtype: torch.dtype) -> contextlib.AbstractContextManager[object]:
+    """Suspends autocast for float16 weights: a CPU's kernels cannot mix them with bf16 activations."""
+    return torch.autocast(device.type, enabled=False) if dtype == torch.float16 else contextlib.nullcontext()
 
 
 def leave_process_group_at_exit() -> None:

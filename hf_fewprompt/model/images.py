@@ -1,4 +1,4 @@
-"""Opens users' photos and prepares them for a timm backbone, with Pillow alone."""
+"""Opens users' photos and prepares them for a timm backbone, without torchvision."""
 
 import io
 import os
@@ -16,9 +16,16 @@ try:
 except ImportError:  # Text models work without it.
     Image = ImageOps = None  # type: ignore[assignment]
 
+try:
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+except ImportError:  # A checkpoint that is used without this package needs it only for HEIC.
+    pass
+
 MAX_PIXELS = 64_000_000
-# Formats that Pillow decodes itself; EPS, for one, would be handed to Ghostscript.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "ICO", "AVIF")
+# Formats that are decoded in this process; EPS, for one, would be handed to Ghostscript.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "ICO", "AVIF", "HEIF")
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://|data:", re.IGNORECASE)
 
 
@@ -39,6 +46,7 @@ def image_settings(vision_config: Any) -> dict[str, Any]:
     return {
         "size": list(pretrained["input_size"][1:]),
         "crop_pct": pretrained.get("crop_pct") or 0.875,
+        "crop_mode": pretrained.get("crop_mode") or "center",
         "interpolation": pretrained.get("interpolation", "bicubic"),
         "mean": list(pretrained["mean"]),
         "std": list(pretrained["std"]),
@@ -58,7 +66,7 @@ def load_pixels(source: Any, settings: Mapping[str, Any]) -> np.ndarray:
         raise FewPromptError(f"{named} is missing")
     try:
         if isinstance(source, Image.Image):
-            picture = _fit(source, settings, named)
+            picture = _crop(_upright_rgb(source, named), settings)
         else:
             warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our limit is lower.
             Image.init()
@@ -66,12 +74,12 @@ def load_pixels(source: Any, settings: Mapping[str, Any]) -> np.ndarray:
             with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=formats) as opened:
                 if opened.width * opened.height <= MAX_PIXELS:
                     opened.draft(None, (4 * max(settings["size"]),) * 2)  # JPEG decodes faster at a smaller scale.
-                picture = _fit(opened, settings, named)
+                picture = _crop(_upright_rgb(opened, named), settings)
     except FewPromptError:
         raise
     except Image.DecompressionBombError as error:
         raise _too_large(named) from error
-    except (OSError, ValueError, SyntaxError, AttributeError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, AttributeError, EOFError, RuntimeError) as error:
         raise FewPromptError(f"{named} is corrupt or not an image ({first_line(error).split(' <')[0]})") from error
     pixels = (np.asarray(picture, dtype=np.float32) / 255 - settings["mean"]) / settings["std"]
     return pixels.transpose(2, 0, 1).astype(np.float32)
@@ -81,8 +89,8 @@ def _too_large(named: str) -> FewPromptError:
     return FewPromptError(f"{named} is past the limit of {MAX_PIXELS:,} pixels")
 
 
-def _fit(picture: Any, settings: Mapping[str, Any], named: str) -> Any:
-    """Upright, in RGB on white, and cropped to the centre as timm crops."""
+def _upright_rgb(picture: Any, named: str) -> Any:
+    """Transparent parts become white."""
     if picture.width * picture.height > MAX_PIXELS:
         raise _too_large(named)
     picture = ImageOps.exif_transpose(picture)
@@ -90,8 +98,20 @@ def _fit(picture: Any, settings: Mapping[str, Any], named: str) -> Any:
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    height, width = settings["size"]
-    scale = min(picture.width / width, picture.height / height) * min(settings["crop_pct"], 1.0)
-    left, top = max(0, (picture.width - width * scale) / 2), max(0, (picture.height - height * scale) / 2)
-    box = (left, top, picture.width - left, picture.height - top)
-    return picture.convert("RGB").resize((width, height), Image.Resampling[settings["interpolation"].upper()], box)
+    return picture.convert("RGB")
+
+
+def _crop(picture: Any, settings: Mapping[str, Any]) -> Any:
+    """As timm's `crop_mode`: "center" cuts the longer side, "border" pads the shorter, and "squash" distorts."""
+    size, whole = np.array(settings["size"][::-1]), np.array(picture.size)
+    ratios = whole / size
+    # Exports of release 0.1 name no mode.
+    scale = {"center": ratios.min(), "border": ratios.max(), "squash": ratios}[settings.get("crop_mode", "center")]
+    scale = scale * min(settings["crop_pct"], 1.0)
+    shown = np.minimum(whole, size * scale)
+    box = (*((whole - shown) / 2).tolist(), *((whole + shown) / 2).tolist())
+    filled = np.maximum(1, (shown / scale).round()).astype(int)
+    picture = picture.resize(filled.tolist(), Image.Resampling[settings["interpolation"].upper()], box)
+    canvas = Image.new("RGB", size.tolist(), tuple(round(255 * level) for level in settings["mean"]))
+    canvas.paste(picture, ((size - filled) // 2).tolist())
+    return canvas

@@ -1,29 +1,62 @@
 """The parts of `from_pretrained` that transformers does not supply: light checkpoints, and strict checks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from transformers import AutoTokenizer
 from transformers.utils import cached_file
 
-from .backbones import load_image_backbone, load_masked_lm, load_tokenizer
-from .card import CARD, is_edited
-from .errors import FewPromptError, first_line, listed
+from .backbones import is_local, load_image_backbone, load_masked_lm, load_tokenizer, locate, read_tokenizer
+from .card_edits import CARD, read_card
+from .configuration_fewprompt import BACKBONE_FIELDS, FewPromptConfig, checked_overrides
+from .errors import FewPromptError, first_line, listed, refuse_arguments
 from .hardware import choose_device
-from .safe_folder import WEIGHTS
+from .own_files import WEIGHTS
 from .saving import frozen_checksums, light_keys
 
 # `revision` and `subfolder` are not among them: the backbones have their own.
 SHARED_HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
 HUB_OPTIONS = (*SHARED_HUB_OPTIONS, "revision", "subfolder")
+_COMMON_OPTIONS = (*HUB_OPTIONS, "dtype", "torch_dtype", "device_map")
+_OPTIONS_BY_KIND = {
+    "light": (*_COMMON_OPTIONS, "backbones"),
+    "full": (*_COMMON_OPTIONS, "max_memory", "offload_folder", "offload_buffers", "disable_mmap", "tqdm_class"),
+}
+# The Auto classes have acted on the first three, and loading always meets the others.
+_SETTLED = (
+    "trust_remote_code",
+    "code_revision",
+    "adapter_kwargs",
+    "use_safetensors",
+    "weights_only",
+    "low_cpu_mem_usage",
+)
 
 
-def pick(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+def pick(options: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: options[name] for name in names if options.get(name) is not None}
+
+
+def apply_arguments(config: FewPromptConfig, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Sets those of `from_pretrained`'s arguments that are settings, returns the loader's, and refuses the rest."""
+    supported, rest = _OPTIONS_BY_KIND[config.checkpoint_kind], {}
+    for name, value in checked_overrides(vars(config), arguments).items():
+        if name == "attn_implementation":
+            config._attn_implementation = value
+        elif name not in supported and not name.startswith("_") and hasattr(config, name):
+            setattr(config, name, value)
+        else:
+            rest[name] = value
+    if config.output_attentions and config._attn_implementation is None:
+        config._attn_implementation = "eager"
+    config.check_settings()
+    if rest.get("use_safetensors") is False:
+        raise FewPromptError("use_safetensors=False is not supported: a checkpoint holds no other weights.")
+    refuse_arguments(f"from_pretrained on a {config.checkpoint_kind} checkpoint", rest, (*supported, *_SETTLED))
+    return pick(rest, supported)
 
 
 def optional_file(location: str, name: str, options: dict[str, Any]) -> Path | None:
@@ -67,8 +100,16 @@ def load_light(model_class: Any, location: str, config: Any, options: dict[str, 
 
 def _load_backbones(config: Any, options: dict[str, Any]) -> tuple[Any, Any]:
     shared = pick(options, SHARED_HUB_OPTIONS)
+    for field in BACKBONE_FIELDS:
+        if is_local(source := getattr(config, field)):
+            if Path(source["name"]).is_absolute() and not Path(source["name"]).is_dir():
+                raise FewPromptError(
+                    f"The {field} folder {source['name']!r} is missing. If it has moved, load the model with "
+                    f'from_pretrained(..., {field}="its new path"), and save it again.'
+                )
+            source.update(locate(source["name"], **shared))
     return (
-        load_masked_lm(config.backbone, config.text_config, **shared, **pick(options, ["attn_implementation"])),
+        load_masked_lm(config.backbone, config.text_config, **shared),
         config.image_backbone and load_image_backbone(config.image_backbone, config.vision_config, **shared),
     )
 
@@ -90,10 +131,10 @@ def _place(model: Any, device_map: Any) -> Any:
 def checkpoint_tokenizer(location: str, config: Any, options: dict[str, Any]) -> Any:
     """The checkpoint's own tokenizer. Starters ship without one, and take their backbone's."""
     if optional_file(location, "tokenizer_config.json", options):
-        return AutoTokenizer.from_pretrained(location, config=config.text_config, **pick(options, HUB_OPTIONS))
+        return read_tokenizer(location, config=config.text_config, **pick(options, HUB_OPTIONS))
     return config.backbone and load_tokenizer(config.backbone, **pick(options, SHARED_HUB_OPTIONS))
 
 
-def edited_card(location: str, options: dict[str, Any]) -> bytes | None:
+def checkpoint_card(location: str, options: dict[str, Any]) -> str:
     file = optional_file(location, CARD, options)
-    return file.read_bytes() if file and is_edited(file.read_bytes()) else None
+    return read_card(file) if file else ""

@@ -1,6 +1,7 @@
 """LoRA on the encoder's linear layers, through peft."""
 
 import copy
+import functools
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from .errors import FewPromptError
 
 # Not "default", which `peft.get_peft_model` may add on top.
 ADAPTER_NAME = "fewprompt"
+_NEEDS_PEFT = "This model uses LoRA, which needs peft: pip install peft"
 
 
 def is_lora(parameter_name: str) -> bool:
@@ -20,12 +22,12 @@ def has_lora(module: nn.Module) -> bool:
     return any(is_lora(name) for name, _ in module.named_parameters())
 
 
-def add_lora(masked_lm: Any, rank: int, alpha: int) -> None:
+@functools.cache
+def _always_active_linear() -> type:
     try:
-        from peft import LoraConfig, inject_adapter_in_model
         from peft.tuners.lora import Linear
     except ImportError as error:
-        raise FewPromptError("This model uses LoRA, which needs peft: pip install peft") from error
+        raise FewPromptError(_NEEDS_PEFT) from error
 
     class AlwaysActiveLinear(Linear):
         """`get_peft_model` activates its own adapter alone, which would switch off what the model has learned."""
@@ -34,11 +36,28 @@ def add_lora(masked_lm: Any, rank: int, alpha: int) -> None:
         def active_adapters(self) -> list[str]:
             return list(dict.fromkeys([ADAPTER_NAME, *super().active_adapters]))
 
+    AlwaysActiveLinear.__qualname__ = AlwaysActiveLinear.__name__
+    return AlwaysActiveLinear
+
+
+def __getattr__(name: str) -> type:
+    """Lets pickle find the class, which is made late because peft is optional and slow to import."""
+    if name != "AlwaysActiveLinear":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _always_active_linear()
+
+
+def add_lora(masked_lm: Any, rank: int, alpha: int) -> None:
+    try:
+        from peft import LoraConfig, inject_adapter_in_model
+    except ImportError as error:
+        raise FewPromptError(_NEEDS_PEFT) from error
+
     encoder = masked_lm.base_model
     targets = [name for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)]
     inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets), encoder, ADAPTER_NAME)
     for name in targets:
-        encoder.get_submodule(name).__class__ = AlwaysActiveLinear
+        encoder.get_submodule(name).__class__ = _always_active_linear()
 
 
 def without_lora(masked_lm: Any, merge: bool, overwrite: bool = False) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
+from .errors import FewPromptError
+
 
 class _GivenStates(nn.Module):
     """Stands in for the encoder, and hands on the states that it is given."""
@@ -32,7 +34,15 @@ def head_features(masked_lm: Any, states: Tensor) -> Tensor:
     return _with_stand_ins(masked_lm, stand_ins)(inputs_embeds=states)[0]
 
 
-def mask_features(masked_lm: Any, embeddings: Tensor, attention_mask: Tensor, positions: Tensor) -> Tensor:
-    """Encodes `[batch, length, embedding]`, and returns the head's features at `positions`."""
-    states = masked_lm.base_model(inputs_embeds=embeddings, attention_mask=attention_mask.long())[0]
-    return head_features(masked_lm, states.gather(1, positions[..., None].expand(-1, -1, states.shape[-1])))
+def mask_features(
+    masked_lm: Any, embeddings: Tensor, attention_mask: Tensor, positions: Tensor, **outputs: bool
+) -> tuple[Tensor, BaseModelOutput]:
+    """Encodes `[batch, length, embedding]`. Returns the head's features at `positions`, and the encoder's output.
+
+    `outputs` are `output_hidden_states` and `output_attentions`.
+    """
+    if outputs.get("output_attentions") and masked_lm.config._attn_implementation != "eager":
+        raise FewPromptError('output_attentions needs eager attention: call model.set_attn_implementation("eager").')
+    encoded = masked_lm.base_model(inputs_embeds=embeddings, attention_mask=attention_mask.long(), **outputs)
+    states = encoded[0].gather(1, positions[..., None].expand(-1, -1, encoded[0].shape[-1]))
+    return head_features(masked_lm, states), encoded

@@ -1,13 +1,15 @@
 """A masked LM reads a template, and a verbalizer turns its masks into class scores."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from huggingface_hub import CommitInfo
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
@@ -24,19 +26,23 @@ from .backbones import (
     load_tokenizer,
     load_vision_config,
     locate,
+    online_or_cached,
     quiet_transformers,
     set_dropout,
 )
 from .building import build_processor, describe_task
+from .card_edits import is_edited, joined, users_metadata
 from .configuration_fewprompt import FewPromptConfig
 from .convenience import Predicting
-from .errors import FewPromptError, first_line
+from .errors import FewPromptError, first_line, not_cached, refuse_arguments
+from .hardware import own_precision
 from .layout import Layout, lay_out
 from .loading import (
     HUB_OPTIONS,
     SHARED_HUB_OPTIONS,
+    apply_arguments,
+    checkpoint_card,
     checkpoint_tokenizer,
-    edited_card,
     load_light,
     pick,
     refuse_keys,
@@ -48,7 +54,7 @@ from .presets import DEFAULT_IMAGE_BACKBONE
 from .prompt import Prompt
 from .publishing import check_publishable, publish
 from .safe_folder import whole_model_in
-from .saving import frozen_checksums, light_keys, write_checkpoint
+from .saving import frozen_checksums, light_keys, require_one_shard, write_checkpoint
 from .verbalizer import fuse_masks, label_vectors
 
 
@@ -69,13 +75,16 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
     _supports_sdpa = True
     # The loss is a mean, so Trainer must divide it by the accumulation steps.
     accepts_loss_kwargs = False
+    # The installed package puts here a function that knows its starters by name.
+    resolve_name: ClassVar[Callable[[str | Path], str]] = str
 
     def __init__(self, config: FewPromptConfig, language_model: Any = None, image_model: Any = None) -> None:
         """Backbones that are not given are built from the config, with random weights."""
+        requested_attention = config.text_config._attn_implementation
         super().__init__(config)
+        # Otherwise the backbone would take on this model's default kernel, which not every family has.
+        config.text_config._attn_implementation = requested_attention
         if language_model is None:
-            # Left to itself it would take on this model's attention kernel, which not every family has.
-            config.text_config._attn_implementation = None
             language_model = AutoModelForMaskedLM.from_config(config.text_config)
         if image_model is None and config.vision_config is not None:
             config.vision_config._attn_implementation = None
@@ -90,7 +99,8 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         )
         self.processor: Any = None
         self.fit_reports: Any = None
-        self.edited_card: bytes | None = None
+        self.edited_card: str | None = None
+        self.card_metadata: dict[str, Any] = {}
         self.published_checksums: list[int] | None = None
         self.active_adapter, self.resting_adapters = "default", {}
         self.post_init()
@@ -131,7 +141,9 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
 
     def encode_images(self, pixel_values: Tensor) -> Tensor:
         """The image backbone's pooled features, `[batch, features]`."""
-        return self.image_model.timm_model(pixel_values.to(self.image_model.dtype))
+        with own_precision(pixel_values.device, self.dtype):
+            features = self.image_model.timm_model(pixel_values.to(self.image_model.dtype))
+        return features.float() if features.dtype == torch.float16 else features  # The caller's autocast may be on.
 
     def fill_template(
         self,
@@ -144,7 +156,9 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         """The layout, the embeddings that the LM reads, the photos' features, and which rows have a photo."""
         real = input_ids != self.config.token_ids["pad"] if attention_mask is None else attention_mask != 0
         if self.image_model is None:
-            image_features = None
+            refuse_arguments(
+                "A model that reads no photos", {"pixel_values": pixel_values, "image_features": image_features}
+            )
         elif image_features is None and pixel_values is not None:
             image_features = self.encode_images(pixel_values)
         has_image = torch.full_like(input_ids[:, 0], int(image_features is not None)) != 0
@@ -155,7 +169,7 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         pixel_values: Tensor | None = None,
@@ -164,6 +178,8 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         labels: Tensor | None = None,
         output_masks: bool = False,
         return_dict: bool | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
         **kwargs: Any,
     ) -> Any:
         """Scores a batch.
@@ -175,11 +191,22 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             image_mask: `[batch]`, 0 for a row with no photo.
             image_features: `[batch, features]` from `encode_images`, in place of `pixel_values`.
             labels: `[batch]` ids. The loss is the cross-entropy, averaged over rows and masks.
+            output_hidden_states, output_attentions: The encoder's, over the positions of the filled template.
         """
-        layout, embeddings, image_features, has_image = self.fill_template(
-            input_ids, attention_mask, pixel_values, image_mask, image_features
-        )
-        features = mask_features(self.language_model, embeddings, layout.attention_mask, layout.positions["mask"])
+        refuse_arguments("forward", kwargs, accepted=["num_items_in_batch"])
+        if input_ids is None:
+            raise FewPromptError("forward needs input_ids, around which it builds the template.")
+        if labels is not None and (labels.is_floating_point() or labels.numel() != len(input_ids)):
+            raise FewPromptError("labels must hold one whole number for each row: the id of its label.")
+        asked = {"output_hidden_states": output_hidden_states, "output_attentions": output_attentions}
+        outputs = {name: getattr(self.config, name) if value is None else value for name, value in asked.items()}
+        with own_precision(input_ids.device, self.dtype):
+            layout, embeddings, image_features, has_image = self.fill_template(
+                input_ids, attention_mask, pixel_values, image_mask, image_features
+            )
+            features, encoded = mask_features(
+                self.language_model, embeddings, layout.attention_mask, layout.positions["mask"], **outputs
+            )
         verbalizer = self.prompt.verbalizer
         scores = verbalizer(features)
         if self.prompt.image is not None and image_features is not None:
@@ -192,6 +219,8 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         output = FewPromptOutput(
             loss=loss,  # type: ignore[arg-type]
             logits=verbalizer.calibrate(fuse_masks(scores, best_mask)),
+            hidden_states=encoded.hidden_states,
+            attentions=encoded.attentions,
             mask_logits=mask_logits if output_masks else None,
             mask_features=features if output_masks else None,
         )
@@ -223,6 +252,7 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         source = locate(backbone, revision, **hub_options)
         text_config = load_config(source, **hub_options)
         set_dropout(text_config, dropout)
+        text_config._attn_implementation = settings.pop("attn_implementation", None)
         tokenizer = load_tokenizer(source, **hub_options)
         settings.setdefault("image", image_backbone is not None)
         config = describe_task(tokenizer, text_config, labels, method, backbone=source, **settings)
@@ -266,8 +296,16 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """Loads a light or a full checkpoint, with its processor. One that is not whole is refused."""
-        location = str(pretrained_model_name_or_path)
+        """Loads a light or a full checkpoint, with its processor. One that is not whole is refused.
+
+        `backbone` and `image_backbone` say where a light checkpoint's backbones are now, if they have moved.
+        """
+        if args:
+            raise FewPromptError("from_pretrained takes one positional argument: the checkpoint.")
+        if pretrained_model_name_or_path is None:
+            raise FewPromptError("from_pretrained needs a checkpoint's folder or Hub id, and takes no state_dict.")
+        location = cls.resolve_name(pretrained_model_name_or_path)
+        kwargs = online_or_cached(location, kwargs)
         config = kwargs.pop("config", None)
         if (whole := whole_model_in(Path(location))) != Path(location):
             location, config = str(whole), None
@@ -275,13 +313,14 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         if config is None or isinstance(config, str | Path):
             config = cls.read_config(str(config or location), kwargs)
         config = copy.deepcopy(config)
+        kwargs = apply_arguments(config, kwargs)
         if config.checkpoint_kind == "light":
             model = load_light(cls, location, config, kwargs)
         else:
             options = {**kwargs, "output_loading_info": True, "ignore_mismatched_sizes": True, "use_safetensors": True}
             try:
                 with quiet_transformers():
-                    loaded: Any = super().from_pretrained(location, *args, config=config, **options)
+                    loaded: Any = super().from_pretrained(location, config=config, **options)
             except SafetensorError as error:
                 raise FewPromptError(f"The checkpoint {location!r} is damaged: {first_line(error)}") from error
             model, report = loaded
@@ -292,20 +331,26 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             model.freeze_untrained()
         tokenizer = checkpoint_tokenizer(location, config, kwargs)
         model.processor = None if tokenizer is None else build_processor(config, tokenizer)
-        model.edited_card = edited_card(location, kwargs)
+        card = checkpoint_card(location, kwargs)
+        model.edited_card, model.card_metadata = card if is_edited(card) else None, users_metadata(card)
         model.config.name_or_path = model.name_or_path = str(pretrained_model_name_or_path)
-        clean_report: dict[str, list[str]] = {"missing_keys": [], "unexpected_keys": [], "mismatched_keys": []}
+        faults = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
+        clean_report: dict[str, list[str]] = {fault: [] for fault in faults}
         return (model.eval(), clean_report) if wants_report else model.eval()
 
     @classmethod
-    def read_config(cls, location: str, options: dict[str, Any] | None = None) -> FewPromptConfig:
-        """A checkpoint's config. Whatever overrides one of its fields is taken out of `options`."""
-        options = {} if options is None else options
-        fields, _ = FewPromptConfig.get_config_dict(location, **pick(options, HUB_OPTIONS))
+    def read_config(cls, location: str, options: Mapping[str, Any] | None = None) -> FewPromptConfig:
+        """A checkpoint's config as it was saved. Of `options`, it uses those for the Hub."""
+        hub_options = online_or_cached(location, pick(options or {}, HUB_OPTIONS))
+        try:
+            fields, _ = FewPromptConfig.get_config_dict(location, **hub_options)
+        except OSError as error:
+            if hub_options.get("local_files_only") and not Path(location).exists():
+                raise not_cached(location) from error
+            raise
         if fields.get("model_type") != FewPromptConfig.model_type:
             raise FewPromptError(f"{location!r} is not an hf_fewprompt checkpoint.")
-        overrides = {name: options.pop(name) for name in list(options) if name in fields and name != "dtype"}
-        return FewPromptConfig(**{**fields, **overrides})
+        return FewPromptConfig(**fields)
 
     def save_pretrained(  # type: ignore[override]
         self,
@@ -313,13 +358,28 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         is_main_process: bool = True,
         state_dict: Mapping[str, Tensor] | None = None,
         push_to_hub: bool = False,
+        max_shard_size: int | str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Writes weights, config, code, tokenizer, processor and card: light if the backbones are unchanged."""
+        """Writes weights, config, code, tokenizer, processor and card: light if the backbones are unchanged.
+
+        With `push_to_hub`, `kwargs` are that method's arguments.
+        """
+        if kwargs.pop("safe_serialization", True) is False:
+            raise FewPromptError("safe_serialization=False is not supported: a checkpoint holds no pickle.")
+        for name in ("save_peft_format", "save_original_format"):
+            kwargs.pop(name, None)  # There is one format, which meets either value.
+        push_arguments = inspect.signature(self.push_to_hub).parameters
+        if push_to_hub:
+            refuse_arguments("save_pretrained", kwargs, push_arguments)
+            refuse_arguments("save_pretrained with push_to_hub", {"state_dict": state_dict})
+        else:
+            refuse_arguments("save_pretrained without push_to_hub", kwargs, accepted=["token"])
         if is_main_process:
+            require_one_shard(self, max_shard_size)
             write_checkpoint(self, Path(save_directory), state_dict=state_dict)
             if push_to_hub:
-                self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).resolve().name), **kwargs)
+                self.push_to_hub(kwargs.pop("repo_id", None) or Path(save_directory).resolve().name, **kwargs)
 
     def merge_and_unload(self, overwrite: bool = False) -> "FewPromptModel":
         """Folds LoRA into the LM, in place. The model is then faster, and saves as a full checkpoint.
@@ -340,13 +400,22 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         revision: str | None = None,
         create_pr: bool = False,
         merge: bool = False,
-        **unused: Any,
-    ) -> Any:
+        commit_description: str | None = None,
+        tags: Sequence[str] | None = None,
+        max_shard_size: int | str | None = None,
+        **unsupported: object,
+    ) -> CommitInfo:
         """Publishes a complete repository in one commit. `merge` publishes it as a full checkpoint."""
+        refuse_arguments("push_to_hub", unsupported)
         model = self
         if merge:
             frozen = {id(tensor): tensor for tensor in self.parameters()}
             model = copy.deepcopy(self, frozen).merge_and_unload()
             self.freeze_untrained()  # The copy shares this model's tensors, and has just unfrozen them.
         check_publishable(model)
-        return publish(partial(write_checkpoint, model), repo_id, commit_message, private, token, revision, create_pr)
+        require_one_shard(model, max_shard_size)
+        metadata = joined(self.card_metadata, {"tags": self.model_tags}, {"tags": tags})
+        write_files = partial(write_checkpoint, model)
+        return publish(
+            write_files, repo_id, commit_message, private, token, revision, create_pr, commit_description, metadata
+        )

@@ -1,45 +1,80 @@
 """The "image-text-classification" pipeline."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from torch import Tensor
 from transformers import Pipeline
 
-from .errors import FewPromptError
+from .errors import FewPromptError, refuse_arguments, require_choice
+from .rows import read_rows
+
+FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "softmax": lambda logits: logits.softmax(-1),
+    "sigmoid": lambda logits: logits.sigmoid(),
+    "none": lambda logits: logits,
+}
+_NAME = "The image-text-classification pipeline"
+_PREPROCESSORS = ("processor", "image_processor", "feature_extractor", "video_processor")
 
 
 class FewPromptPipeline(Pipeline):
     """Classifies `{"text": ..., "image": ..., "aspect": ...}`, where image and aspect are optional.
 
-    Answers like the text-classification pipeline: `{"label", "score"}` for each row, or a list of them with
-    `top_k`. A row whose photo cannot be used is scored on its text, and its answer has a `"warning"`.
+    Answers like the text-classification pipeline, whose `top_k` and `function_to_apply` it takes. A row whose photo
+    cannot be used is scored on its text, and its answer has a `"warning"`.
     """
 
     model: Any
-    _load_processor: Any = False  # The model carries its own.
+    # The model carries its own.
+    _load_processor: Any = False
     _load_image_processor: Any = False
+    _load_video_processor: Any = False
     _load_feature_extractor: Any = False
-    _load_tokenizer: Any = True
+    _load_tokenizer: Any = False
+
+    def __init__(self, model: Any, tokenizer: Any = None, **kwargs: Any) -> None:
+        own = model.processor
+        if tokenizer is not None and not (
+            hasattr(tokenizer, "get_vocab") and tokenizer.get_vocab() == own.tokenizer.get_vocab()
+        ):
+            raise FewPromptError(f"{_NAME} reads with the model's own tokenizer: leave out 'tokenizer'.")
+        refuse_arguments(_NAME, {name: kwargs[name] for name in _PREPROCESSORS if kwargs.get(name, own) is not own})
+        kwargs.pop("local_files_only", None)  # `pipeline` has acted on it, and passes it on all the same.
+        super().__init__(model, own.tokenizer, **kwargs)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        return {}, {}, {"top_k": options["top_k"]} if "top_k" in options else {}
+        # Padding changes no score, and the model always cuts a text to fit its template.
+        refuse_arguments(_NAME, options, accepted=("top_k", "function_to_apply", "padding", "truncation"))
+        require_choice("truncation", options.get("truncation"), (None, True, "longest_first"))
+        answering = {}
+        if "top_k" in options:
+            top_k = answering["top_k"] = options["top_k"]
+            if top_k is not None and not (isinstance(top_k, int) and top_k > 0):
+                raise FewPromptError(f"top_k must be 1 or more, or None for every label, not {top_k!r}.")
+        if (function := options.get("function_to_apply")) is not None:
+            answering["function_to_apply"] = str(getattr(function, "value", function)).lower()
+            require_choice("function_to_apply", answering["function_to_apply"], FUNCTIONS)
+        return {}, {}, answering
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        answer = super().__call__(inputs, *args, **kwargs)
+        if args:
+            raise FewPromptError(f'{_NAME} takes one input: give a photo as {{"text": ..., "image": ...}}.')
+        answer = super().__call__(inputs, **kwargs)
         return [answer] if isinstance(inputs, str | Mapping) and isinstance(answer, dict) else answer
 
     def preprocess(self, input_: Any, **unused: Any) -> dict[str, Any]:
-        row = {"text": input_} if isinstance(input_, str) else input_
-        if not isinstance(row, Mapping) or not isinstance(row.get("text"), str):
+        if not isinstance(input_, str | Mapping):
             raise FewPromptError('Each input must be a text, or a dict with "text" and perhaps "image" and "aspect".')
         processor = self.model.processor
+        texts, aspects, images = read_rows([input_], None, None, processor.roles, {})
         try:
-            photo, warning = processor.load_photo(row.get("image")), ""
+            photo, warning = processor.load_photo(images[0] if images else None), ""
         except ValueError as error:  # The model has its own copy of our error class.
             photo, warning = None, str(error)
-        encoded = processor.pad(processor.tokenize([row["text"]], [row.get("aspect", row.get("text_pair"))]))
         # The photo stays an array: the stock collator cannot batch `pixel_values` without an image processor.
-        return {**encoded, "photo": photo, "warning": warning}
+        return {**processor.pad(processor.tokenize(texts, aspects)), "photo": photo, "warning": warning}
 
     def _forward(self, input_tensors: dict[str, Any], **unused: Any) -> Any:
         photos = input_tensors["photo"]
@@ -48,8 +83,16 @@ class FewPromptPipeline(Pipeline):
         return {"logits": self.model.logits_of(batch), "warning": input_tensors["warning"]}
 
     def postprocess(self, model_outputs: Any, **options: Any) -> Any:
-        scores = model_outputs["logits"][0].float().softmax(-1).tolist()
+        logits = model_outputs["logits"][0].float()
+        scores, labels = FUNCTIONS[options.get("function_to_apply", "softmax")](logits), self.model.config.labels
         note = {"warning": model_outputs["warning"]} if model_outputs["warning"] else {}
-        ranked = sorted(zip(self.model.config.labels, scores, strict=True), key=lambda pair: -pair[1])
-        answers = [{"label": label, "score": score, **note} for label, score in ranked]
+        ranked = logits.argsort(descending=True, stable=True).tolist()
+        answers = [{"label": labels[index], "score": scores[index].item(), **note} for index in ranked]
         return answers[: options["top_k"]] if "top_k" in options else answers[0]
+
+    def save_pretrained(self, save_directory: str | os.PathLike, **kwargs: Any) -> None:
+        """A checkpoint holds everything that the pipeline needs."""
+        self.model.save_pretrained(save_directory, **kwargs)
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
+        return self.model.push_to_hub(repo_id, **kwargs)

@@ -6,19 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import split_torch_state_dict_into_shards
 from safetensors.torch import save_file
 from torch import Tensor
-from transformers.dynamic_module_utils import get_relative_import_files
 
 from .backbones import checksum, is_local
-from .card import CARD, holds_edited_card, write_card
+from .card import write_card
+from .card_edits import joined, replace_card
+from .configuration_fewprompt import BACKBONE_FIELDS
+from .errors import FewPromptError, listed
 from .lora import has_lora, is_lora
-from .safe_folder import WEIGHTS, replacing_files
-
-
-def code_files() -> list[Path]:
-    entry = Path(__file__).with_name("modeling_fewprompt.py")
-    return sorted({entry, *map(Path, get_relative_import_files(entry))})
+from .own_files import CONFIG, PROCESSOR, WEIGHTS, code_files
+from .safe_folder import replacing_files
 
 
 def frozen_checksums(model: Any) -> list[int]:
@@ -42,6 +41,21 @@ def can_be_light(model: Any) -> bool:
     return frozen_checksums(model) == model.published_checksums
 
 
+def stored_keys(model: Any, light: bool) -> set[str]:
+    return light_keys(model) if light else model.state_dict().keys() - model.all_tied_weights_keys.keys()
+
+
+def require_one_shard(model: Any, max_shard_size: int | str | None) -> None:
+    if max_shard_size is None:
+        return
+    state = model.state_dict()
+    stored = {key: state[key] for key in stored_keys(model, can_be_light(model))}
+    if split_torch_state_dict_into_shards(stored, max_shard_size=max_shard_size).is_sharded:
+        raise FewPromptError(
+            f"The weights are saved as one file, which is larger than max_shard_size={max_shard_size}."
+        )
+
+
 def write_checkpoint(
     model: Any, folder: Path, model_id: str | None = None, state_dict: Mapping[str, Tensor] | None = None
 ) -> None:
@@ -51,25 +65,24 @@ def write_checkpoint(
     config.dtype = model.dtype
     config.checkpoint_kind = "light" if can_be_light(model) else "full"
     config.lora_rank = config.lora_rank if has_lora(model) else 0
+    config.code_files = [file.name for file in code_files()]  # So that a later save knows them from the user's.
     state = model.state_dict() if state_dict is None else state_dict
-    if config.checkpoint_kind == "light":
-        keys = light_keys(model)
-    else:
-        keys = state.keys() - model.all_tied_weights_keys.keys()
-        config.backbone = None if is_local(config.backbone) else config.backbone
-        config.image_backbone = None if is_local(config.image_backbone) else config.image_backbone
+    keys = stored_keys(model, config.checkpoint_kind == "light")
+    if missing := keys - state.keys():
+        raise FewPromptError(f"state_dict lacks {listed(sorted(missing), 3)}, without which the model would not load.")
+    for field in BACKBONE_FIELDS:
+        if config.checkpoint_kind == "full" and is_local(getattr(config, field)):
+            setattr(config, field, None)
     with replacing_files(folder) as staging:
         save_file({key: state[key].contiguous() for key in keys}, staging / WEIGHTS, metadata={"format": "pt"})
-        config.to_json_file(staging / "config.json")
-        shutil.copymode(staging / "config.json", staging / WEIGHTS)  # safetensors writes it for the owner alone.
+        config.to_json_file(staging / CONFIG)
         if model.processor is not None:
             save_tokenizer(model.processor.tokenizer, staging)
-            model.processor.to_json_file(staging / "processor_config.json")
+            model.processor.to_json_file(staging / PROCESSOR)
         for file in code_files():
             shutil.copyfile(file, staging / file.name)
-        if not holds_edited_card(folder):
-            card = model.edited_card or write_card(config, model_id or folder.resolve().name).encode()
-            (staging / CARD).write_bytes(card)
+        card = model.edited_card or write_card(config, model_id or folder.resolve().name)
+        replace_card(card, folder, staging, joined(model.card_metadata, {"tags": model.model_tags}))
 
 
 def save_tokenizer(tokenizer: Any, folder: Path) -> None:

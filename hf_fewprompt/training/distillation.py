@@ -11,23 +11,25 @@ import torch
 from datasets import Dataset
 from huggingface_hub import ModelCard, ModelCardData
 from torch.nn import functional
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, set_seed
+from transformers import AutoModelForSequenceClassification, Trainer, set_seed
 
 from ..data.examples import Example
 from ..hub.sidecar import SIDECAR, TaskDescription
 from ..inference.classifier import Student
-from ..model.backbones import is_local, load_config, loading, locate
-from ..model.card import CARD, as_code, holds_edited_card, stamped
+from ..model.backbones import is_local, load_config, loading, locate, quiet_transformers, read_tokenizer
+from ..model.card import as_code
+from ..model.card_edits import replace_card, stamped
 from ..model.errors import FewPromptError
+from ..model.own_files import CONFIG, TOKENIZER, WEIGHTS
 from ..model.prediction import score_rows
 from ..model.processing_fewprompt import FewPromptProcessor
-from ..model.safe_folder import WEIGHTS, replacing_files
+from ..model.safe_folder import replacing_files
 from ..model.saving import save_tokenizer
 from .arguments import passing_arguments
 from .progress import show_progress
 from .sampler import SimilarLengthSampler
 
-STUDENT_FILES = ("config.json", WEIGHTS, SIDECAR, "tokenizer.json", "tokenizer_config.json")
+STUDENT_FILES = (CONFIG, WEIGHTS, SIDECAR, *TOKENIZER)
 # Its lower half is as fast as all-MiniLM-L6-v2, and knows far more of sentiment.
 ENGLISH_STUDENT = "intfloat/e5-small-v2"
 MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -74,17 +76,15 @@ class Distillation:
             _keep_layers(config, layers, name)
         config.id2label = dict(enumerate(task.labels))
         config.label2id = {label: index for index, label in enumerate(task.labels)}
-        with loading(name):
-            tokenizer = AutoTokenizer.from_pretrained(
-                name, revision=revision, split_special_tokens=True, trust_remote_code=False
-            )
+        with loading(name, {"revision": revision}) as options:
+            tokenizer = read_tokenizer(name, split_special_tokens=True, **options)
             classifier = AutoModelForSequenceClassification.from_pretrained(
                 name,
-                revision=revision,
                 config=config,
                 ignore_mismatched_sizes=True,
                 dtype=torch.float32,
                 trust_remote_code=False,
+                **options,
             )
         if tokenizer.sep_token_id is None or tokenizer.pad_token_id is None:
             raise FewPromptError(f"The student {name!r} is not an encoder of BERT's kind: it has no separator token.")
@@ -142,17 +142,20 @@ class Distillation:
 
     def save(self, folder: Path, facts: dict[str, Any]) -> None:
         with replacing_files(folder) as staging:
-            with loading(self.source["name"]):
+            with quiet_transformers():
                 self.student.classifier.save_pretrained(staging)
             save_tokenizer(self.processor.tokenizer, staging)
             self.task.save(staging)
-            if not holds_edited_card(folder):
-                (staging / CARD).write_text(self._card(facts), encoding="utf-8")
+            replace_card(self._card(facts), folder, staging)
 
     def _card(self, facts: dict[str, Any]) -> str:
         base = None if is_local(self.source) else self.source["name"]
         metadata = ModelCardData(
-            base_model=base, library_name="transformers", pipeline_tag="text-classification", tags=["hf_fewprompt"]
+            base_model=base,
+            base_model_relation=base and "finetune",
+            library_name="transformers",
+            pipeline_tag="text-classification",
+            tags=["hf_fewprompt"],
         )
         text = (
             "# A distilled classifier\n\n"

@@ -7,7 +7,7 @@ import pytest
 import torch
 from datasets import Dataset
 from huggingface_hub import ModelCard
-from transformers import AutoModel
+from transformers import AutoModel, pipeline
 
 from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
 
@@ -140,3 +140,71 @@ def test_labels_stay_text_in_the_card(make_model, tmp_path):
     card = ModelCard.load(tmp_path / "my model" / "README.md")
     assert "| `<b>a\\|b</b>` |" in card.text
     assert "| `` `x` --- # y {{ z }} `` |" in card.text
+
+
+def card_of(hub, repo):
+    return ModelCard(hub.files(repo)["README.md"].decode())
+
+
+def test_a_private_push_never_reaches_a_public_repository(published_model, hub, cli, tmp_path):
+    hub.commit("me/open", {})
+    published_model.save_pretrained(tmp_path / "model")
+    refused = cli("push", tmp_path / "model", "me/open", "--private")
+    assert (refused.status, "is public" in refused.err) == (2, True)
+    classify = pipeline("image-text-classification", model=published_model)
+    for push in (published_model.push_to_hub, classify.push_to_hub):
+        with pytest.raises(FewPromptError, match="is public"):
+            push("me/open", private=True)
+    assert list(hub.history["me/open"].values()) == [{}]
+
+
+def test_a_push_replaces_our_earlier_model_in_one_commit_and_keeps_the_users_files(hub, cli, trained, tmp_path):
+    users = {"notes.md": b"mine", "train.py": b"print()", "onnx/model.onnx": b"theirs"}
+    hub.commit("me/reviews", users)
+    assert cli("export", trained, "--output-dir", tmp_path / "onnx").status == 0
+    export = {"model.onnx", "fewprompt.json", "tokenizer.json", "tokenizer_config.json", "README.md"}
+    checkpoint = {file.name for file in trained.iterdir()}
+    for commits, (model, ours) in enumerate([(tmp_path / "onnx", export), (trained, checkpoint)] * 2, start=2):
+        assert cli("push", model, "me/reviews", *["--merge"] * (model == trained)).status == 0
+        assert hub.files("me/reviews").keys() == ours | users.keys()
+        assert users.items() <= hub.files("me/reviews").items()
+        assert len(hub.history["me/reviews"]) == commits
+
+
+def test_the_users_own_export_and_code_survive(published_model, hub, tmp_path):
+    hub.commit("me/graph", {"model.onnx": b"theirs"})
+    published_model.push_to_hub("me/graph")
+    assert hub.files("me/graph")["model.onnx"] == b"theirs"
+    hub.commit("me/code", {"images.py": b"mine"})
+    (tmp_path / "images.py").write_text("mine")
+    for write, place in ((published_model.push_to_hub, "me/code"), (published_model.save_pretrained, tmp_path)):
+        with pytest.raises(FewPromptError, match=r"overwrite 'images\.py'"):
+            write(place)
+    assert (hub.files("me/code"), (tmp_path / "images.py").read_text()) == ({"images.py": b"mine"}, "mine")
+
+
+@pytest.mark.parametrize("readme", [b"---\nlicense: mit\n---\n", b"---\r\nlicense: mit\r\n---", b"license: mit\n"])
+def test_a_licence_alone_joins_our_card_and_stays(published_model, hub, readme):
+    hub.commit("me/reviews", {"README.md": readme})
+    for rows in (76, 77):
+        published_model.config.training_summary["rows"] = rows
+        published_model.push_to_hub("me/reviews")
+        card = card_of(hub, "me/reviews")
+        assert (card.data.license, f"`{rows}`" in card.text) == ("mit", True)
+
+
+def test_push_arguments_take_effect_or_are_refused(published_model, hub):
+    published_model.add_model_tags("shop")
+    commit = published_model.push_to_hub("me/reviews", tags=["reviews"], commit_message="A", commit_description="B")
+    assert (hub.headers[commit.oid]["summary"], hub.headers[commit.oid]["description"]) == ("A", "B")
+    assert {"hf_fewprompt", "shop", "reviews"} <= set(card_of(hub, "me/reviews").data.tags)
+    for argument in ({"variant": "fp16"}, {"max_shard_size": "1KB"}):
+        with pytest.raises(FewPromptError, match=next(iter(argument))):
+            published_model.push_to_hub("me/other", **argument)
+    assert "me/other" not in hub.history
+
+
+@pytest.mark.parametrize(("merge", "relation"), [(False, "adapter"), (True, "finetune")])
+def test_the_card_says_how_the_model_relates_to_its_backbones(published_model, hub, merge, relation):
+    published_model.push_to_hub("me/reviews", merge=merge)
+    assert card_of(hub, "me/reviews").data.base_model_relation == relation
