@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 
 from ..model.errors import FewPromptError
-from .options import add_file, add_hardware, add_model, open_for_model, positive
+from .options import add_file, add_hardware, add_model, add_overwrite, open_for_model, positive
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how many of the most confident mistakes to list (default: 5)",
     )
     add("--plots", metavar="DIR", type=Path, help="save the confusion matrix and the calibration plot here")
+    add_overwrite(add)
     add_hardware(parser).add_argument("--batch-size", metavar="N", type=positive, default=32, help="default: 32")
 
 
@@ -31,20 +32,23 @@ def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
     from ..data.examples import LabelSet, usable
-    from ..evaluation.plots import require_matplotlib, save_plots
+    from ..evaluation.plots import plot_files, save_plots
     from ..evaluation.report import Report
     from ..hub.locating import locate_model
     from ..inference.classifier import load_classifier
 
-    if arguments.plots:
-        require_matplotlib()
+    if arguments.overwrite and not arguments.plots:
+        raise FewPromptError("--overwrite needs --plots.")
+    plots = plot_files(arguments.plots, arguments.overwrite) if arguments.plots else []
     located = locate_model(arguments.model)
     source = open_for_model(arguments, located.task, labels="required")
     name, labels = source.table.name, LabelSet(located.task.labels, located.task.label_map)
     rows = usable(source, name)
     examples = [example for example in rows if example.label is not None]
     references = np.array(labels.ids(examples, name))
-    if examples and len(examples) < len(rows):
+    if not examples:
+        raise FewPromptError(f"{name} has no labelled rows.")
+    if len(examples) < len(rows):
         logger.warning(f"{name}: left out {len(rows) - len(examples)} row(s) with no label.")
     scores = load_classifier(located, arguments.device, arguments.precision).score(examples, arguments.batch_size)
     scored = np.flatnonzero(~np.isnan(scores.probabilities[:, 0]))
@@ -57,5 +61,6 @@ def run(arguments: argparse.Namespace) -> None:
     report = Report(labels.names, scores.probabilities[scored], references[scored], texts, numbers)
     mistakes = max(0, arguments.mistakes)
     print(json.dumps(report.to_dict(mistakes), ensure_ascii=False) if arguments.json else report.to_text(mistakes))
-    if arguments.plots:
-        logger.info(f"Saved {' and '.join(map(str, save_plots(report, arguments.plots)))}.")
+    if plots:
+        save_plots(report, plots)
+        logger.info(f"Saved {' and '.join(str(file.path) for file in plots)}.")

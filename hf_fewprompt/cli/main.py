@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from . import demo, distill, evaluate, export, predict, push, suggest, train
 COMMANDS = (train, predict, evaluate, suggest, export, distill, push, demo)
 USER_ERROR = 2
 INTERRUPTED = 130
+# On a full disk, safetensors, tokenizers and torch raise errors of their own where Python would raise an OSError.
+_WRITE_FAILURE = re.compile(r"\(os error \d+\)|file write failed|inline_container.*unexpected pos")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,7 +59,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.run(arguments)
     except BrokenPipeError:  # The reader, such as `head`, has all it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (FewPromptError, OSError) as error:
+    except Exception as error:
+        if not isinstance(error, FewPromptError | OSError) and not _WRITE_FAILURE.search(str(error)):
+            raise
         print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
         return USER_ERROR
     except KeyboardInterrupt:

@@ -2,11 +2,18 @@
 
 import argparse
 import json
+import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from ..model.errors import FewPromptError
 
 if TYPE_CHECKING:
     from ..data.examples import Source
+    from ..data.outputs import Output
     from ..hub.sidecar import TaskDescription
+
+logger = logging.getLogger(__name__)
 
 _COLUMNS = {
     "text": "the text",
@@ -56,6 +63,10 @@ def add_file(parser: argparse.ArgumentParser, holding: str) -> None:
     group.add_argument("--no-header", action="store_true", help="the first row is data; give columns by position")
 
 
+def add_overwrite(add: Callable[..., object]) -> None:
+    add("--overwrite", action="store_true", help="replace a file even if it is not an unchanged output of fewprompt")
+
+
 def add_hardware(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("hardware")
     group.add_argument("--device", help="cpu, cuda or mps (default: a GPU if there is one)")
@@ -82,4 +93,19 @@ def open_for_model(
     for role in ("aspect", "image"):
         if role not in roles and file is None:
             check_unread(source.table, role, given[role], source.columns, task.columns)
+    if labels == "ignored" and given.get("label") not in (None, "none"):
+        logger.warning("--label-column has no effect, because this command reads no labels.")
     return source
+
+
+def open_output(arguments: argparse.Namespace, *sources: "Source") -> "Output | None":
+    """`--output`, checked before any long work. `None` stands for standard output."""
+    from ..data.outputs import Output
+    from ..data.writers import check_format
+
+    if arguments.output is None:
+        if arguments.overwrite:
+            raise FewPromptError("--overwrite needs an --output.")
+        return None
+    check_format(arguments.output)
+    return Output(arguments.output, arguments.overwrite, [source.table.path for source in sources])

@@ -1,11 +1,11 @@
 """Pick the rows most worth labelling next."""
 
 import argparse
+import contextlib
 import logging
 from pathlib import Path
 
-from ..model.errors import FewPromptError
-from .options import add_file, add_hardware, add_model, open_for_model, positive
+from .options import add_file, add_hardware, add_model, add_overwrite, open_for_model, open_output, positive
 
 logger = logging.getLogger(__name__)
 
@@ -22,35 +22,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         metavar="FILE",
         type=Path,
-        help="a new .csv, .xlsx or .jsonl file to fill in (default: JSON Lines on stdout)",
+        help="a .csv, .xlsx or .jsonl file to fill in (default: JSON Lines on stdout)",
     )
+    add_overwrite(add)
     add("--include", metavar="FILE", help="your labelled rows: they are not suggested again, and are copied to the top")
     add_hardware(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..data.writers import check_output, write_rows
+    from ..data.writers import write_selection
     from ..hub.locating import locate_model
-    from ..inference.classifier import load_classifier
-    from ..inference.suggestion import draw_unlabeled, rows_to_label
 
-    located, output = locate_model(arguments.model), arguments.output
+    located = locate_model(arguments.model)
     source = open_for_model(arguments, located.task, labels="optional", split="train")
-    if output is not None:
-        check_output(output, source.table)
-        if output.exists():
-            raise FewPromptError(f"{output} exists, and may hold labels that you filled in; choose another name.")
-    earlier = (
-        open_for_model(arguments, located.task, "required", arguments.include, "train") if arguments.include else ()
-    )
-    known = [example for example in earlier if example.label is not None]
+    earlier = None
+    if arguments.include is not None:
+        earlier = open_for_model(arguments, located.task, "required", arguments.include, "train")
+    output = open_output(arguments, source, *filter(None, [earlier]))
+
+    from ..inference.classifier import load_classifier
+    from ..inference.suggestion import draw_unlabeled, pick_rows, rows_to_label
+
+    known = [example for example in earlier or () if example.label is not None]
+    if earlier and (blank := earlier.table.count - len(known)):
+        logger.warning(f"{earlier.table.name}: left out {blank} row(s) with no label.")
     pool = draw_unlabeled(source, max(arguments.max_rows, arguments.count), arguments.seed, known)
-    classifier = load_classifier(located, arguments.device, arguments.precision)
-    rows = rows_to_label(classifier, source, pool, arguments.count, known, output.parent if output else Path())
-    write_rows(
-        output, list(dict.fromkeys([*source.table.columns, *(name for row in rows for name in row)])), [rows], rows
-    )
+    with output.locked() if output else contextlib.nullcontext():
+        picked = pick_rows(load_classifier(located, arguments.device, arguments.precision), pool, arguments.count)
+        label_column = located.task.columns.get("label", "label")
+        rows = rows_to_label(source, picked, earlier, known, label_column, output.path.parent if output else Path())
+        write_selection(output, source.table, rows)
     if output is not None:
-        logger.info(
-            f"Wrote {len(rows) - len(known)} rows to label to {output}. Fill in the blank labels, and train on it."
-        )
+        logger.info(f"Wrote {len(picked)} rows to label to {output.path}. Fill in the blank labels, and train on it.")

@@ -24,6 +24,10 @@ class SheetError(str):
     """A cell that shows an error, such as #N/A."""
 
 
+class ZeroPadded(str):
+    """A number from a sheet whose format shows it as a code, such as 007."""
+
+
 class Formatted:
     """A number from a sheet, with the format that shows it as an amount or a percentage."""
 

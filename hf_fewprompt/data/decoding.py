@@ -1,6 +1,5 @@
 """Turns a file's bytes into lines of text."""
 
-import codecs
 import io
 import logging
 import re
@@ -9,15 +8,18 @@ from dataclasses import dataclass
 from itertools import islice
 
 import chardet
+from chardet import DetectionDict
 
-from ..model.errors import FewPromptError, listed
+from ..model.errors import FewPromptError
 from .inputs import Input
 
 logger = logging.getLogger(__name__)
 
 LINES_EXAMINED = 2000
 # A guess is sure if chardet scores it this many times as high as any that would give other letters.
-SURE_RATIO = 1.3
+SURE_RATIO = 1.5
+# Windows-1252 is by far the commonest after UTF-8, so it needs less of a lead.
+WESTERN_SURE_RATIO = 1.1
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FENCE = re.compile(r"\ufeff?```\w*\s*")
 
@@ -70,22 +72,28 @@ def _guess_encoding(file: Input) -> str:
     guesses = chardet.detect_all(
         sample, ignore_threshold=True, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True
     )
-    readings: dict[str, tuple[str, float]] = {}
+    readings: dict[str, DetectionDict] = {}  # Encodings that give the same letters are no rivals.
     for guess in guesses:
         if guess["encoding"]:
-            name = codecs.lookup(guess["encoding"]).name
-            readings.setdefault(sample.decode(name, "replace"), (name, guess["confidence"]))
+            readings.setdefault(sample.decode(guess["encoding"], "replace"), guess)
     if not readings:
         raise FewPromptError(f"{file.name} is not text in a usual encoding; name its encoding with --encoding.")
-    (reading, (encoding, confidence)), *rivals = readings.items()
-    if rivals and confidence <= SURE_RATIO * rivals[0][1][1]:
-        choices = "; ".join(f"{name} gives {_excerpt(text)}" for text, (name, _) in islice(readings.items(), 3))
-        raise FewPromptError(f"{file.name} is not UTF-8. Save it as UTF-8, or choose with --encoding: {choices}.")
-    if not encoding.startswith("utf"):
-        logger.warning(f"{file.name} is read as {encoding}, which gives {_excerpt(reading)}; --encoding names another.")
+    best, *rivals = readings.values()
+    encoding, shown = str(best["encoding"]), _with_excerpts(dict(islice(readings.items(), 3)))
+    # English has too few special letters to set its encoding far ahead, and they stand alone, as in "café" or "£5".
+    is_english = best["language"] == "en" and not re.search(rb"[\xa1-\xff]{3}", sample)
+    ratio = WESTERN_SURE_RATIO if encoding == "Windows-1252" else SURE_RATIO
+    if rivals and best["confidence"] <= ratio * rivals[0]["confidence"] and not is_english:
+        raise FewPromptError(
+            f"{file.name} is not UTF-8. Save it as UTF-8, or choose with --encoding: {'; '.join(shown)}."
+        )
+    if not encoding.lower().startswith("utf"):
+        logger.warning(f"{file.name} is read as {shown[0]}; --encoding names another.")
     return encoding
 
 
-def _excerpt(text: str) -> str:
-    found = re.search(r".{0,15}[^\0-\x7f].{0,25}", text)
-    return listed([found[0].strip() if found else text[:40]])
+def _with_excerpts(readings: dict[str, DetectionDict]) -> list[str]:
+    """Each encoding, with its reading of the first place where the best two differ."""
+    columns = enumerate(zip(*islice(readings, 2), strict=False))
+    start = max(0, next((place for place, letters in columns if len(set(letters)) > 1), 0) - 15)
+    return [f"{guess['encoding']}, as in {text[start : start + 40].strip()!r}" for text, guess in readings.items()]

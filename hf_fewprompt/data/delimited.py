@@ -61,9 +61,12 @@ class Dialect:
             yield number, [unguarded(cell) for cell in cells]
 
     def _reader(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        quoting = csv.QUOTE_NONE if self.quotes_are_text else csv.QUOTE_MINIMAL
         return csv.reader(
-            lines, delimiter=self.separator, skipinitialspace=self.is_spaced, strict=True, quoting=quoting
+            lines,
+            delimiter=self.separator,
+            skipinitialspace=self.is_spaced,
+            strict=True,
+            quoting=csv.QUOTE_NONE if self.quotes_are_text else csv.QUOTE_MINIMAL,
         )
 
     def _split_as_typed(self, line: str) -> list[str]:

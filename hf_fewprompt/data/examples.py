@@ -25,7 +25,8 @@ _MISSING_LABELS = ("nan", "NaN", "NaT", "\\N")
 _DOUBTFUL_LABELS = ("NA", "N/A", "n/a", "NULL", "null", "None")
 _NUMBER = re.compile(r"[-+]?[\d.,%]+")
 _TOTAL = re.compile(
-    r"((grand |sub-?)?total[es]?|sum|summe|gesamt|count|average|mean|итого|合计|总计|合計|總計|小计)\W*(\d.*|rows|count)?",
+    r"((grand |sub-?)?total[es]?|sum|summe|gesamt|count|average|mean|итого|合计|总计|合計|總計|小计)"
+    r"\W*(\d.*|rows|count)?",
     re.IGNORECASE,
 )
 

@@ -39,7 +39,7 @@ def find_header(top: Top, words: set[str]) -> Header:
     for place in range(min(len(top), MAX_TITLE_ROWS)):
         is_set_off = place > 0 and top[place][0] > top[place - 1][0] + 1 and filled[place] >= filled[place - 1]
         is_widest = filled[place] > max(filled[:place], default=0)
-        if not (is_widest or is_set_off):
+        if not (is_widest or is_set_off or (max(filled) == 1 and _folded(top[place][1]) == ["text"])):
             continue
         known = {fold(cell) for _, cell in _distinct_cells(top, place)} & words
         if found is None:
@@ -126,6 +126,8 @@ def grid_table(file: Input, grid: Callable[[], Grid], options: ReadOptions, cell
     always = {names[column] for column in named}
     columns = [names[column] for column in named]
     table = Table(file.name, columns, rows, file.path, headings, is_short, has_header and not known)
+    if has_header and place:
+        logger.info(f"{file.name}: the header is in row {header_number}, and what is above it is taken for a title.")
     if repeats:
         logger.warning(f"{file.name}: left out the header where it is repeated, in row(s) {listed(repeats)}.")
     return table

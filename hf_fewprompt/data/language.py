@@ -3,24 +3,33 @@
 import re
 from collections.abc import Iterable
 
+import py3langid
+
 OTHER = "multilingual"
-_ENGLISH = """the and of to is it this that was for with not my you but are have very i on at be they he she we from
-will would has had been were what how so just can do does did an by or if your our his her their all about out up"""
-# Common words of other languages in the Latin alphabet, none of them a common word in English.
-_FOREIGN = """el la los las que es muy una pero por para con del se lo y un le les des est et pas je très une du ce
-pour avec mais der das und ist nicht ich sehr ein eine mit zu auf aber il che di è non molto ma não muito um uma com
-foi de en het een niet ik van zijn maar heel och är inte att det jag og er ikke jeg på ja ei oli nie jest się na bardzo
-bir ve bu çok yang dan tidak ini sangat saya ang ng sa mga ya wa kwa ni sana și nu foarte az nem és không là và"""
+CHARACTERS_EXAMINED = 300
+# A word or two, such as "Terrible", fits dozens of languages. English has this lead, in log odds, as the likeliest.
+ENGLISH_LEAD = 8.0
+# With more than this share of rows clearly in other languages, a model for one language would misread too many.
+MAX_FOREIGN_SHARE = 0.25
+# Nigerian Pidgin is told from informal English, and Wu and Cantonese from Mandarin, but they share their backbones.
+_READ_AS = {"en": "en", "pcm": "en", "zh": "zh", "wuu": "zh", "yue": "zh"}
 
 
 def detect_language(texts: Iterable[str]) -> str:
     """Returns "en", "zh" or "multilingual"."""
-    text = re.sub(r"https?://\S+|[@#]\w+", " ", " ".join(text[:500] for text in texts).casefold())
-    chinese = len(re.findall("[\u4e00-\u9fff]", text))
-    words = re.findall(r"[^\W\d_\u4e00-\u9fff]+", text)
-    unusual = sum(not word.isascii() for word in words)
-    if chinese > len(words):
-        kana = len(re.findall("[\u3040-\u30ff]", text))
-        return "zh" if kana < 0.05 * chinese else OTHER
-    english, foreign = (sum(map(set(common.split()).__contains__, words)) for common in (_ENGLISH, _FOREIGN))
-    return "en" if foreign <= english / 2 and unusual + chinese / 2 <= 0.1 * len(words) + english / 2 else OTHER
+    rows = list(dict.fromkeys(filter(None, map(_words, texts))))
+    language = _language_of(" ".join(rows)) if rows else "en"
+    foreign = sum(_language_of(row) != language for row in rows)
+    return OTHER if foreign > max(1, MAX_FOREIGN_SHARE * len(rows)) else language
+
+
+def _words(text: str) -> str:
+    """Links, handles, numbers and emoji belong to no language."""
+    text = re.sub(r"https?://\S+|[@#]\w+", " ", text[:CHARACTERS_EXAMINED].lower())
+    return " ".join(re.findall(r"[^\W\d_]+(?:['’][^\W\d_]+)?", text))
+
+
+def _language_of(words: str) -> str:
+    scores = dict(py3langid.rank(f" {words} "))
+    scores["en"] += ENGLISH_LEAD * words.isascii()
+    return _READ_AS.get(max(scores, key=scores.__getitem__), OTHER)

@@ -1,10 +1,11 @@
 """Rows from any source, read as a stream so that a file of any length fits in memory."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ..model.errors import FewPromptError
 from ..model.rows import is_blank
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 MAX_CELL_CHARACTERS = 1_000_000
 
+Item = TypeVar("Item")
 Row = dict[str, object]
 NumberedRows = Iterator[tuple[int, Row]]
 
@@ -41,7 +43,6 @@ class Table:
     header_is_unknown: bool = False
     batches: "Callable[[], Iterator[pyarrow.RecordBatch]] | None" = None
     count: int = field(init=False, default=0)
-    longest_row: int = field(init=False, default=0)  # No cell is longer than this when written out.
     checksum: str = field(init=False, default="")
 
     def __post_init__(self) -> None:
@@ -51,7 +52,6 @@ class Table:
             names.update(dict.fromkeys(row))
             spelled = ascii(row)
             digest.update(spelled.encode())
-            self.longest_row = max(self.longest_row, 2 * len(spelled))
             if len(spelled) > MAX_CELL_CHARACTERS and any(map(_is_too_long, row.values())):
                 raise cell_too_long(self.name, number)
         self.columns = list({name: None for name in self.headings if name in names} | names)
@@ -77,6 +77,12 @@ def _is_too_long(cell: object) -> bool:
 
 def cell_too_long(name: str, number: int) -> FewPromptError:
     return FewPromptError(f"{name}, row {number}: a cell is past the limit of {MAX_CELL_CHARACTERS:,} characters.")
+
+
+def chunked(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
 
 
 def filled_width(cells: Sequence[object]) -> int:

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ..model.errors import FewPromptError, first_line, listed
 from ..model.rows import fold, usual_names
-from .cells import FormattedFloat, FormattedInt, SheetError
+from .cells import FormattedFloat, FormattedInt, SheetError, ZeroPadded
 from .grid import Cells, find_header, first_rows, grid_table
 from .inputs import ZIP, Input, ReadOptions
 from .table import Table
@@ -88,17 +88,23 @@ def _xlsx_sheets(content: IO[bytes]) -> dict[str, Sheet]:
 def _as_typed(cell: "ReadOnlyCell") -> object:
     value = cell.value
     if isinstance(value, str):
-        return SheetError(value) if cell.data_type == "e" else _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
+        return SheetError(value) if cell.data_type == "e" else _unescaped(value)
     if isinstance(value, datetime.datetime):
         is_date = value.time() == datetime.time() and "h" not in cell.number_format.lower()
         return value.date() if is_date else value
     if isinstance(value, bool) or not isinstance(value, int | float) or cell.number_format in ("General", "0", "@"):
         return value
-    if isinstance(value, int) and set(cell.number_format) == {"0"}:
-        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, int) and value >= 0 and set(cell.number_format) == {"0"}:
+        return ZeroPadded(str(value).zfill(len(cell.number_format)))
     number = FormattedInt(value) if isinstance(value, int) else FormattedFloat(value)
     number.number_format = cell.number_format
     return number
+
+
+def _unescaped(text: str) -> str:
+    """A sheet stores a carriage return as _x000D_, and some writers store an emoji as two such halves."""
+    text = _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _other_sheets(content: IO[bytes]) -> dict[str, Sheet]:

@@ -3,34 +3,39 @@
 import logging
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from ..data.outputs import Output
 from ..model.errors import FewPromptError
 from .metrics import reliability
 from .report import Report, printable
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 MAX_ANNOTATED_LABELS = 25
+FILE_NAMES = ("confusion_matrix.png", "calibration.png")
 
 
-def require_matplotlib() -> None:
+def plot_files(folder: Path, overwrite: bool = False) -> list[Output]:
+    """Where the plots go, checked before any long work."""
     try:
         import matplotlib  # noqa: F401
     except ImportError as error:
         raise FewPromptError("Plots need Matplotlib: pip install matplotlib") from error
+    return [Output(folder / name, overwrite) for name in FILE_NAMES]
 
 
-def save_plots(report: Report, folder: Path) -> list[Path]:
+def save_plots(report: Report, files: list[Output]) -> None:
     import matplotlib
 
-    folder.mkdir(parents=True, exist_ok=True)
     fonts, names = _fonts_and_names(report)
-    files = [folder / "confusion_matrix.png", folder / "calibration.png"]
     # Without parse_math, a label such as "$5 to $10" would be typeset as a formula.
     with matplotlib.rc_context({"text.parse_math": False, "font.family": fonts}), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for figure, file in zip((_confusion(report, names), _calibration(report)), files, strict=True):
-            figure.savefig(file, dpi=150, bbox_inches="tight")
-    return files
+            with file.locked(), file.replacing() as path:
+                figure.savefig(path, format="png", dpi=150, bbox_inches="tight")
 
 
 def _fonts_and_names(report: Report) -> tuple[list[str], list[str]]:
@@ -48,7 +53,7 @@ def _fonts_and_names(report: Report) -> tuple[list[str], list[str]]:
     return ["DejaVu Sans"], [f"label {number}" for number in range(1, len(names) + 1)]
 
 
-def _confusion(report: Report, names: list[str]) -> Any:
+def _confusion(report: Report, names: list[str]) -> "Figure":
     from matplotlib.figure import Figure
 
     counts, side = report.confusion, min(20, 3 + 0.4 * len(names))
@@ -66,7 +71,7 @@ def _confusion(report: Report, names: list[str]) -> Any:
     return figure
 
 
-def _calibration(report: Report) -> Any:
+def _calibration(report: Report) -> "Figure":
     from matplotlib.figure import Figure
 
     bands = reliability(report.probabilities, report.references)

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,60 +15,95 @@ from ..data.examples import Source
 from ..model.errors import FewPromptError
 from ..model.prediction import Scores
 
+logger = logging.getLogger(__name__)
+
+_OPENING = b'{"fewprompt_job": '
+
 
 def input_fingerprint(source: Source) -> str:
-    digest = hashlib.sha256(repr(source.columns).encode())
-    for number, row in source.table.rows():
-        digest.update(ascii(row).encode())
-        image = source.example(number, row).image if "image" in source.columns else None
-        if isinstance(image, str) and os.path.isfile(image):
-            digest.update(str(os.path.getsize(image)).encode())
+    digest = hashlib.sha256(f"{source.columns!a}{source.table.checksum}".encode())
+    for example in source if "image" in source.columns else ():
+        is_file = isinstance(example.image, str) and os.path.isfile(example.image)
+        digest.update(f"{os.path.getsize(example.image) if is_file else None},".encode())
     return digest.hexdigest()
 
 
 class Journal:
-    """A line that names the job, then one for each finished chunk. A line cut short by a kill is dropped."""
+    """A line that names the job, then one for each finished chunk.
 
-    def __init__(self, output: Path, job: dict[str, str], must_match: bool) -> None:
+    Each line ends in a checksum of itself and of all before it. So a line that was cut short, changed, moved or
+    written by another job is found, and dropped with all that follow.
+    """
+
+    def __init__(self, output: Path, job: Mapping[str, str], must_match: bool) -> None:
         self.path = output.with_name(f"{output.name}.progress")
-        self.chunks = 0
-        whole_bytes = 0
-        for index, line in enumerate(self._whole_lines()):
-            if index == 0 and (changed := [name for name in job if json.loads(line).get(name) != job[name]]):
+        self._set_aside_other_file()
+        self.chunks, self._checksum, sound_bytes = 0, b"", 0
+        for index, (record, checksum, end) in enumerate(self._sound_lines()):
+            if index == 0 and (changed := [name for name in job if record["fewprompt_job"].get(name) != job[name]]):
                 if must_match:
                     raise FewPromptError(
                         f"Cannot resume {output}: the {' and the '.join(changed)} changed since the job began. "
                         "Leave out --resume to start again."
                     )
                 break
-            whole_bytes, self.chunks = whole_bytes + len(line), index
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.chunks, self._checksum, sound_bytes = index, checksum, end
+        else:
+            if self.path.exists() and sound_bytes < self.path.stat().st_size:
+                logger.warning(f"Part of {self.path} is damaged, so the rows from there on are scored again.")
         with self.path.open("ab") as file:
-            file.truncate(whole_bytes)
-        if not whole_bytes:
-            self._write(job)
+            file.truncate(sound_bytes)
+        if not sound_bytes:
+            self._write({"fewprompt_job": dict(job)})
 
-    def _whole_lines(self) -> Iterator[bytes]:
+    def _set_aside_other_file(self) -> None:
+        """What has the journal's name and does not begin like one may be the user's."""
+        if self.path.is_file() and not self.path.is_symlink():
+            with self.path.open("rb") as file:
+                if _OPENING.startswith(file.read(len(_OPENING))):
+                    return
+        if os.path.lexists(self.path):
+            spare = next(name for number in count(1) if not os.path.lexists(name := f"{self.path}.{number}"))
+            self.path.rename(spare)
+            logger.warning(f"{self.path} is damaged or is not a journal, so it was moved to {spare}.")
+
+    def _sound_lines(self) -> Iterator[tuple[Any, bytes, int]]:
+        """Each line's record, its checksum, and where it ends."""
         if not self.path.exists():
             return
+        checksum, end = b"", 0
         with self.path.open("rb") as file:
-            yield from (line for line in file if line.endswith(b"\n"))
+            for line in file:
+                record, _, stated = line.rpartition(b" ")
+                checksum, end = _chained(checksum, record), end + len(line)
+                if stated != checksum + b"\n":
+                    return
+                yield json.loads(record), checksum, end
 
     def _write(self, record: object) -> None:
-        with self.path.open("a", encoding="ascii") as file:
-            file.write(json.dumps(record) + "\n")
+        line = json.dumps(record).encode()
+        self._checksum = _chained(self._checksum, line)
+        with self.path.open("ab") as file:
+            file.write(line + b" " + self._checksum + b"\n")
             file.flush()
             os.fsync(file.fileno())
 
     def replay(self) -> Iterator[Scores]:
-        lines = self._whole_lines()
-        next(lines)
-        for line in lines:
-            probabilities, warnings = json.loads(line)
+        """The scores of the chunks that were finished before this run."""
+        lines = self._sound_lines()
+        next(lines, None)
+        for _ in range(self.chunks):
+            if (line := next(lines, None)) is None:
+                raise FewPromptError(f"{self.path} changed while it was being read; run the command again.")
+            probabilities, warnings = line[0]
             yield Scores(np.array(probabilities, dtype=np.float32), dict(warnings))
 
     def append(self, scores: Scores) -> None:
         self._write([scores.probabilities.tolist(), list(scores.warnings.items())])
 
     def remove(self) -> None:
-        self.path.unlink()
+        self.path.unlink(missing_ok=True)
+
+
+def _chained(checksum: bytes, record: bytes) -> bytes:
+    return hashlib.sha256(checksum + record).hexdigest().encode()

@@ -4,10 +4,7 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterator
-from itertools import chain
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from accelerate import PartialState
@@ -15,7 +12,9 @@ from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
 from ..data.examples import Source
-from ..data.writers import chunked, is_flat, write_rows
+from ..data.outputs import Output
+from ..data.table import Row, chunked
+from ..data.writers import is_flat, write_answers
 from ..model.errors import FewPromptError
 from ..model.hardware import leave_process_group_at_exit
 from ..model.prediction import Scores
@@ -29,7 +28,7 @@ logger = logging.getLogger(__name__)
 CHUNK_ROWS = 1024
 WARNINGS_SHOWN = 3
 
-Chunk = list[tuple[int, dict[str, Any]]]
+Chunk = list[tuple[int, Row]]
 
 
 @contextlib.contextmanager
@@ -52,18 +51,24 @@ def join_processes(use_cpu: bool) -> PartialState:
 def predict_file(
     classifier: Classifier,
     source: Source,
-    output: Path | None,
+    output: Output | None,
     resume: bool,
     batch_size: int,
     processes: PartialState | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> None:
-    """Writes the source's rows with their predictions. Only the main process writes."""
+    """Writes the source's rows with their predictions. Only the main process writes, and it holds the output's lock.
+
+    Args:
+        options: Those that change the scores. A job is resumed only with the same ones.
+    """
     is_main = processes is None or processes.is_main_process
     journal, refusal = None, None
     if output is not None and is_main:
         try:
             job = {"input": input_fingerprint(source), "model": classifier.fingerprint()}
-            journal = Journal(output, job, must_match=resume)
+            job["options"] = ascii([CHUNK_ROWS, sorted((options or {}).items())])
+            journal = Journal(output.path, job, must_match=resume)
         except FewPromptError as error:
             refusal = str(error)
     start = [(journal.chunks if journal else 0, refusal)]
@@ -85,7 +90,7 @@ def predict_file(
     warned = 0
     first_warnings: list[str] = []
 
-    def result_chunks() -> Iterator[list[dict[str, Any]]]:
+    def result_chunks() -> Iterator[list[Row]]:
         nonlocal warned
         for chunk, (probabilities, warnings) in scored:
             warned += len(warnings)
@@ -94,11 +99,10 @@ def predict_file(
             yield [results.add(row, probabilities[index], warnings.get(index)) for index, (_, row) in enumerate(chunk)]
 
     typical = results.add({}, np.ones(len(classifier.labels.names)), "a warning")
-    samples = chain([typical], (row for _, row in source.table.rows()))
-    write_rows(output, [*source.table.columns, *results.names.values()], result_chunks(), samples)
-    if journal:
+    write_answers(output, source.table, typical, result_chunks())
+    if journal and output:
         journal.remove()
-        logger.info(f"Wrote {source.table.count:,} rows to {output}.")
+        logger.info(f"Wrote {source.table.count:,} rows to {output.path}.")
     if warned:
         column = results.names["warning"]
         logger.warning(

@@ -1,18 +1,21 @@
 """Picks the rows most worth labelling next: those that the model is unsure of, and that differ from each other."""
 
+import logging
 import os
 import random
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from ..data.examples import Example, Source
+from ..data.table import Row
 from ..model.errors import FewPromptError
 from ..model.images import is_url
 from .classifier import Classifier
+
+logger = logging.getLogger(__name__)
 
 # The choice is made among this many unsure rows for each one wanted.
 SHORTLIST_FACTOR = 10
@@ -58,28 +61,43 @@ def draw_unlabeled(source: Source, limit: int, seed: int, known: Sequence[Exampl
     return sample
 
 
+def pick_rows(classifier: Classifier, pool: Sequence[Example], count: int) -> list[Example]:
+    probabilities, warnings = classifier.score(pool)
+    if warnings:
+        row, problem = next(iter(warnings.items()))
+        logger.warning(f"{len(warnings)} row(s) had a problem. First, row {pool[row].number}: {problem}.")
+    return [pool[row] for row in uncertain_and_varied([row.text for row in pool], probabilities, count)]
+
+
 def rows_to_label(
-    classifier: Classifier, source: Source, pool: Sequence[Example], count: int, known: Sequence[Example], folder: Path
-) -> list[dict[str, Any]]:
-    """The `known` rows, then the suggested ones with a blank label, as a file in `folder` should hold them."""
-    probabilities = classifier.score(pool).probabilities
-    picked = [pool[row] for row in uncertain_and_varied([row.text for row in pool], probabilities, count)]
-    numbers = {example.number for example in picked}
-    originals = {number: row for number, row in source.table.rows() if number in numbers}
-    columns = dict(source.columns)
-    if "label" not in columns:
-        columns["label"] = classifier.located.task.columns.get("label", "label")
+    source: Source,
+    picked: Sequence[Example],
+    earlier: Source | None,
+    known: Sequence[Example],
+    label_column: str,
+    folder: Path,
+) -> list[Row]:
+    """The `known` rows of `earlier`, then the `picked` ones with a blank label, as a file in `folder` should hold them.
 
-    def placed(example: Example, row: dict[str, Any]) -> dict[str, Any]:
-        row = {**row, columns["label"]: "" if example.label is None else example.label}
-        if isinstance(example.image, str) and not is_url(example.image):
-            row[columns.get("image", "image")] = os.path.relpath(example.image, folder)
-        return row
+    Args:
+        label_column: The name for the labels if the source has no column for them.
+    """
+    columns = {**(earlier.columns if earlier else {}), "label": label_column, **source.columns}
 
-    def copied(example: Example) -> dict[str, Any]:
-        return {
-            columns["text"]: example.text,
-            **({columns.get("aspect", "aspect"): example.aspect} if example.aspect else {}),
-        }
+    def copied(origin: Source, examples: Sequence[Example]) -> list[Row]:
+        numbers = {example.number for example in examples}
+        originals = {number: row for number, row in origin.table.rows() if number in numbers}
+        rows = []
+        for example in examples:
+            original = originals[example.number]
+            cells = {role: original.get(column) for role, column in origin.columns.items()}
+            cells["label"] = example.label
+            if isinstance(example.image, str) and not is_url(example.image):
+                cells["image"] = os.path.relpath(example.image, folder)
+            renamed = {column for role, column in origin.columns.items() if column != columns[role]}
+            others = {name: cell for name, cell in original.items() if name not in renamed}
+            rows.append(others | {columns[role]: cell for role, cell in cells.items()})
+        return rows
 
-    return [placed(row, copied(row)) for row in known] + [placed(row, originals[row.number]) for row in picked]
+    blank = [row | {columns["label"]: ""} for row in copied(source, picked)]
+    return (copied(earlier, known) if earlier else []) + blank

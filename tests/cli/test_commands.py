@@ -3,6 +3,7 @@ import json
 import pandas as pd
 import pytest
 from PIL import Image
+from safetensors import SafetensorError
 
 from hf_fewprompt.cli.main import COMMANDS, build_parser
 from hf_fewprompt.model import backbones
@@ -62,7 +63,7 @@ def test_evaluate_shows_classes_intervals_mistakes_and_plots(cli, trained, write
         ([], [], "is empty"),
         (tiny.rows(4, ["positive"]), [], "only one label, 'positive'"),
         (tiny.rows(), ["--eval-file", "other.jsonl"], "row 1: the label 'mixed' was not seen in training"),
-        (tiny.rows(), ["--backbone", "no/such-model"], "'no/such-model' cannot be loaded"),
+        (tiny.rows(), ["--backbone", "no/such-model"], "'no/such-model' is neither a folder"),
         (tiny.rows(), ["--start-from", "nowhere"], "'nowhere'"),
         (tiny.rows(), ["--label-words", "{positive}"], "not a JSON object"),
         (tiny.rows(), ["--label-map", '{"7": "positive"}'], "label_map names '7'"),
@@ -86,6 +87,32 @@ def test_a_mistake_is_one_line_before_any_long_work(
     assert (result.status, result.out, len(result.err.splitlines())) == (2, "", 1)
     assert cause in result.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_plots_replace_only_earlier_plots(cli, trained, write_jsonl, tmp_path):
+    (tmp_path / "calibration.png").write_text("mine")
+    arguments = ("evaluate", trained, write_jsonl(tiny.rows(4)), "--plots", tmp_path)
+    assert ("--overwrite" in cli(*arguments).err, (tmp_path / "calibration.png").read_text()) == (True, "mine")
+    assert [cli(*arguments, "--overwrite").status, cli(*arguments).status] == [0, 0]
+
+
+def test_train_takes_a_sheet_with_no_header(cli, backbone, tmp_path):
+    with pd.ExcelWriter(tmp_path / "rows.xlsx") as book:
+        for name, count in (("Old", 4), ("New", 6)):
+            pd.DataFrame(tiny.rows(count)).to_excel(book, sheet_name=name, index=False, header=False)
+    reading = [tmp_path / "rows.xlsx", "--sheet", "New", "--no-header"]
+    options = ["--text-column", 1, "--label-column", 2, "--backbone", backbone(), "--epochs", 0]
+    assert "6 labelled" in cli("train", *reading, *options, "--output-dir", tmp_path / "model").out
+    assert len(cli("predict", tmp_path / "model", *reading).rows()) == 6
+
+
+def test_a_full_disk_is_one_line_whichever_library_meets_it(cli, monkeypatch):
+    def fill_up(arguments):
+        raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
+
+    monkeypatch.setattr("hf_fewprompt.cli.train.run", fill_up)
+    result = cli("train", "rows.csv", "--output-dir", "model")
+    assert (result.status, len(result.err.splitlines()), "No space left" in result.err) == (2, 1, True)
 
 
 def test_a_folder_with_no_model_is_named(cli, write_jsonl, tmp_path):

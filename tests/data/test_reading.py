@@ -1,18 +1,22 @@
-import csv
+import bz2
+import gzip
 import io
 import json
+import lzma
+import zipfile
 
-import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Image
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_fewprompt import FewPromptError
-from hf_fewprompt.data.examples import LabelSet, Source
+from hf_fewprompt.data.examples import Source
 
 from .. import tiny
+from .helpers import delimited, read, texts_in
 
 ROWS = [
     ("007", 'The café was "fine", really; no fuss', "positive"),
@@ -20,27 +24,7 @@ ROWS = [
     ("009", "Two lines,\nboth bad – £5 wasted", "negative"),
     ("010", "null", "positive"),
 ]
-CHINESE = [("1", "这个手机很好用，屏幕清晰", "好评"), ("2", "电池太差了，一天就坏", "差评")]
 HEADER = ("id", "text", "label")
-
-
-def delimited(rows, separator=",", ending="\n"):
-    buffer = io.StringIO()
-    csv.writer(buffer, delimiter=separator, lineterminator=ending).writerows(rows)
-    return buffer.getvalue()
-
-
-def read(path, encoding=None, required=("text", "label"), **columns):
-    return [(row.text, row.label) for row in Source.open(path, columns, required=required, encoding=encoding)]
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="rows.csv", encoding="utf-8"):
-        (tmp_path / name).write_bytes(content.encode(encoding) if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
 
 
 @given(
@@ -55,25 +39,6 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(file, separator, ending
     path = file(delimited([*above, header, *ROWS[:2], *gap, *ROWS[2:], *gap], separator, ending), encoding=encoding)
     assert read(path) == [row[1:] for row in ROWS]
     assert [row[header[0]] for _, row in Source.open(path).table.rows()] == ["007", "008", "009", "010"]
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "gb18030", "utf-16"])
-def test_chinese_in_any_usual_encoding(file, encoding):
-    assert read(file(delimited([HEADER, *CHINESE]), encoding=encoding)) == [row[1:] for row in CHINESE]
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-@pytest.mark.parametrize("text", ["I don’t like it", "cafés", "£5"])
-def test_one_late_accent_decides_the_encoding(file, text, encoding):
-    assert read(file("text,label\n" + "plain words,a\n" * 20_000 + f"{text},b\n", encoding=encoding))[-1] == (text, "b")
-
-
-def test_the_encoding_can_be_named(file):
-    path = file("text,label\nОчень хорошо,a\n", encoding="koi8-r")
-    assert read(path, encoding="koi8-r") == [("Очень хорошо", "a")]
-    for wrong in ("utf-8", "no-such"):
-        with pytest.raises(FewPromptError, match=f"encoding '{wrong}'"):
-            read(path, encoding=wrong)
 
 
 def test_every_format_gives_the_same_rows(file, tmp_path):
@@ -143,18 +108,6 @@ def test_research_files_load_with_column_options(file):
         read(short)
 
 
-def test_excels_numbers_stay_as_they_show(tmp_path):
-    book = openpyxl.Workbook()
-    book.active.append(["Notes on the survey"])
-    sheet = book.create_sheet()
-    for row in (HEADER, (7, "a", 1.0), (8, "b", None), (9, 2024, 0)):
-        sheet.append(row)
-    sheet["A2"].number_format = "000"
-    book.save(tmp_path / "rows.xlsx")
-    assert repr(read(tmp_path / "rows.xlsx")) == "[('a', 1), ('b', None), ('2024', 0)]"
-    assert next(Source.open(tmp_path / "rows.xlsx").table.rows())[1]["id"] == "007"
-
-
 def test_images_come_from_a_folder_or_an_image_column(file, tmp_path):
     (tmp_path / "shots").mkdir()
     tiny.photo("red").save(tmp_path / "shots" / "a.png")
@@ -166,23 +119,6 @@ def test_images_come_from_a_folder_or_an_image_column(file, tmp_path):
     assert next(iter(Source.open(column))).image.startswith(b"\x89PNG")
 
 
-def test_spellings_of_a_label_are_one_label():
-    rows = list(
-        Source.open([{"text": "a", "label": label} for label in ("positive. ", "Positive", "Positive", "NEGATIVE")])
-    )
-    labels = LabelSet.found_in(rows, "rows")
-    assert (labels.names, labels.ids(rows, "rows")) == (["NEGATIVE", "Positive"], [1, 1, 1, 0])
-    assert repr(read(pd.DataFrame({"text": ["a", "b"], "label": [1, None]}))) == "[('a', 1), ('b', None)]"
-
-
-def test_a_label_map_names_labels_and_merges_those_with_one_name():
-    rows = list(Source.open([{"text": "a", "label": label} for label in (1, 2, 5)]))
-    named = LabelSet.found_in(rows[1:], "rows", {"2": "positive", "5": "negative"})
-    assert (named.labels, named.id_of("Positive", "here")) == ([5, 2], 1)
-    merged = LabelSet.found_in(rows, "rows", {"1": "negative", "2": "negative", "5": "positive"})
-    assert (merged.labels, merged.ids(rows, "rows")) == (["negative", "positive"], [0, 0, 1])
-
-
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
@@ -192,6 +128,9 @@ def test_a_label_map_names_labels_and_merges_those_with_one_name():
         ("a.csv", "review,comment,label\na,b,c\n", "any of 'review', 'comment'"),
         ("a.csv", "text,text,label\na,b,c\n", "any of 'text', 'text.1'"),
         ("a.csv", "text,label\nfine,a\ngood, really,b\n", "row 3 has 3 cells"),
+        ("a.csv", "id,text,note\n1,fine,\n2,cheap, but it leaks,\n3,bad,\n", "row 3 has 4 cells"),
+        ("a.csv", "text,label\na,b\nlabel,text\nb,c\n", "row 3 is a second header"),
+        ("a.csv.gz", b"\x1f\x8b\x08\x00junk", "cannot be unpacked"),
         ("a.csv", 'text,label\n"open,a\nfine,b\n', "row 2: its double quotes"),
         ("a.csv", f"text,label\n{'a' * 1_100_000},b\n", "row 2: a cell is past the limit"),
         ("a.jsonl", json.dumps({"text": "a" * 1_100_000, "label": "b"}), "past the limit"),
@@ -201,7 +140,7 @@ def test_a_label_map_names_labels_and_merges_those_with_one_name():
         ("a.parquet", "junk", "not a readable Parquet file"),
         ("a.pdf", "junk", "save it as one of"),
     ],
-    ids=lambda value: value[:30],
+    ids=lambda value: str(value[:30]),
 )
 def test_a_bad_file_is_refused_by_cause(file, name, content, cause):
     with pytest.raises(FewPromptError) as error:
@@ -210,6 +149,86 @@ def test_a_bad_file_is_refused_by_cause(file, name, content, cause):
     assert "\n" not in str(error.value)
 
 
-def test_too_many_labels_are_refused():
-    with pytest.raises(FewPromptError, match="row 1001 is past the limit of 1,000 labels"):
-        LabelSet.found_in(Source.open([{"text": "a", "label": n} for n in range(1100)]), "rows")
+@pytest.mark.parametrize("header", ["When,Message,Kind,Medium", "When,Said,Kind,Medium"])
+def test_a_data_row_of_usual_names_is_not_the_header(file, header):
+    path = file(f"{header}\nMay,So good,Story,Video\nJune,Too dear,Post,Photo\nJuly,Fine,Reel,Link\n")
+    assert texts_in(path, **({"text": "Said"} if "Said" in header else {})) == ["So good", "Too dear", "Fine"]
+
+
+def test_a_title_above_one_column_is_skipped(file):
+    assert texts_in(file("# Exported: Monday\ntext\nGood, really\nBad\n")) == ["Good, really", "Bad"]
+
+
+def test_a_file_with_no_header_loses_no_row(file):
+    rows = [row[1:] for row in ROWS]
+    path = file(delimited(rows))
+    for columns in ({}, {"text": "1", "label": "2"}):
+        with pytest.raises(FewPromptError, match="--no-header"):
+            read(path, **columns)
+    assert read(path, no_header=True, text="1", label="2") == rows
+
+
+def test_one_column_under_an_unknown_name_is_never_cut(file):
+    texts = ["Cheap, sturdy", "Late, again", "Fine"]
+    path = file("\n".join(["Svar", *texts]))
+    with pytest.raises(FewPromptError, match="--no-header"):
+        texts_in(path, text="1")
+    assert texts_in(path, text="Svar") == texts
+    assert texts_in(path, no_header=True) == ["Svar", *texts]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_table_named_txt_reads_as_a_table(file, separator):
+    assert read(file(delimited([HEADER, *ROWS], separator), "rows.txt")) == [row[1:] for row in ROWS]
+
+
+def test_a_text_may_begin_with_a_quotation(file):
+    path = file('text,label\n"Cheap" is the word,a\n"Late, again",b\n')
+    assert read(path) == [('"Cheap" is the word', "a"), ("Late, again", "b")]
+
+
+def zipped(content):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("export/rows.csv", content)
+        archive.writestr("__MACOSX/export/._rows.csv", "junk")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pack"),
+    [
+        (".gz", gzip.compress),
+        (".bz2", bz2.compress),
+        (".xz", lzma.compress),
+        (".zst", lambda content: pyarrow.compress(content, "zstd", asbytes=True)),
+        (".zip", zipped),
+    ],
+)
+def test_a_compressed_file_reads_as_the_plain_one(file, suffix, pack):
+    assert read(file(pack(delimited([HEADER, *ROWS]).encode()), f"rows.csv{suffix}")) == [row[1:] for row in ROWS]
+
+
+def test_standard_input_is_known_by_its_content(monkeypatch):
+    frame, workbook = pd.DataFrame(ROWS, columns=HEADER), io.BytesIO()
+    frame.to_excel(workbook, index=False)
+    table, lines = frame.to_csv(index=False).encode(), frame.to_json(orient="records", lines=True).encode()
+    for content in (table, gzip.compress(table), lines, frame.to_parquet(), workbook.getvalue()):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+        assert read("-") == [row[1:] for row in ROWS]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"Good, really\nBad, sadly\n")))
+    assert texts_in("-") == ["Good, really", "Bad, sadly"]
+
+
+def test_an_option_that_cannot_apply_is_refused(file):
+    with pytest.raises(FewPromptError, match="--sheet is for workbooks"):
+        read(file("text,label\na,b\n"), sheet="March")
+    with pytest.raises(FewPromptError, match="--no-header is for CSV"):
+        read(file('{"text": "a", "label": "b"}', "rows.jsonl"), no_header=True)
+
+
+def test_reading_needs_neither_torch_nor_transformers(python, file):
+    code = """sys.argv[0] = "fewprompt"
+from hf_fewprompt.data import examples, language, outputs, parquet_output, writers
+print(*[row.text for row in examples.Source.open(sys.argv[1])])"""
+    assert python(file("text,label\nfine,a\n"), code=code, without=["torch", "transformers"]).stdout == "fine\n"

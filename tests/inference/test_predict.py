@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from transformers import AutoModel
 
+from hf_fewprompt.data.outputs import Output
 from hf_fewprompt.inference import streaming
 from hf_fewprompt.inference.classifier import Classifier
 from hf_fewprompt.inference.journal import Journal
@@ -69,13 +70,71 @@ def test_resume_finishes_the_job_and_repeats_no_work(cli, interrupted, tmp_path,
 
 def test_resume_refuses_another_model_or_input(cli, interrupted, mixed_folder, write_jsonl, tmp_path):
     command, model, *rest = interrupted(tmp_path / "out.jsonl")
-    partial = (tmp_path / "out.jsonl").read_bytes()
+    progress = (tmp_path / "out.jsonl.progress").read_bytes()
+    assert "the options changed" in cli(command, model, *rest, "--resume", "--precision", "fp32").err
     assert "the model changed" in cli(command, mixed_folder, *rest, "--resume").err
     write_jsonl([*ROWS[:-1], {"id": "049", "text": "other"}])
     assert "the input changed" in cli(command, model, *rest, "--resume").err
-    assert (tmp_path / "out.jsonl").read_bytes() == partial
+    assert (tmp_path / "out.jsonl.progress").read_bytes() == progress
     assert cli(command, model, *rest).status == 0
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 50
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda lines: [*lines[:2], lines[1], *lines[2:]],
+        lambda lines: [lines[0], lines[2], lines[1]],
+        lambda lines: [lines[0], lines[1].replace(b"0.", b"1.", 1), *lines[2:]],
+        lambda lines: [*lines[:2], b"\0\xff\n", *lines[2:]],
+        lambda lines: [lines[0][:30] + b"\n", *lines[1:]],
+        lambda lines: [b"[]\n"],
+    ],
+    ids=["doubled", "swapped", "changed", "junk", "no job", "no journal"],
+)
+def test_a_damaged_journal_is_never_replayed(cli, interrupted, tmp_path, damage):
+    arguments, journal = interrupted(tmp_path / "out.jsonl"), tmp_path / "out.jsonl.progress"
+    journal.write_bytes(b"".join(damage(journal.read_bytes().splitlines(keepends=True))))
+    result = cli(*arguments, "--resume")
+    assert (result.status, "damaged" in result.err) == (0, True)
+    assert (tmp_path / "out.jsonl").read_text() == cli(*arguments[:3]).out
+
+
+def test_a_file_with_the_journals_name_is_not_destroyed(cli, trained, write_jsonl, tmp_path):
+    (tmp_path / "out.csv.progress").write_text("my notes")
+    assert cli("predict", trained, write_jsonl(ROWS), "--output", tmp_path / "out.csv").status == 0
+    assert (tmp_path / "out.csv.progress.1").read_text() == "my notes"
+
+
+def test_a_second_job_on_one_output_is_refused(cli, interrupted, tmp_path):
+    arguments, journal = interrupted(tmp_path / "out.csv"), tmp_path / "out.csv.progress"
+    before = journal.read_bytes()
+    with Output(tmp_path / "out.csv").locked():
+        result = cli(*arguments, "--resume", "--overwrite")
+    assert (result.status, "Another job" in result.err, journal.read_bytes()) == (2, True, before)
+
+
+@pytest.mark.parametrize("command", ["predict", "suggest"])
+@pytest.mark.parametrize("name", ["labels.csv", "config.json"])
+def test_only_an_earlier_output_is_replaced_unasked(cli, trained, write_jsonl, tmp_path, command, name):
+    output = tmp_path / name
+    output.write_text("mine")
+    arguments = (command, trained, write_jsonl(ROWS), "--output", output)
+    for resume in ([], ["--resume"] * (command == "predict")):
+        result = cli(*arguments, *resume)
+        assert (result.status, "--overwrite" in result.err, output.read_text()) == (2, True, "mine")
+    assert [cli(*arguments, "--overwrite").status, cli(*arguments).status] == [0, 0]
+    assert "mine" not in output.read_text()
+
+
+def test_aspects_and_photos_that_the_model_cannot_read_are_named(cli, trained, write_jsonl):
+    file = write_jsonl([{"text": "love the food, hate the film", "aspect": aspect} for aspect in ("food", "film")])
+    refused = cli("predict", trained, file)
+    assert (refused.status, "without aspects" in refused.err) == (2, True)
+    assert len(cli("predict", trained, file, "--aspect-column", "none").rows()) == 2
+    file = write_jsonl([{"text": "love it", "photo": "a.png"}])
+    assert "'photo' column is left out" in cli("predict", trained, file).err
+    assert cli("predict", trained, file, "--image-column", "photo").status == 2
 
 
 def test_the_input_is_never_overwritten(cli, trained, write_jsonl, tmp_path):
@@ -83,7 +142,7 @@ def test_the_input_is_never_overwritten(cli, trained, write_jsonl, tmp_path):
     before = file.read_bytes()
     (tmp_path / "link.jsonl").symlink_to(file)
     for output in (file, tmp_path / "link.jsonl"):
-        assert "is the input file" in cli("predict", trained, file, "--output", output).err
+        assert "is the input file" in cli("predict", trained, file, "--output", output, "--overwrite").err
     assert file.read_bytes() == before
 
 

@@ -51,3 +51,12 @@ def test_photo_paths_still_lead_to_the_photos_from_another_folder(cli, mixed_fol
         tmp_path / "sub" / "next.xlsx",
     )
     assert (tmp_path / "a.png").samefile(next(iter(Source.open(tmp_path / "sub" / "next.xlsx"))).image)
+
+
+def test_included_rows_keep_their_own_columns(cli, trained, write_jsonl):
+    known = write_jsonl([{"Review": "love it", "label": "positive", "note": "checked"}], "known.jsonl")
+    rows = cli("suggest", trained, write_jsonl([{"id": 7, "text": "hate it"}]), "--include", known).rows()
+    assert rows == [
+        {"text": "love it", "label": "positive", "note": "checked"},
+        {"id": 7, "text": "hate it", "label": ""},
+    ]

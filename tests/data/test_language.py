@@ -1,0 +1,25 @@
+import pytest
+
+from hf_fewprompt.data.language import detect_language
+
+ENGLISH = ["Great camera", "Terrible", "ok", "Delicious pasta", "Horrible hotel", "Too slow", "Super", "Wifi down"]
+GERMAN = ["Tolle Kamera", "Sehr gut", "Leider kaputt", "Schnelle Lieferung", "Guter Preis", "Akku schwach"]
+OTHERS = ["Ottimo prodotto", "Pessimo servizio", "Muy bueno", "Produit nul", "Nie polecam", "とても良い", "Хорошо"]
+CHINESE = ["很好", "物流很快", "這個手機很好用", "这个iPhone的屏幕很清晰", "差评"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "language"), [(ENGLISH, "en"), (GERMAN, "multilingual"), (OTHERS, "multilingual"), (CHINESE, "zh")]
+)
+def test_short_reviews_alone_and_together(texts, language):
+    assert {text: detect_language([text]) for text in texts} == dict.fromkeys(texts, language)
+    assert detect_language(texts) == detect_language(map(str.upper, texts)) == language
+
+
+def test_a_stray_row_does_not_decide_but_a_mix_does():
+    assert detect_language([*ENGLISH, GERMAN[0]]) == "en"
+    assert detect_language(ENGLISH + GERMAN) == detect_language(ENGLISH + CHINESE) == "multilingual"
+
+
+def test_links_handles_and_emoji_have_no_language():
+    assert detect_language(["@jürgen https://example.com/sehr-gut 👍 10/10", ""]) == "en"
