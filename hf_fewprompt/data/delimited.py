@@ -14,7 +14,8 @@ from ..model.errors import FewPromptError
 from ..model.rows import usual_names
 from .cells import unguarded
 from .decoding import Text
-from .grid import ROWS_EXAMINED, Cells, Grid, find_header, grid_table
+from .grid import grid_table
+from .header import ROWS_EXAMINED, Cells, Grid, find_header
 from .inputs import Input, ReadOptions
 from .table import MAX_CELL_CHARACTERS, NumberedRows, Table, cell_too_long, filled_width
 
@@ -147,7 +148,7 @@ def read_plain(file: Input, options: ReadOptions) -> Table:
 
 def _table(text: Text, dialect: Dialect, options: ReadOptions) -> Table:
     def read(dialect: Dialect) -> Table:
-        return grid_table(text.file, lambda: dialect.split(text), options, cells_can_shift=True)
+        return grid_table(text.file, lambda: dialect.split(text), options, dialect.separator)
 
     try:
         return read(replace(dialect, quotes_are_text=dialect.separator == "\t" and _has_stray_quotes(text)))

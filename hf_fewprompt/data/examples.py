@@ -195,9 +195,11 @@ def _totals_and_headers(labelled: Sequence[Example]) -> set[int]:
         if fold(key) in label_names and fold(example.text) in text_names:
             return True
         if key not in numbers:
-            return counts[key] == 1 and bool(_TOTAL.fullmatch(key) and _NUMBER.fullmatch(example.text))
+            is_swapped = _TOTAL.fullmatch(key) and _NUMBER.fullmatch(example.text)
+            return counts[key] == 1 and bool(is_swapped or (is_total and re.match(r"\W?\d", key) and len(counts) > 2))
         has_named_classes = len(counts) - len(numbers) > 1
-        if counts[key] > 1:
+        # Among ratings, "Average" is a review, unless it closes the table.
+        if counts[key] > 1 or (fold(example.text) in ("average", "mean") and example not in labelled[-2:]):
             return bool(is_total) and has_named_classes
         # A total in any language comes last, and is a number that is like no other label or has no text.
         is_odd = (has_named_classes and len(numbers) == 1) or bool(_NUMBER.fullmatch(example.text))

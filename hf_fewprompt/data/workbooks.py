@@ -13,7 +13,8 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from ..model.errors import FewPromptError, first_line, listed
 from ..model.rows import fold, usual_names
 from .cells import FormattedFloat, FormattedInt, SheetError, ZeroPadded
-from .grid import Cells, find_header, first_rows, grid_table
+from .grid import grid_table
+from .header import Cells, find_header, first_rows
 from .inputs import ZIP, Input, ReadOptions
 from .table import Table
 
@@ -38,7 +39,7 @@ def read_workbook(file: Input, options: ReadOptions) -> Table:
         sheets = (_xlsx_sheets if is_xlsx else _other_sheets)(content)
         # Parsing is slow and a sheet's size is bounded, so its rows are kept.
         grid = list(enumerate(sheets[_choose_sheet(file.name, sheets, options)].rows(), 1))
-    return grid_table(file, lambda: grid, options, cells_can_shift=False)
+    return grid_table(file, lambda: grid, options)
 
 
 @contextlib.contextmanager

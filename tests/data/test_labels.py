@@ -34,7 +34,9 @@ def test_a_list_of_one_label_is_that_label():
     assert read(rows) == [("a", "good"), ("a", None), ("a", 1)]
 
 
-@pytest.mark.parametrize("stray", ["Total,4", "Grand Total:,4", "Yhteensä,4", "text,label", "Review,Sentiment"])
+@pytest.mark.parametrize(
+    "stray", ["Total,4", "Grand Total:,4", "Total,4 rows", "Yhteensä,4", "text,label", "Review,Sentiment"]
+)
 def test_a_total_or_a_second_header_is_no_class_and_is_named(file, caplog, stray):
     rows = usable(Source.open(file(f"text,label\na,good\nb,bad\nc,good\nd,bad\n{stray}\n")), "rows")
     assert LabelSet.found_in(rows, "rows").names == ["bad", "good"]
@@ -42,7 +44,7 @@ def test_a_total_or_a_second_header_is_no_class_and_is_named(file, caplog, stray
 
 
 def test_a_rare_numbered_class_is_kept(file):
-    assert len(usable(Source.open(file("text,label\na,1\nb,2\nc,1\nd,2\nTotal rubbish,3\n")), "rows")) == 5
+    assert len(usable(Source.open(file("text,label\nAverage,4\nb,2\nc,1\nd,2\nTotal rubbish,3\n")), "rows")) == 5
 
 
 @pytest.mark.parametrize("missing", ["<NA>", "nan", "#N/A", "\\N"])

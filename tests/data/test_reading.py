@@ -31,7 +31,7 @@ HEADER = ("id", "text", "label")
     separator=st.sampled_from(",;\t|"),
     ending=st.sampled_from(["\n", "\r\n"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
-    above=st.sampled_from([[], [["Reviews, March"]], [["Reviews", "", ""], []], [["Review"]]]),
+    above=st.sampled_from([[], [["Reviews, March"]], [["Reviews", "", ""], []], [["Review"]], [["Topic", "Pans"], []]]),
     header=st.sampled_from([HEADER, ("ID", "Text ", " LABEL"), ("id", "Review", "Sentiment")]),
     gap=st.sampled_from([[], [[]], [["", "", ""]]]),
 )
@@ -129,6 +129,8 @@ def test_images_come_from_a_folder_or_an_image_column(file, tmp_path):
         ("a.csv", "text,text,label\na,b,c\n", "any of 'text', 'text.1'"),
         ("a.csv", "text,label\nfine,a\ngood, really,b\n", "row 3 has 3 cells"),
         ("a.csv", "id,text,note\n1,fine,\n2,cheap, but it leaks,\n3,bad,\n", "row 3 has 4 cells"),
+        ("a.csv", "text,label,note\nfine,a\ncheap, but it leaks,b\nbad,b\n", "row 3 seems to have a text that is cut"),
+        ("a.csv", "text,label\nGood, really,a\nBad, sadly,b\nFine, ok,a\n", "row 2 has 3 cells"),
         ("a.csv", "text,label\na,b\nlabel,text\nb,c\n", "row 3 is a second header"),
         ("a.csv.gz", b"\x1f\x8b\x08\x00junk", "cannot be unpacked"),
         ("a.csv", 'text,label\n"open,a\nfine,b\n', "row 2: its double quotes"),
@@ -157,6 +159,16 @@ def test_a_data_row_of_usual_names_is_not_the_header(file, header):
 
 def test_a_title_above_one_column_is_skipped(file):
     assert texts_in(file("# Exported: Monday\ntext\nGood, really\nBad\n")) == ["Good, really", "Bad"]
+
+
+@pytest.mark.parametrize("above", ["Report,March\n", "Topic,Pans\nDate,Monday\n\n"])
+def test_a_title_as_wide_as_the_table_is_skipped(file, above):
+    assert read(file(f"{above}text,label\ngood,a\nbad,b\n")) == [("good", "a"), ("bad", "b")]
+
+
+def test_a_label_that_is_a_usual_name_makes_no_header(file):
+    with pytest.raises(FewPromptError, match="--no-header"):
+        read(file("What a good post.,comment\nBuy now!,spam\n"), text="1", label="2")
 
 
 def test_a_file_with_no_header_loses_no_row(file):
