@@ -112,6 +112,8 @@ def _crop(picture: Any, settings: Mapping[str, Any]) -> Any:
     box = (*((whole - shown) / 2).tolist(), *((whole + shown) / 2).tolist())
     filled = np.maximum(1, (shown / scale).round()).astype(int)
     picture = picture.resize(filled.tolist(), Image.Resampling[settings["interpolation"].upper()], box)
-    canvas = Image.new("RGB", size.tolist(), tuple(round(255 * level) for level in settings["mean"]))
+    canvas = Image.new(
+        "RGB", size.tolist(), tuple(round(255 * level) for level in np.broadcast_to(settings["mean"], 3))
+    )
     canvas.paste(picture, ((size - filled) // 2).tolist())
     return canvas

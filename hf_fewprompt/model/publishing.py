@@ -61,6 +61,16 @@ def open_repository(repo_id: str, private: bool | None, token: str | bool | None
     return repo_id
 
 
+def upload_subfolder(
+    folder: str, repo_id: str, name: str, commit_message: str, token: str | bool | None, revision: str | None
+) -> CommitInfo:
+    """Uploads `folder` as it is, under `name`."""
+    with _hub(repo_id, token) as api:
+        return api.upload_folder(
+            repo_id=repo_id, folder_path=folder, path_in_repo=name, commit_message=commit_message, revision=revision
+        )
+
+
 def publish(
     write_files: Callable[[Path, str], object],
     repo_id: str,

@@ -1,6 +1,7 @@
 """`TrainingArguments` with defaults for a few dozen rows on a CPU."""
 
 import contextlib
+import copy
 import math
 import tempfile
 from collections.abc import Iterator
@@ -10,10 +11,12 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
-from ..model.errors import FewPromptError
+from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.hardware import choose_device, uses_bf16
 
 LEARNING_RATES = {"prompt": 0.0, "lora": 8e-4, "full": 1e-5}
+# Saving and the LM's head need whole tensors in one process, and Liger has no kernels for an encoder.
+UNSUPPORTED = ("fsdp", "deepspeed", "parallelism_config", "use_liger_kernel")
 
 
 def default_learning_rate(config: Any) -> float:
@@ -40,7 +43,7 @@ class FewPromptTrainingArguments(TrainingArguments):
     bf16: bool | None = field(  # type: ignore[assignment]
         default=None, metadata={"help": "Mixed precision. Default: on where the hardware has bf16."}
     )
-    num_train_epochs: float = field(default=8, metadata={"help": "Passes over the training rows."})
+    num_train_epochs: float = field(default=8.0, metadata={"help": "Passes over the training rows."})
     warmup_steps: float = field(default=0.1, metadata={"help": "Warm-up steps; under 1, a share of all steps."})
     remove_unused_columns: bool = field(default=False, metadata={"help": "Off: the collator reads the raw columns."})
 
@@ -48,12 +51,32 @@ class FewPromptTrainingArguments(TrainingArguments):
         for name in ("learning_rate", "prompt_learning_rate", "label_learning_rate", "rdrop_alpha"):
             if getattr(self, name) is not None and not getattr(self, name) >= 0:
                 raise FewPromptError(f"{name} must be 0 or more, not {getattr(self, name)}.")
+        self.refuse_unsupported()
         device = torch.device("cpu") if self.use_cpu else choose_device()
         if device.type == "cpu":
             self.use_cpu, self.dataloader_pin_memory = True, False
         if self.bf16 is None:
             self.bf16 = not self.fp16 and uses_bf16(device)
         super().__post_init__()
+
+    def refuse_unsupported(self) -> None:
+        refuse_arguments("FewPromptTrainer", {name: getattr(self, name) or None for name in UNSUPPORTED})
+        require_choice("label_names", self.label_names, (None, ["labels"]))
+
+    @property
+    def rows_per_step(self) -> int:
+        return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
+
+
+def with_prompt_arguments(args: Any) -> FewPromptTrainingArguments:
+    """Stock `TrainingArguments` work too: the prompt's own arguments take their defaults."""
+    if args is None:
+        return FewPromptTrainingArguments(output_dir="trainer_output")
+    if not isinstance(args, FewPromptTrainingArguments):
+        args = copy.copy(args)
+        args.__class__ = FewPromptTrainingArguments
+    args.refuse_unsupported()
+    return args
 
 
 @contextlib.contextmanager

@@ -4,17 +4,18 @@ Eq. 19-21 of Shi et al., "Few-shot Sentiment Analysis Based on Adaptive Prompt L
 """
 
 from torch import Tensor
+from torch.nn import functional
 
 
-def negative_log_likelihood(mask_logits: Tensor, labels: Tensor) -> Tensor:
+def negative_log_likelihood(mask_logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
     """For `[batch, masks, labels]`, averaged over rows and masks."""
-    targets = labels[:, None, None].expand(-1, mask_logits.shape[1], 1)
-    return -mask_logits.log_softmax(-1).gather(-1, targets).mean()
+    targets = labels.repeat_interleave(mask_logits.shape[1])
+    return functional.cross_entropy(mask_logits.flatten(0, 1), targets, label_smoothing=smoothing)
 
 
-def rdrop_loss(first: Tensor, second: Tensor, labels: Tensor, alpha: float) -> Tensor:
+def rdrop_loss(first: Tensor, second: Tensor, labels: Tensor, alpha: float, smoothing: float = 0.0) -> Tensor:
     """`NLL1 + NLL2 + alpha/2 * (KL(P1||P2) + KL(P2||P1))` for two dropout passes, averaged over rows and masks."""
     log_first, log_second = first.log_softmax(-1), second.log_softmax(-1)
     both_divergences = ((log_first.exp() - log_second.exp()) * (log_first - log_second)).sum(-1).mean()
-    likelihoods = negative_log_likelihood(first, labels) + negative_log_likelihood(second, labels)
+    likelihoods = negative_log_likelihood(first, labels, smoothing) + negative_log_likelihood(second, labels, smoothing)
     return likelihoods + alpha / 2 * both_divergences

@@ -2,25 +2,33 @@
 
 import contextlib
 import copy
+import dataclasses
+import warnings
+from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import ClassLabel, Dataset
+from datasets import Dataset
 from torch import Tensor, nn
 from transformers import Trainer
+from transformers.trainer_utils import has_length
 
 from ..evaluation.metrics import compute_metrics as default_metrics
+from ..model.errors import FewPromptError, refuse_arguments
 from ..model.hardware import leave_process_group_at_exit
-from ..model.images import is_absent
-from ..model.publishing import check_publishable
-from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate
-from .collator import FewPromptCollator, label_ids
+from ..model.publishing import check_publishable, open_repository, upload_subfolder
+from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate, with_prompt_arguments
+from .card_notes import RecordsSettings, add_to_card
+from .collator import FewPromptCollator
 from .losses import negative_log_likelihood, rdrop_loss
-from .photos import chances_of_showing, check_photos, undecoded, with_image_features
+from .photos import chances_of_showing
 from .sampler import SimilarLengthSampler, pieces_by_length
+from .trainer_rows import has_photo, label_ids_of, prepared_rows, token_counts
 
 CPU_TOKENS_PER_PIECE = 640
+_OWN_GROUPS = {"params", "model", "optimizer_dict"}
 _SCORES = ("accuracy", "macro_f1", "weighted_f1")
 
 
@@ -34,78 +42,86 @@ class FewPromptTrainer(Trainer):
     model: Any
     train_dataset: Any
     eval_dataset: Any
+    hub_model_id: Any
     share_of_batch = 1.0
 
-    def __init__(self, model: Any = None, args: Any = None, *more: Any, **kwargs: Any) -> None:
-        super().__init__(model, _with_prompt_arguments(args), *more, **kwargs)
-        if (more[0] if more else kwargs.get("data_collator")) is None:
-            self.data_collator = FewPromptCollator(self.model.processor)
-        self.compute_metrics = self.compute_metrics or default_metrics
+    def __init__(
+        self, model: Any = None, args: Any = None, data_collator: Any = None, *more: Any, **kwargs: Any
+    ) -> None:
+        # By attribute: what the user gave, and what was made of it for the present model.
+        self._derived: dict[str, tuple[Any, Any]] = {}
+        super().__init__(model, with_prompt_arguments(args), data_collator, *more, **kwargs)
+        self.data_collator = data_collator
+        gathers_logits = self.args.eval_do_concat_batches and not self.args.batch_eval_metrics
+        if self.compute_metrics is None and gathers_logits and self.preprocess_logits_for_metrics is None:
+            self.compute_metrics = default_metrics
+        if self.compute_loss_func is not None:
+            replaced = {name: getattr(self.args, name) or None for name in ("label_smoothing_factor", "rdrop_alpha")}
+            refuse_arguments("A trainer with compute_loss_func", replaced)
         self.model_accepts_loss_kwargs = False  # Also when a PEFT wrapper hides the model's own flag.
         if self.args.world_size > 1:
             leave_process_group_at_exit()
-        if self.args.push_to_hub:
-            check_publishable(self.model)
-        if self.args.learning_rate is None:
-            self.args = copy.copy(self.args)
-            self.args.learning_rate = default_learning_rate(self.model.config)
-        self.train_dataset = self._prepared(self.train_dataset)
-        self.eval_dataset = self._prepared(self.eval_dataset)
-        self.log_prior = torch.zeros(self.model.config.num_labels)
-        self.photo_chances = torch.full_like(self.log_prior, 1 - self.model.config.image_dropout)
-        if self.train_dataset is not None and hasattr(self.train_dataset, "__len__"):
-            self._study(self.train_dataset)
+        self.add_callback(RecordsSettings(has_own_loss=self.compute_loss_func is not None))
+        if self.args.learning_rate is None or self.args.remove_unused_columns:
+            self.args = copy.copy(self.args)  # These are about to change, and the user's may serve another model.
+        self._adopt(self.model)
 
-    def _prepared(self, rows: Any) -> Any:
-        """Gives our collator label ids, and a frozen backbone's features in place of photos."""
-        if isinstance(rows, dict):
-            return {name: self._prepared(part) for name, part in rows.items()}
-        if not isinstance(rows, Dataset) or not isinstance(self.data_collator, FewPromptCollator):
-            return rows
-        rows = undecoded(rows.with_format(None))
-        if "label" in rows.column_names and "labels" not in rows.column_names:
-            rows = rows.add_column("labels", self._label_ids(rows))
-        if self.model.image_model is None or "image" not in rows.column_names:
-            return rows
-        if "image_features" not in rows.column_names:
-            check_photos(rows["image"])
-        if self.model.config.train_image_backbone:
-            return rows.remove_columns([name for name in ("image_features",) if name in rows.column_names])
-        return with_image_features(self.model, rows)
+    def call_model_init(self, trial: Any = None) -> nn.Module:
+        model = super().call_model_init(trial)
+        if self._derived:  # `__init__` adopts the first model itself.
+            self._adopt(model)
+        return model
 
-    def _label_ids(self, rows: Any) -> list[int]:
-        labels = self.model.config.labels
-        if not isinstance(rows, Dataset):
-            return [int(row["labels"]) if "labels" in row else label_ids([row["label"]], labels)[0] for row in rows]
-        if "labels" in rows.column_names:
-            return [int(label) for label in rows["labels"]]
-        feature, values = rows.features["label"], list(rows.with_format(None)["label"])
-        by_name = isinstance(feature, ClassLabel) and set(feature.names) <= set(labels)
-        return label_ids(feature.int2str(values) if by_name else values, labels)
+    def _adopt(self, model: Any) -> None:
+        """Sets up all that depends on the model, of which `model_init` makes a new one for each run."""
+        self._refuse_misfits(model)
+        self._derive(self, "data_collator", lambda given: given or FewPromptCollator(model.processor))
+        default_rate = default_learning_rate(model.config)
+        self._derive(self.args, "learning_rate", lambda given: default_rate if given is None else given)
+        if isinstance(self.data_collator, FewPromptCollator):
+            self.args.remove_unused_columns = False  # The collator does that, once it has read the raw columns.
+        for name in ("train_dataset", "eval_dataset"):
+            self._derive(self, name, lambda given: self._prepared(given, model))
+        self._study(model.config, self.train_dataset, reads_photos=model.image_model is not None)
 
-    def _study(self, rows: Any) -> None:
+    def _derive(self, owner: Any, name: str, make: Callable[[Any], Any]) -> None:
+        """Makes an attribute anew from what the user gave, or from what they have put in its place since."""
+        given, made = self._derived.get(name, (None, None))
+        given = given if getattr(owner, name) is made else getattr(owner, name)
+        self._derived[name] = given, make(given)
+        setattr(owner, name, self._derived[name][1])
+
+    def _refuse_misfits(self, model: Any) -> None:
+        tokenizer: Any = getattr(self.processing_class, "tokenizer", self.processing_class)
+        if tokenizer is not None and tokenizer.get_vocab() != model.processor.tokenizer.get_vocab():
+            raise FewPromptError("processing_class is not this model's tokenizer or processor; leave it out.")
+        if model.config.parsed_template.count("soft"):
+            refuse_arguments("A template with {soft}", {"neftune_noise_alpha": self.args.neftune_noise_alpha})
+
+    def _prepared(self, rows: Any, model: Any) -> Any:
+        return prepared_rows(model, rows) if isinstance(self.data_collator, FewPromptCollator) else rows
+
+    def _study(self, config: Any, rows: Any, reads_photos: bool) -> None:
         """Measures how the labels and the photos are spread over the training rows."""
-        labels, config = torch.tensor(self._label_ids(rows)), self.model.config
-        if self.args.balance_labels:
-            # Logit adjustment (Menon et al., "Long-tail learning via logit adjustment"): the skew is learned here
-            # and not by the model.
-            counts = torch.bincount(labels, minlength=config.num_labels).clamp(min=1)
-            self.log_prior = (counts / counts.max()).log()
-        if self.model.image_model is not None:
-            has_photo = torch.tensor([_has_photo(row) for row in rows])
-            self.photo_chances = chances_of_showing(has_photo, labels, config.num_labels, config.image_dropout)
+        self.log_prior = torch.zeros(config.num_labels)
+        self.photo_chances = torch.full_like(self.log_prior, 1 - config.image_dropout)
+        if not hasattr(rows, "__len__"):
+            return
+        labels = torch.tensor(label_ids_of(rows, config.labels))
+        counts = torch.bincount(labels, minlength=config.num_labels).clamp(min=1)
+        self.log_prior = (counts / counts.max()).log()
+        if reads_photos:
+            with_photo = torch.tensor([has_photo(row) for row in rows])
+            self.photo_chances = chances_of_showing(with_photo, labels, config.num_labels, config.image_dropout)
 
     @property
     def rdrop_alpha(self) -> float:
         return self.model.config.rdrop_alpha if self.args.rdrop_alpha is None else self.args.rdrop_alpha
 
-    @property
-    def rows_per_step(self) -> int:
-        return self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
-
     def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         """On a CPU, a batch of long texts runs in pieces: the gradient is the same, in a fraction of the memory."""
-        if self.args.device.type != "cpu" or "attention_mask" not in inputs:
+        # A user's own loss may compare rows, so it sees the batch whole.
+        if self.args.device.type != "cpu" or "attention_mask" not in inputs or self.compute_loss_func is not None:
             return super().training_step(model, inputs, num_items_in_batch)
         real = inputs["attention_mask"].bool()
         lengths = real.sum(1).clamp(max=self.model.config.max_length).tolist()
@@ -128,89 +144,113 @@ class FewPromptTrainer(Trainer):
     ) -> Any:
         """Eq. 21, with both dropout passes in one doubled batch; the plain NLL when the R-Drop weight is 0."""
         inputs = dict(inputs)
-        labels: Tensor = inputs.pop("labels")
-        alpha = self.rdrop_alpha
-        if return_outputs and not model.training:
-            outputs = model(**inputs, labels=labels)
-            return outputs.loss, outputs
         if model.training and inputs.keys() & {"pixel_values", "image_features"}:
-            shown = torch.rand(len(labels)) < self.photo_chances[labels.cpu()]
-            inputs["image_mask"] = inputs.get("image_mask", 1) * shown.to(labels.device).long()
+            shown = torch.rand(len(inputs["labels"])) < self.photo_chances[inputs["labels"].cpu()]
+            inputs["image_mask"] = inputs.get("image_mask", 1) * shown.to(inputs["labels"].device).long()
+        if self.compute_loss_func is not None:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        labels: Tensor = inputs.pop("labels")
+        alpha, smoothing = self.rdrop_alpha, self.args.label_smoothing_factor
+        if return_outputs and not model.training:
+            outputs = model(**inputs, output_masks=True)
+            loss = negative_log_likelihood(outputs.mask_logits, labels, smoothing)
+            return loss, dataclasses.replace(outputs, loss=loss, mask_logits=None, mask_features=None)
         if alpha:
             inputs = {name: torch.cat([tensor, tensor]) for name, tensor in inputs.items()}
         outputs = model(**inputs, output_masks=True)
-        logits = outputs.mask_logits + self.log_prior.to(labels.device)
+        logits = outputs.mask_logits
+        if self.args.balance_labels:
+            # Logit adjustment (Menon et al., "Long-tail learning via logit adjustment"): the skew is learned here
+            # and not by the model.
+            logits = logits + self.log_prior.to(labels.device)
         first, second = logits[: len(labels)], logits[len(labels) :]
-        loss = rdrop_loss(first, second, labels, alpha) if alpha else negative_log_likelihood(first, labels)
-        loss = loss * self.share_of_batch
+        if alpha:
+            loss = self.share_of_batch * rdrop_loss(first, second, labels, alpha, smoothing)
+        else:
+            loss = self.share_of_batch * negative_log_likelihood(first, labels, smoothing)
         return (loss, outputs) if return_outputs else loss
 
     def create_optimizer(self, model: Any = None) -> Any:
-        if self.optimizer is None:
-            model = self.model if model is None else model
-            decayed = set(self.get_decay_parameter_names(model))
-            groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-            for name, parameter in model.named_parameters():
-                if parameter.requires_grad:
-                    decay = self.args.weight_decay if name in decayed else 0.0
-                    groups.setdefault((self._learning_rate(name), decay), []).append(parameter)
-            optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(
-                self.args, model
+        if self.optimizer is not None:
+            return self.optimizer
+        model = self.model if model is None else model
+        optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
+        if not issubclass(optimizer_class, torch.optim.Optimizer) or options.keys() & _OWN_GROUPS:
+            raise FewPromptError(
+                "This optim or optimizer_cls_and_kwargs groups the parameters itself, so the prompt could not have "
+                "its own learning rate. Build the optimizer, and give it in optimizers=."
             )
-            self.optimizer = optimizer_class(
-                [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
-                **options,
+        rates = {
+            "verbalizer": self.args.label_learning_rate,
+            "image_model": LEARNING_RATES["full"],
+            "prompt": self.args.prompt_learning_rate,
+            "language_model": options.get("lr", self.args.learning_rate),
+        }
+        trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        parts = {name: next((part for part in rates if part in name.split(".")), "language_model") for name in trained}
+        if rates["language_model"] and "language_model" not in parts.values():
+            warnings.warn(
+                "learning_rate is the language model's, of which nothing trains here. "
+                "Set prompt_learning_rate and label_learning_rate.",
+                stacklevel=2,
             )
+        decayed, weight_decay = set(self.get_decay_parameter_names(model)), self.args.weight_decay
+        groups: dict[tuple[Any, float], list[nn.Parameter]] = {}
+        for name, parameter in trained.items():
+            decay = options.get("weight_decay", weight_decay) if name in decayed else 0.0
+            groups.setdefault((rates[parts[name]], decay), []).append(parameter)
+        self.optimizer = optimizer_class(
+            [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
+            # Some schedules divide by the optimizer's own rate.
+            **{**options, "lr": rates["language_model"] or rates["prompt"]},
+        )
         return self.optimizer
-
-    def _learning_rate(self, parameter_name: str) -> Any:
-        path = parameter_name.split(".")
-        if "verbalizer" in path:
-            return self.args.label_learning_rate
-        if "image_model" in path:
-            return LEARNING_RATES["full"]
-        return self.args.prompt_learning_rate if "prompt" in path else self.args.learning_rate
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         rows = self.train_dataset if train_dataset is None else train_dataset
-        if not self.args.sort_by_length or not isinstance(rows, Dataset):
-            return super()._get_train_sampler(train_dataset)
-        ids = rows["input_ids"] if "input_ids" in rows.column_names else self.model.processor.tokenize(rows["text"])
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        # By the whole step's rows, so that accumulation and more processes leave the order as it is.
-        return SimilarLengthSampler([len(row) for row in ids], self.rows_per_step, seed)
+        if not isinstance(rows, Dataset):
+            return super()._get_train_sampler(rows)
+        if self.args.train_sampling_strategy == "random" and self.args.sort_by_length:
+            seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+            # By the whole step's rows, so that accumulation and more processes leave the order as it is.
+            return SimilarLengthSampler(token_counts(self.model, rows), self.args.rows_per_step, seed)
+        if self.args.length_column_name not in rows.column_names:  # Stock samplers cannot measure raw text.
+            rows = rows.add_column(self.args.length_column_name, token_counts(self.model, rows))
+        return super()._get_train_sampler(rows)
 
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         """As `Trainer.evaluate`. The scores on the trainer's own `eval_dataset` go into the model card."""
-        metrics = super().evaluate(self._prepared(eval_dataset), *args, **kwargs)
+        metrics = super().evaluate(self._prepared(eval_dataset, self.model), *args, **kwargs)
         if eval_dataset is None and all(f"eval_{name}" in metrics for name in _SCORES):
             scores = {name: round(metrics[f"eval_{name}"], 4) for name in _SCORES}
-            rows = len(self.eval_dataset) if hasattr(self.eval_dataset, "__len__") else None
+            rows = len(self.eval_dataset) if has_length(self.eval_dataset) else None
             self.model.config.training_summary["scores"] = [{"data": "validation", "rows": rows, **scores}]
         return metrics
 
     def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().predict(self._prepared(test_dataset), *args, **kwargs)
+        return super().predict(self._prepared(test_dataset, self.model), *args, **kwargs)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        summary = self.model.config.training_summary
-        summary.pop("scores", None)  # They were the earlier weights'.
-        summary["rows"] = len(self.train_dataset) if hasattr(self.train_dataset, "__len__") else None
-        summary["settings"] = {
-            "epochs": self.args.num_train_epochs,
-            "batch size": self.rows_per_step,
-            "learning rate": self.args.learning_rate,
-            "prompt learning rate": self.args.prompt_learning_rate,
-            "seed": self.args.seed,
-        }
-        if self.args.rdrop_alpha is not None:
-            self.model.config.rdrop_alpha = self.args.rdrop_alpha
         result = super().train(*args, **kwargs)
         # Otherwise accelerate's mixed precision would stay wrapped around `forward` for good.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         if self.args.load_best_model_at_end and self.eval_dataset is not None:
             self.evaluate()  # The card must give the best model's scores and not the last one's.
         return result
+
+    def hyperparameter_search(
+        self,
+        hp_space: Any = None,
+        compute_objective: Any = None,
+        n_trials: int = 20,
+        direction: str | list[str] = "minimize",
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """With the default metrics, it minimises the loss or maximises their sum. `Trainer` would minimise the sum."""
+        if compute_objective is None and self.compute_metrics is default_metrics and direction == "minimize":
+            compute_objective = itemgetter("eval_loss")
+        return super().hyperparameter_search(hp_space, compute_objective, n_trials, direction, *args, **kwargs)
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         """The model saves its own processor and card. Trainer would add its arguments as a pickle."""
@@ -219,44 +259,50 @@ class FewPromptTrainer(Trainer):
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         """The card is written with the model."""
-        self.save_model(_internal_call=True)
+        try:
+            add_to_card(self.model, *args, **kwargs)
+        finally:  # A refused argument must not cost the training.
+            self.save_model(_internal_call=True)
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        self.push_in_progress = None
+        check_publishable(self.model)
+        if self.is_world_process_zero():
+            name = self.args.hub_model_id or Path(str(self.args.output_dir)).resolve().name
+            private = self.args.hub_private_repo if private is None else private
+            self.hub_model_id = open_repository(name, private, token or self.args.hub_token)
 
     def push_to_hub(  # type: ignore[override]
-        self, commit_message: str | None = "End of training", token: str | None = None, **kwargs: Any
+        self,
+        commit_message: str | None = "End of training",
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        **card_arguments: Any,
     ) -> Any:
         """Saves to `output_dir`, and publishes the model alone: not the folder, with whatever else it holds."""
-        self.save_model(_internal_call=True)
-        return self._publish(commit_message, token, kwargs.get("revision"))
+        self.create_model_card(**card_arguments)
+        if blocking is not True:
+            raise FewPromptError("push_to_hub always waits for its upload: leave out 'blocking'.")
+        self.init_hf_repo(token, private)
+        return self._publish(commit_message, token, revision) if self.is_world_process_zero() else None
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        if self.args.hub_strategy != "end":
-            self._publish(f"Training in progress, step {self.state.global_step}")
+        if self.args.hub_strategy == "end" or not self.is_world_process_zero():
+            return
+        message = f"Training in progress, step {self.state.global_step}"
+        self._publish(message)
+        if self.args.hub_strategy != "every_save":
+            name = "last-checkpoint" if self.args.hub_strategy == "checkpoint" else Path(checkpoint_folder).name
+            repo_id, token, revision = str(self.hub_model_id), self.args.hub_token, self.args.hub_revision
+            upload_subfolder(checkpoint_folder, repo_id, name, f"{message}, checkpoint", token, revision)
 
     def _publish(self, commit_message: str | None, token: str | None = None, revision: str | None = None) -> Any:
-        if not self.is_world_process_zero():
-            return None
+        self.callback_handler.on_push_begin(self.args, self.state, self.control)
         return self.model.push_to_hub(
-            self.args.hub_model_id or Path(str(self.args.output_dir)).resolve().name,
+            self.hub_model_id,
             commit_message=commit_message,
-            private=self.args.hub_private_repo,
             token=token or self.args.hub_token,
             revision=revision or self.args.hub_revision,
         )
-
-    def init_hf_repo(self, *args: Any, **kwargs: Any) -> None:
-        """The repository is created by the first push, after the model has been checked."""
-        self.push_in_progress = None
-
-
-def _has_photo(row: dict[str, Any]) -> bool:
-    return bool(row["image_mask"]) if "image_mask" in row else "pixel_values" in row or not is_absent(row.get("image"))
-
-
-def _with_prompt_arguments(args: Any) -> FewPromptTrainingArguments:
-    """Stock `TrainingArguments` work too: the prompt's own arguments take their defaults."""
-    if args is None:
-        return FewPromptTrainingArguments(output_dir="trainer_output")
-    if not isinstance(args, FewPromptTrainingArguments):
-        args = copy.copy(args)
-        args.__class__, args.remove_unused_columns = FewPromptTrainingArguments, False
-    return args

@@ -208,3 +208,42 @@ def test_push_arguments_take_effect_or_are_refused(published_model, hub):
 def test_the_card_says_how_the_model_relates_to_its_backbones(published_model, hub, merge, relation):
     published_model.push_to_hub("me/reviews", merge=merge)
     assert card_of(hub, "me/reviews").data.base_model_relation == relation
+
+
+def pushing_trainer(model, folder, **options):
+    defaults = {"hub_model_id": "me/run", "use_cpu": True, "bf16": False, "max_steps": 2, "save_steps": 1}
+    arguments = FewPromptTrainingArguments(folder, **defaults, **options)
+    return FewPromptTrainer(model, arguments, train_dataset=Dataset.from_list(tiny.rows(8)))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "folders"),
+    [("every_save", []), ("checkpoint", ["last-checkpoint"]), ("all_checkpoints", ["checkpoint-1", "checkpoint-2"])],
+)
+def test_the_trainer_pushes_checkpoints_when_asked(published_model, hub, tmp_path, strategy, folders):
+    pushing_trainer(published_model, tmp_path / "run", push_to_hub=True, hub_strategy=strategy).train()
+    files = hub.files("me/run")
+    assert sorted({name.split("/")[0] for name in files if "/" in name}) == folders
+    for folder in folders[-1:]:
+        for file in (tmp_path / "run" / "checkpoint-2").iterdir():
+            assert files[f"{folder}/{file.name}"] == file.read_bytes()
+
+
+def test_the_trainer_refuses_a_public_repository_before_it_trains(published_model, hub, tmp_path):
+    hub.commit("me/run", {})
+    with pytest.raises(FewPromptError, match="is public"):
+        pushing_trainer(published_model, tmp_path / "run", push_to_hub=True, hub_private_repo=True)
+    with pytest.raises(FewPromptError, match="is public"):
+        pushing_trainer(published_model, tmp_path / "run").push_to_hub(private=True)
+    assert hub.files("me/run") == {}
+
+
+def test_the_trainers_card_arguments_take_effect_or_are_refused(published_model, hub, tmp_path):
+    trainer = pushing_trainer(published_model, tmp_path / "run")
+    for argument in ({"blocking": False}, {"model_name": "x"}, {"create_pr": True}):
+        with pytest.raises(FewPromptError, match=next(iter(argument))):
+            trainer.push_to_hub(**argument)
+    trainer.push_to_hub(tags="shop", license="mit", language="de", dataset_tags=["me/rows"], dataset="Our reviews")
+    card = card_of(hub, "me/run")
+    assert (card.data.license, card.data.language, card.data.datasets) == ("mit", "de", ["me/rows"])
+    assert ("shop" in card.data.tags, "`Our reviews`" in card.text) == (True, True)

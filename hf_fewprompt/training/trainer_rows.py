@@ -1,0 +1,62 @@
+"""Reads the rows that are given to `FewPromptTrainer`, and prepares them for its collator."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from datasets import ClassLabel, Dataset
+
+from ..model.errors import FewPromptError, listed
+from ..model.images import is_absent
+from ..model.rows import cells_by_role, columns_for, fold
+from .collator import label_ids
+from .photos import check_photos, undecoded, with_image_features
+
+
+def prepared_rows(model: Any, rows: Any) -> Any:
+    """Adds label ids, and a frozen backbone's features in place of photos."""
+    if isinstance(rows, dict):
+        return {name: prepared_rows(model, part) for name, part in rows.items()}
+    if not isinstance(rows, Dataset):
+        return rows
+    for role in ("text", "image"):
+        if len(matches := columns_for(role, rows.column_names)) == 1 and role not in rows.column_names:
+            rows = rows.rename_column(matches[0], role)
+    rows = undecoded(rows.with_format(None))
+    if "labels" not in rows.column_names and "label" in map(fold, rows.column_names):
+        rows = rows.add_column("labels", label_ids_of(rows, model.config.labels))
+    if model.image_model is None or "image" not in rows.column_names:
+        return rows
+    if "image_features" not in rows.column_names:
+        check_photos(rows["image"])
+    if model.config.train_image_backbone:
+        return rows.remove_columns([name for name in ("image_features",) if name in rows.column_names])
+    return with_image_features(model, rows)
+
+
+def label_ids_of(rows: Any, labels: Sequence[str]) -> list[int]:
+    columns = rows.column_names if isinstance(rows, Dataset) else list(rows[0])
+    name = "labels" if "labels" in columns else next((name for name in columns if fold(name) == "label"), None)
+    if name is None:
+        raise FewPromptError(f"The training rows have no 'label' column; their columns are {listed(columns)}.")
+    values = list(rows.with_format(None)[name]) if isinstance(rows, Dataset) else [row[name] for row in rows]
+    if name == "labels":
+        return [int(value) for value in values]
+    feature = rows.features[name] if isinstance(rows, Dataset) else None
+    if isinstance(feature, ClassLabel) and set(feature.names) <= set(labels):
+        values = feature.int2str(values)
+    return label_ids(values, labels)
+
+
+def token_counts(model: Any, rows: Dataset) -> list[int]:
+    if "input_ids" in rows.column_names:
+        return [len(ids) for ids in rows["input_ids"]]
+    if "text" in rows.column_names:
+        return [len(ids) for ids in model.processor.tokenize(rows["text"])]
+    return [1] * len(rows)  # The user's own collator knows where the text is.
+
+
+def has_photo(row: Mapping[str, Any]) -> bool:
+    if "image_mask" in row:
+        return bool(row["image_mask"])
+    photos = cells_by_role([row], ["image"], {})[0].get("image", [None])
+    return "pixel_values" in row or "image_features" in row or not is_absent(photos[0])
