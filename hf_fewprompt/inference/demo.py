@@ -1,6 +1,8 @@
-"""A page for trying a model by hand. It listens on loopback only, and shares nothing."""
+"""A page for trying a model by hand. It listens on loopback only, and shares and keeps nothing."""
 
 import os
+import signal
+import tempfile
 from typing import Any
 
 from ..data.examples import Example
@@ -35,6 +37,16 @@ def import_gradio() -> Any:
 
 
 def serve(classifier: Classifier, port: int) -> None:
+    """Runs until it is stopped, and then deletes the photos that were uploaded."""
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # A closed terminal or a `kill` must clean up as Ctrl-C does.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="fewprompt-demo-") as uploads:
+        os.environ["GRADIO_TEMP_DIR"] = uploads
+        _run(_page(classifier), port)
+
+
+def _page(classifier: Classifier) -> Any:
     gradio, roles = import_gradio(), classifier.located.task.roles
 
     def classify(text: str, aspect: str, photo: Any) -> tuple[Any, ...]:
@@ -65,6 +77,10 @@ def serve(classifier: Classifier, port: int) -> None:
         gradio.on(
             [button.click, text.submit, aspect.submit], classify, [text, aspect, photo], [probabilities, prompt, note]
         )
+    return page
+
+
+def _run(page: Any, port: int) -> None:
     try:
         page.launch(
             server_name=LOOPBACK,
@@ -76,7 +92,7 @@ def serve(classifier: Classifier, port: int) -> None:
             ssr_mode=False,
             footer_links=[],
             # The default theme fetches its fonts from Google.
-            theme=gradio.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+            theme=import_gradio().themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
         )
     except OSError as error:
         raise FewPromptError(f"Port {port} is in use; choose another with --port.") from error

@@ -50,7 +50,7 @@ def page(cli, tmp_path):
             assert server.stdout.readline().strip() == f"http://127.0.0.1:{port}"
             yield f"http://127.0.0.1:{port}"
         finally:
-            server.kill()
+            server.terminate()
 
 
 def test_text_aspect_and_photo_give_probabilities_and_the_prompt(browser, page):
