@@ -17,7 +17,8 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.history = {}  # By repository: {commit: {file name: bytes}}, oldest first.
         self.private = {}
-        self.headers = {}  # By commit: its summary and description.
+        self.headers = {}  # By commit: its summary, description and target.
+        self.branches = {"main"}  # All share one history.
         self.commit_numbers = itertools.count()
         self.fault = None  # "refuse" or "drop"
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -68,6 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
                 hub.commit(repo, {})
                 hub.private[repo] = request.get("private") or request.get("visibility") == "private"
             return self.answer({"url": f"{hub.url}/{repo}"})
+        if "/branch/" in path:
+            hub.branches.add(path.rsplit("/", 1)[1])
+            return self.answer({})
         if "/preupload/" in path:
             files = json.loads(body)["files"]
             return self.answer(
@@ -77,8 +81,11 @@ class _Handler(BaseHTTPRequestHandler):
         lines = [(line["key"], line["value"]) for line in map(json.loads, body.splitlines())]
         files = {value["path"]: base64.b64decode(value["content"]) for key, value in lines if key == "file"}
         sha = hub.commit(repo, files, deleted=[value["path"] for key, value in lines if key == "deletedFile"])
-        hub.headers[sha] = dict(lines)["header"]
-        return self.answer({"commitUrl": f"{hub.url}/{repo}/commit/{sha}", "commitOid": sha})
+        hub.headers[sha] = {**dict(lines)["header"], "target": self.path.rsplit("/", 1)[1]}
+        url = f"{hub.url}/{repo}"
+        return self.answer(
+            {"commitUrl": f"{url}/commit/{sha}", "commitOid": sha, "pullRequestUrl": f"{url}/discussions/1"}
+        )
 
     def do_GET(self):
         pattern = r"(?:/api/models)?/([^/]+/[^/]+)(?:/(resolve|tree|revision)/([^/]+)/?(.*))?"
@@ -87,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer({}, 404, X_Error_Code="RepoNotFound")
         repo, action, revision, name = found.groups()
         commits = self.server.history[repo]
-        sha = next(reversed(commits)) if revision in (None, "main") else revision
+        sha = next(reversed(commits)) if revision in (None, *self.server.branches) else revision
         if sha not in commits:
             return self.answer({}, 404, X_Error_Code="RevisionNotFound")
         files = commits[sha]

@@ -71,9 +71,8 @@ def test_a_student_learns_its_teacher_needs_no_remote_code_and_exports(
         pytest.approx(probabilities(tmp_path / "student", row)[0, 1], abs=1e-4),
     )
     assert cli("export", tmp_path / "student", "--output-dir", tmp_path / "onnx").status == 0
-    assert np.allclose(
-        probabilities(tmp_path / "onnx", ROWS[:2]), probabilities(tmp_path / "student", ROWS[:2]), atol=1e-4
-    )
+    texts = [(text, aspect, None) for text, aspect, _ in ROWS[:2]]
+    assert np.allclose(probabilities(tmp_path / "onnx", texts), probabilities(tmp_path / "student", texts), atol=1e-4)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

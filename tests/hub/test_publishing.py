@@ -198,6 +198,9 @@ def test_push_arguments_take_effect_or_are_refused(published_model, hub):
     commit = published_model.push_to_hub("me/reviews", tags=["reviews"], commit_message="A", commit_description="B")
     assert (hub.headers[commit.oid]["summary"], hub.headers[commit.oid]["description"]) == ("A", "B")
     assert {"hf_fewprompt", "shop", "reviews"} <= set(card_of(hub, "me/reviews").data.tags)
+    for target, options in (("draft", {"revision": "draft"}), ("main?create_pr=1", {"create_pr": True})):
+        commit = tiny.perturb(published_model).push_to_hub("me/reviews", **options)
+        assert hub.headers[commit.oid]["target"] == target
     for argument in ({"variant": "fp16"}, {"max_shard_size": "1KB"}):
         with pytest.raises(FewPromptError, match=next(iter(argument))):
             published_model.push_to_hub("me/other", **argument)

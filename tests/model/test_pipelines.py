@@ -45,6 +45,13 @@ def test_a_call_refuses_by_name(classify, argument):
         classify("love it", **argument)
 
 
+def test_model_kwargs_shorten_what_is_read(classify, mixed_folder):
+    short = pipeline(PHOTO_TASK, model=str(mixed_folder), model_kwargs={"max_length": 40}, device="cpu")
+    texts = ["a " * 50 + ending for ending in ("love", "hate")]
+    assert short(texts[0]) == short(texts[1])
+    assert classify(texts[0]) != classify(texts[1])
+
+
 def test_only_the_models_own_preprocessing_is_accepted(classify, mixed_folder, backbone):
     for own in ({}, {"tokenizer": AutoTokenizer.from_pretrained(mixed_folder), "processor": classify.model.processor}):
         assert pipeline(PHOTO_TASK, model=classify.model, device="cpu", **own)("love it") == classify("love it")

@@ -72,6 +72,14 @@ def test_loading_applies_settings(folder, loader):
 
 
 @LOADERS
+def test_loading_takes_a_subfolder_and_reports(folder, loader):
+    options = {"subfolder": folder.name, "output_loading_info": True, "device_map": "cpu", "low_cpu_mem_usage": True}
+    model, report = loader.from_pretrained(folder.parent, **options)
+    assert not any(report.values())
+    assert torch.equal(tiny.logits(model, TEXTS), tiny.logits(AutoModel.from_pretrained(folder), TEXTS))
+
+
+@LOADERS
 @pytest.mark.parametrize(
     "argument",
     [
@@ -158,7 +166,9 @@ def test_a_checkpoint_without_its_vocabulary_is_refused(folder, tmp_path):
         AutoModel.from_pretrained(bare)
 
 
-def test_without_a_network_the_cache_serves_or_the_cause_is_named_at_once(hub, backbone, tmp_path, monkeypatch, cli):
+def test_without_a_network_the_cache_serves_or_the_cause_is_named_at_once(
+    hub, backbone, tmp_path, monkeypatch, cli, write_jsonl
+):
     hub.upload("lab/bert", backbone())
     model = FewPromptModel.from_backbone("lab/bert", tiny.LABELS)
     model.save_pretrained(tmp_path / "model")
@@ -181,3 +191,5 @@ def test_without_a_network_the_cache_serves_or_the_cause_is_named_at_once(hub, b
             with pytest.raises(FewPromptError, match="the Hub cannot be reached"):
                 load()
         assert "the Hub cannot be reached" in cli("export", "me/reviews", "--output-dir", tmp_path / "out").err
+        rows = write_jsonl(tiny.rows(8))
+        assert "the Hub cannot be reached" in cli("train", rows, "--output-dir", tmp_path / "out").err
