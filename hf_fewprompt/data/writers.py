@@ -1,6 +1,7 @@
 """Writes rows as JSON Lines, JSON, CSV, TSV, XLSX or Parquet, a chunk at a time."""
 
 import csv
+import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -135,4 +136,6 @@ def _write_workbook(path: Path, grid: Iterable[Sequence[object]]) -> None:
             sheet.append([cell(value) for value in cells])
     finally:
         sheet.close()  # Left open, it prints a traceback at exit.
-    book.save(path)
+    archive = io.BytesIO()  # So would an archive that met a full disk.
+    book.save(archive)
+    path.write_bytes(archive.getbuffer())
