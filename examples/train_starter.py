@@ -33,7 +33,6 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
 from hf_fewprompt.data.examples import LabelSet, Source
-from hf_fewprompt.training.losses import negative_log_likelihood
 
 RULED_OUT = -1e4
 MAX_CONTRAST_WORDS = 16
@@ -58,7 +57,7 @@ class MixedCorporaTrainer(FewPromptTrainer):
         inputs = dict(inputs)
         labels, log_prior = inputs.pop("labels"), inputs.pop("log_prior")
         outputs = model(**inputs, output_masks=True)
-        return self.share_of_batch * negative_log_likelihood(outputs.mask_logits + log_prior[:, None], labels)
+        return self.share_of_batch * self.model.config.problem.loss(outputs.mask_logits + log_prior[:, None], labels)
 
 
 def fingerprint(text: str) -> str:

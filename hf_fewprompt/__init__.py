@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .fitting.fit import fit
     from .model.configuration_fewprompt import FewPromptConfig
     from .model.errors import FewPromptError
     from .model.modeling_fewprompt import FewPromptModel
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from .model.processing_fewprompt import FewPromptProcessor
     from .training.arguments import FewPromptTrainingArguments
     from .training.collator import FewPromptCollator
-    from .training.fit import fit
     from .training.trainer import FewPromptTrainer
 
 __version__ = "0.1.0"
@@ -33,7 +33,7 @@ _MODULES = {
     "FewPromptCollator": "training.collator",
     "FewPromptTrainer": "training.trainer",
     "FewPromptTrainingArguments": "training.arguments",
-    "fit": "training.fit",
+    "fit": "fitting.fit",
 }
 
 

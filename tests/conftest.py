@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.cli.main import main
+from hf_fewprompt.hub import locating
 
 from . import tiny
 from .hub_stand_in import Hub
@@ -40,6 +41,11 @@ def seeded(request, monkeypatch):
 def backbone(tmp_path_factory):
     folder_of = functools.cache(lambda family: tiny.save_backbone(family, tmp_path_factory.mktemp(family)))
     return lambda family="bert": folder_of(family)
+
+
+@pytest.fixture(scope="session")
+def sentence_backbone(tmp_path_factory):
+    return tiny.save_sentence_backbone(tmp_path_factory.mktemp("sentence"))
 
 
 @pytest.fixture(scope="session")
@@ -77,6 +83,15 @@ def trained(quick_fit, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     quick_fit(tiny.rows(32), epochs=10, output_dir=folder)
     return folder
+
+
+@pytest.fixture
+def starters(trained, tmp_path, monkeypatch):
+    """Ships the tiny trained model as the English starter."""
+    starter = FewPromptModel.from_pretrained(trained)
+    starter.config.training_summary["rows"] = 10_000
+    starter.save_pretrained(tmp_path / "starters" / "tiny-en")
+    monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,8 @@ class Hub(ThreadingHTTPServer):
         return sha
 
     def upload(self, repo, folder):
-        return self.commit(repo, {file.name: file.read_bytes() for file in Path(folder).iterdir()})
+        files = [file for file in Path(folder).rglob("*") if file.is_file()]
+        return self.commit(repo, {file.relative_to(folder).as_posix(): file.read_bytes() for file in files})
 
     def files(self, repo):
         return next(reversed(self.history[repo].values()))

@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 
 from hf_fewprompt import FewPromptModel
+from hf_fewprompt.fitting.options import FitOptions
 from hf_fewprompt.hub import locating
 from hf_fewprompt.model.presets import DEFAULT_IMAGE_BACKBONE, METHODS, PHRASES, preset
-from hf_fewprompt.training.distillation import ENGLISH_STUDENT
-from hf_fewprompt.training.options import FitOptions
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,10 +29,10 @@ def snippets(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(snippets(page))], ids=lambda page: page.name)
-def test_snippets_run(page, hub, backbone, image_backbone, cli, tmp_path, monkeypatch):
+def test_snippets_run(page, hub, backbone, sentence_backbone, image_backbone, cli, tmp_path, monkeypatch):
     hub.upload(PHRASES["en"].backbone, backbone("roberta"))
     hub.upload("albert/albert-base-v2", backbone("albert"))
-    hub.upload(ENGLISH_STUDENT, backbone("bert"))
+    hub.upload(PHRASES["en"].sentence_backbone, sentence_backbone)  # It is the English student too.
     hub.upload(DEFAULT_IMAGE_BACKBONE, image_backbone)
     starter = FewPromptModel.from_backbone(PHRASES["en"].backbone, ["negative", "neutral", "positive"], aspect=True)
     starter.save_pretrained(tmp_path / "starters" / "sentiment-en")

@@ -79,6 +79,21 @@ def save_backbone(family, folder, seed=0):
     return str(folder)
 
 
+def save_sentence_backbone(folder):
+    """In the layout of sentence-transformers. Its name says that it wants a prefix."""
+    torch.manual_seed(1)
+    tokenizer = _tokenizer("bert")
+    shape = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.BertConfig(vocab_size=len(tokenizer), max_position_embeddings=130, **shape)
+    folder = folder / "tiny-e5"
+    transformers.BertModel(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode_mean_tokens": True}))
+    (folder / "modules.json").write_text(json.dumps([{"path": ""}, {"path": "1_Pooling"}]))
+    return str(folder)
+
+
 def save_image_backbone(folder, architecture="test_resnet"):
     torch.manual_seed(0)
     pretrained = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3, "crop_pct": 0.9}
@@ -111,6 +126,12 @@ def perturb(model, seed=1):
             if parameter.requires_grad:
                 parameter += 0.1 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
     return model
+
+
+def embeddings(model, *inputs):
+    """What the masked LM reads."""
+    layout, photos = model.fill_template(**model.processor(*inputs).to(model.device))
+    return model.prompt.embed(layout, model.get_input_embeddings(), photos)
 
 
 def logits(model, *inputs):

@@ -36,6 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     from ..evaluation.report import Report
     from ..hub.locating import locate_model
     from ..inference.classifier import load_classifier
+    from ..tasks.grades import grade_positions
 
     if arguments.overwrite and not arguments.plots:
         raise FewPromptError("--overwrite needs --plots.")
@@ -58,7 +59,8 @@ def run(arguments: argparse.Namespace) -> None:
         row, problem = next(iter(scores.warnings.items()))
         logger.warning(f"{len(scores.warnings)} row(s) had a problem. First, row {examples[row].number}: {problem}.")
     texts, numbers = [examples[row].text for row in scored], [examples[row].number for row in scored]
-    report = Report(labels.names, scores.probabilities[scored], references[scored], texts, numbers)
+    grades = grade_positions(labels.names, labels.label_map)
+    report = Report(labels.names, scores.probabilities[scored], references[scored], texts, numbers, grades)
     mistakes = max(0, arguments.mistakes)
     print(json.dumps(report.to_dict(mistakes), ensure_ascii=False) if arguments.json else report.to_text(mistakes))
     if plots:

@@ -13,12 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output-dir", metavar="DIR", type=Path, required=True, help="where to save; it serves as MODEL"
     )
     parser.add_argument(
-        "--int8", action="store_true", help="quantise the text encoder: faster, and slightly less exact"
+        "--int8", action="store_true", help="quantise the text encoders: faster, and slightly less exact"
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..hub.export import EXPORT_FILES, export_onnx, require_onnx
+    from ..export.graph import EXPORT_FILES, export_onnx, require_onnx
     from ..hub.locating import locate_model
     from ..hub.output_folder import check_output_folder
     from ..inference.classifier import load_classifier

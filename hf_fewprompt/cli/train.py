@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--unlabeled-file",
         metavar="FILE",
-        help="more rows of the same kind, to learn the class mix from and self-train on",
+        help="more rows of the same kind, for the model to label and learn from",
     )
-    add("--time-budget", metavar="SECONDS", type=float, help="time to spend on unlabelled rows (default: 180)")
+    add("--time-budget", metavar="SECONDS", type=float, help="time to spend on unlabelled rows (default: 90)")
     add("--class-prior", metavar="JSON", type=json_object, help='the real mix, as in {"positive": 8, "negative": 2}')
     add(
         "--label-map",
@@ -46,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--method", choices=METHODS, help="the prompt; auto (default) uses what measures best, the rest are the papers'"
     )
-    add("--backbone", metavar="NAME", help="a masked LM's Hub id or folder (default: by language)")
+    add("--backbone", metavar="NAME", help="a masked LM or a sentence encoder, to be used alone (default: one of each)")
+    add("--sentence-backbone", metavar="NAME", help="the sentence encoder beside the masked LM, or none")
     add("--image-backbone", metavar="NAME", help="a timm model for the photos")
     add("--start-from", metavar="CHECKPOINT", help="a model to train further, or none (default: a starter if one fits)")
     add("--template", help="your own prompt, such as '{text} It was {mask}.'")
@@ -68,21 +69,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--tuning",
         choices=("prompt", "lora", "full"),
-        help="what trains: the prompt, LoRA too (default), or the whole LM",
+        help="what trains: the prompt, LoRA too (default), or the whole encoders",
     )
     add("--train-image-backbone", action="store_true", default=None, help="train the timm model too")
     add("--epochs", metavar="N", type=float, help="passes over the rows; 0 is zero-shot (default: by their number)")
     add("--batch-size", metavar="N", type=positive, help="rows in a step (default: 8)")
-    add("--learning-rate", metavar="RATE", type=float, help="for the LM (default: by tuning mode)")
+    add("--learning-rate", metavar="RATE", type=float, help="for the encoders (default: by tuning mode)")
     add("--prompt-learning-rate", metavar="RATE", type=float, help="for the soft, adaptive and image modules")
     add("--rdrop-alpha", metavar="WEIGHT", type=float, help="weight of R-Drop; 0 turns it off (default: by method)")
-    add("--dropout", metavar="RATE", type=float, help="the LM's dropout (default: its own, or 0.01 if it has none)")
+    add("--dropout", metavar="RATE", type=float, help="the encoders' dropout (default: their own, or 0.01 if none)")
     add("--seed", metavar="N", type=int, help="the same seed gives the same model (default: 0)")
     add_hardware(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..training.fit import fit
+    from ..fitting.fit import fit
 
     options = {name: value for name, value in vars(arguments).items() if name not in ("file", "run")}
     model = fit(arguments.file, **options)
@@ -92,23 +93,21 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _summary(model: Any, folder: str) -> str:
     from ..evaluation.report import aligned
+    from ..model.configuration_fewprompt import BACKBONE_FIELDS
 
     config, facts, reports = model.config, model.config.training_summary, model.fit_reports
-    backbones = [source["name"] for source in (config.backbone, config.image_backbone) if source]
-    mix = ", ".join(f"{label} {share:.0%}" for label, share in facts.get("class_mix", {}).items())
-    settings = facts.get("settings", {"trained": "nothing (zero-shot)"})
-    trained = settings.get("trained") or f"{config.tuning} tuning, {settings['epochs']:g} epochs"
-    guessed = facts.get("self_trained_rows")
+    backbones = [source["name"] for field in BACKBONE_FIELDS if (source := getattr(config, field))]
     choices = {
-        "Labels": ", ".join(config.labels),
+        "Labels": ", ".join(f"{n} ({config.label_map[n]})" if n in config.label_map else n for n in config.labels),
         "Columns": ", ".join(f"{role}: {column}" for role, column in config.columns.items()),
-        "Backbone": ", ".join(backbones),
-        "Started from": facts["started_from"] or "the backbone alone (no starter)",
+        "Backbones": ", ".join(backbones),
+        "Started from": facts["started_from"] or "the backbones alone (no starter)",
         "Method": config.method,
-        "Trained": trained + (f"; then self-training on {guessed} rows" if guessed else ""),
+        "Recipe": f"{config.tuning} tuning; "
+        + "; ".join(f"{name}: {value}" for name, value in facts["recipe"].items()),
+        "Weights": ", ".join(f"{name} {share:.0%}" for name, share in facts["weights"].items()),
         "Template": config.template,
         "Rows": f"{facts['rows']} labelled, {facts.get('unlabeled_rows', 0)} unlabelled",
-        "Class mix": mix,
     }
     parts = [f"Saved the model to {folder}.", aligned([[name, value] for name, value in choices.items() if value], 200)]
     if (

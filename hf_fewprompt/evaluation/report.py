@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
+from ..model.problem import SINGLE_LABEL
 from .metrics import calibration_error, classification_scores
 
 Z_95 = 1.96
@@ -37,18 +38,24 @@ class Report:
     references: np.ndarray  # [rows] label ids
     texts: Sequence[str]
     row_numbers: Sequence[int]
+    grades: Sequence[float] | None = None  # Each label's place on its scale, if the labels are ordered.
 
     @cached_property
     def confusion(self) -> np.ndarray:
         """Rows are true labels, and columns predicted ones."""
-        return confusion_matrix(self.references, self.probabilities.argmax(-1), labels=range(len(self.labels)))
+        return confusion_matrix(
+            self.references, SINGLE_LABEL.decide(self.probabilities), labels=range(len(self.labels))
+        )
 
     @cached_property
     def scores(self) -> dict[str, Any]:
-        return {
-            **classification_scores(self.probabilities.argmax(-1), self.references),
-            "calibration_error": calibration_error(self.probabilities, self.references),
-        }
+        predicted = SINGLE_LABEL.decide(self.probabilities)
+        scores = classification_scores(predicted, self.references)
+        scores["calibration_error"] = calibration_error(self.probabilities, self.references)
+        if self.grades is not None:
+            grades = np.array(self.grades)
+            scores["mean_grade_error"] = float(abs(grades[predicted] - grades[self.references]).mean())
+        return scores
 
     def macro_f1_interval(self) -> list[float]:
         """A Bayesian bootstrap. Two imagined mistakes keep a small flawless sample from claiming certainty."""
@@ -63,7 +70,7 @@ class Report:
 
     def mistakes(self, count: int, min_confidence: float = 0.0) -> list[dict[str, Any]]:
         """The wrong answers that the model was surest of. Some will be wrong labels."""
-        predicted, confidence = self.probabilities.argmax(-1), self.probabilities.max(-1)
+        predicted, confidence = SINGLE_LABEL.decide(self.probabilities), self.probabilities.max(-1)
         wrong = np.flatnonzero((predicted != self.references) & (confidence >= min_confidence))
         return [
             {
@@ -116,6 +123,8 @@ class Report:
             ["Weighted F1", f"{report['weighted_f1']:.1%}"],
             ["Calibration error", f"{report['calibration_error']:.1%}"],
         ]
+        if "mean_grade_error" in report:
+            overall.append(["Mean error in grades", f"{report['mean_grade_error']:.2f}"])
         by_class = [
             [label, str(scores["rows"]), ranged(scores, "precision"), ranged(scores, "recall"), f"{scores['f1']:.1%}"]
             for label, scores in report["classes"].items()

@@ -8,7 +8,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from ..model.errors import FewPromptError, first_line, not_cached
-from ..model.own_files import ONNX_FILE, WEIGHTS
+from ..model.own_files import ONNX_FILE, SENTENCE_TOKENIZER, WEIGHTS
 from ..model.safe_folder import whole_model_in
 from .sidecar import SIDECAR, TaskDescription
 
@@ -32,7 +32,7 @@ class LocatedModel:
     task: TaskDescription
 
     def defining_files(self) -> list[Path]:
-        names = (WEIGHTS, ONNX_FILE, "config.json", "tokenizer.json", SIDECAR)
+        names = (WEIGHTS, ONNX_FILE, "config.json", "tokenizer.json", SENTENCE_TOKENIZER, SIDECAR)
         return [self.folder / name for name in names if (self.folder / name).exists()]
 
 
@@ -77,6 +77,7 @@ def _described_by_config(folder: Path) -> TaskDescription:
         columns=config.columns,
         language=config.language,
         max_length=config.max_length,
-        reads_aspects=bool(config.parsed_template.count("aspect")),
+        reads_aspects=config.reads_aspects,
         image_settings=image_settings(config.vision_config) if config.vision_config else None,
+        sentence_prefix=None if config.sentence_config is None else config.sentence_prefix,
     )

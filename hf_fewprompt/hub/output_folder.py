@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..model.errors import FewPromptError, listed
+from ..model.own_files import CONFIG, PROCESSOR, SENTENCE_TOKENIZER, TOKENIZER, WEIGHTS
 from .sidecar import SIDECAR
 
-MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "processor_config.json")
+MODEL_FILES = (CONFIG, WEIGHTS, PROCESSOR, *TOKENIZER, SENTENCE_TOKENIZER)
 
 
 def kind_of_model(folder: Path) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from ..model.errors import FewPromptError
 from ..model.own_files import SIDECAR
 
-SIDECAR_VERSION = 1
+SIDECAR_VERSION = 2
 
 
 @dataclass
@@ -22,6 +22,7 @@ class TaskDescription:
     max_length: int
     reads_aspects: bool
     image_settings: dict[str, Any] | None
+    sentence_prefix: str | None = None  # `None` unless the model has a sentence reader.
     format_version: int = SIDECAR_VERSION
 
     def save(self, folder: Path) -> None:

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedConfig
 
 from ..data.examples import Example, LabelSet
 from ..hub.locating import ONNX_FILE, LocatedModel
 from ..model.backbones import quiet_transformers
+from ..model.errors import FewPromptError
 from ..model.hardware import autocast, choose_device, uses_bf16
 from ..model.labels import as_spelled
+from ..model.own_files import SENTENCE_TOKENIZER
 from ..model.prediction import DEFAULT_BATCH_SIZE, Scores, score_rows
+from ..model.retokenizing import Retokenizer
 from ..registration import FewPromptModel, FewPromptProcessor
 from .onnx_session import onnx_function
 
@@ -63,20 +67,34 @@ class Classifier:
         return digest.hexdigest()
 
 
+def _exported_function(
+    located: LocatedModel, tokenizer: Any, device: str | None
+) -> Callable[[Mapping[str, Tensor]], Tensor]:
+    task, run = located.task, onnx_function(located.folder / ONNX_FILE, device)
+    if task.sentence_prefix is None:
+        return run
+    if not (file := located.folder / SENTENCE_TOKENIZER).exists():
+        raise FewPromptError(f"The export {located.folder} is damaged: it lacks {SENTENCE_TOKENIZER}.")
+    own, source = Tokenizer.from_file(str(file)), tokenizer.backend_tokenizer
+    retokenize = Retokenizer(source, tokenizer.sep_token_id, own, task.sentence_prefix, task.reads_aspects)
+    return lambda batch: run({**batch, **retokenize(batch["input_ids"], batch["attention_mask"] != 0)})
+
+
 def load_classifier(located: LocatedModel, device: str | None = None, precision: str = "auto") -> Classifier:
     """Loads for prediction alone: LoRA is merged, and weights are cast once if bf16 is in use."""
     task, folder = located.task, located.folder
     if task.kind == "fewprompt":
         module = FewPromptModel.from_pretrained(folder, dtype=torch.float32).merge_and_unload(overwrite=True)
-        processor, encoder, forward = module.processor, module.language_model.base_model, module.logits_of
+        processor, forward = module.processor, module.logits_of
+        encoders = [encoder.base_model for encoder in module.encoders.values()]
     else:
         tokenizer = AutoTokenizer.from_pretrained(folder, config=PreTrainedConfig())
         processor = FewPromptProcessor(tokenizer, task.image_settings, task.max_length, task.reads_aspects, task.labels)
         if task.kind == "onnx":
-            return Classifier(located, processor, onnx_function(folder / ONNX_FILE, device))
+            return Classifier(located, processor, _exported_function(located, tokenizer, device))
         with quiet_transformers():
             module = Student(AutoModelForSequenceClassification.from_pretrained(folder), tokenizer)
-        encoder = module.classifier.base_model
+        encoders = [module.classifier.base_model]
 
         def forward(batch: Mapping[str, Tensor]) -> Tensor:
             return module(batch["input_ids"].to(place), batch["attention_mask"].to(place))
@@ -84,7 +102,7 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
     place = choose_device(device)
     module.requires_grad_(False).eval().to(place)
     if uses_bf16(place, precision):
-        for layer in encoder.modules():
+        for layer in nn.ModuleList(encoders).modules():
             if isinstance(layer, nn.Linear):
                 layer.bfloat16()
 

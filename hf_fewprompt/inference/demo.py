@@ -21,8 +21,8 @@ def answer(classifier: Classifier, text: str, aspect: str, photo: Any) -> tuple[
     note = f"{warning[:1].upper()}{warning[1:]}." if warning else ""
     if not example.text and (photo is None or "image" in warning):
         return None, "", note
-    prompt = "Exported and distilled models do not show their prompt."
-    if hasattr(classifier.module, "show_prompt"):
+    prompt = "This model has no prompt to show."
+    if getattr(classifier.module, "prompt", None) is not None:
         prompt = classifier.module.show_prompt(example.text, example.aspect, None if "image" in warning else photo)
     return dict(zip(classifier.labels.names, scores.probabilities[0].tolist(), strict=True)), prompt, note
 

@@ -34,8 +34,11 @@ def onnx_function(file: Path, device: str | None = None) -> Callable[[Mapping[st
     workers = ThreadPoolExecutor(torch.get_num_threads())  # Honours OMP_NUM_THREADS, as torchrun sets it.
 
     def run_piece(piece: dict[str, np.ndarray]) -> np.ndarray:
-        width = piece["attention_mask"].sum(1).max()
-        return session.run(None, {name: part[:, :width] if part.ndim == 2 else part for name, part in piece.items()})[0]
+        for prefix in ("", "sentence_"):
+            if (mask := piece.get(f"{prefix}attention_mask")) is not None:
+                for name in (f"{prefix}input_ids", f"{prefix}attention_mask"):
+                    piece[name] = piece[name][:, : mask.sum(1).max()]
+        return session.run(None, {given.name: piece[given.name] for given in session.get_inputs()})[0]
 
     def run(batch: Mapping[str, Tensor]) -> Tensor:
         rows, width = batch["input_ids"].shape

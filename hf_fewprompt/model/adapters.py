@@ -1,21 +1,27 @@
 """Several named prompt adapters on one backbone in memory, with PEFT's verbs."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .backbones import load_image_backbone
+from .backbones import HUB_OPTIONS, SHARED_HUB_OPTIONS, load_image_backbone, load_masked_lm, pick
 from .errors import FewPromptError, listed, refuse_arguments
-from .loading import HUB_OPTIONS, SHARED_HUB_OPTIONS, apply_arguments, pick
+from .loading import apply_arguments
 from .lora import without_lora
 from .saving import can_be_light
+from .sentence_backbones import load_sentence_encoder
 
-# An adapter is these attributes. Its `language_model` has its own LoRA layers, around shared tensors.
+# An adapter is these attributes. Its encoders have their own LoRA layers, around shared tensors.
 _PARTS = (
     "config",
     "language_model",
     "image_model",
+    "sentence_model",
     "prompt",
+    "sentence",
+    "calibration",
     "processor",
+    "retokenizer",
     "edited_card",
     "card_metadata",
     "published_checksums",
@@ -47,25 +53,35 @@ class NamedAdapters:
         apply_arguments(config, options)
         if config.checkpoint_kind != "light":
             raise FewPromptError(f"{str(checkpoint)!r} is a full checkpoint, and only light ones are adapters.")
-        if config.backbone["checksum"] != self.config.backbone["checksum"]:
+        if config.backbone and self.config.backbone and config.backbone["checksum"] != self.config.backbone["checksum"]:
             raise FewPromptError(
                 f"{str(checkpoint)!r} was trained on {config.backbone['name']!r}, which does not match "
                 f"this model's backbone, {self.config.backbone['name']!r}."
             )
-        backbones = without_lora(self.language_model, merge=False), self._image_model_for(config, options)
+        backbones = self._backbones_for(config, pick(options, SHARED_HUB_OPTIONS))
         adapter = type(self).from_pretrained(
             checkpoint, config=config, dtype=self.dtype, backbones=backbones, **pick(options, HUB_OPTIONS)
         )
         self.resting_adapters[adapter_name] = {part: getattr(adapter, part) for part in _PARTS}
 
-    def _image_model_for(self: Any, config: Any, options: dict[str, Any]) -> Any:
-        if config.image_backbone is None:
-            return None
-        for held in ({part: getattr(self, part) for part in _PARTS}, *self.resting_adapters.values()):
-            is_frozen = not (config.train_image_backbone or held["config"].train_image_backbone)
-            if is_frozen and held["config"].image_backbone == config.image_backbone:
-                return held["image_model"]
-        return load_image_backbone(config.image_backbone, config.vision_config, **pick(options, SHARED_HUB_OPTIONS))
+    def _backbones_for(self: Any, config: Any, options: dict[str, Any]) -> list[Any]:
+        """The backbones that `config` names. Those that an adapter already holds are shared."""
+        adapters = ({part: getattr(self, part) for part in _PARTS}, *self.resting_adapters.values())
+
+        def backbone(part: str, field: str, load: Callable[..., Any], own_config: Any) -> Any:
+            if (source := getattr(config, field)) is None:
+                return None
+            for held in adapters:
+                trains = part == "image_model" and (config.train_image_backbone or held["config"].train_image_backbone)
+                if not trains and (getattr(held["config"], field) or {}).get("checksum") == source["checksum"]:
+                    return held[part] if part == "image_model" else without_lora(held[part], merge=False)
+            return load(source, own_config, **options)
+
+        return [
+            backbone("language_model", "backbone", load_masked_lm, config.text_config),
+            backbone("image_model", "image_backbone", load_image_backbone, config.vision_config),
+            backbone("sentence_model", "sentence_backbone", load_sentence_encoder, config.sentence_config),
+        ]
 
     def set_adapter(self: Any, adapter_name: str) -> None:
         self._require_adapter(adapter_name)

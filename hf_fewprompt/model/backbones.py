@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,9 @@ from .masked_lm import head_features
 DEFAULT_DROPOUT = 0.01
 # Without its files, transformers builds a tokenizer of the special tokens and at most a few more.
 MIN_VOCABULARY = 5
+# `revision` and `subfolder` are not among them: the backbones have their own.
+SHARED_HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
+HUB_OPTIONS = (*SHARED_HUB_OPTIONS, "revision", "subfolder")
 DROPOUT_FIELDS = (
     "hidden_dropout_prob",
     "attention_probs_dropout_prob",
@@ -71,6 +74,21 @@ def loading(name: str, options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         if isinstance(error, FewPromptError):
             raise
         raise FewPromptError(f"The backbone {name!r} cannot be loaded: {first_line(error)}") from error
+
+
+def pick(options: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: options[name] for name in names if options.get(name) is not None}
+
+
+def optional_file(location: str, name: str, options: Mapping[str, Any]) -> Path | None:
+    found = cached_file(
+        location,
+        name,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+        **pick(options, HUB_OPTIONS),
+    )
+    return Path(found) if found else None
 
 
 def locate(name: str | Path, revision: str | None = None, **hub_options: Any) -> dict[str, Any]:
@@ -152,7 +170,10 @@ def load_tokenizer(source: dict[str, Any], **hub_options: Any) -> Any:
     return tokenizer
 
 
-def _load_weights(classes: Any, source: dict[str, Any], config: Any, **options: Any) -> Any:
+def load_weights(
+    classes: Any, source: dict[str, Any], config: Any, trim: Callable[[Any], Any] | None = None, **options: Any
+) -> Any:
+    """`trim` takes out the parts that are never run, whose weights may then be missing."""
     name = source["name"]
     if type(config) not in classes:
         raise FewPromptError(f"The backbone {name!r} is not a masked LM: it is a {config.model_type} model.")
@@ -161,9 +182,9 @@ def _load_weights(classes: Any, source: dict[str, Any], config: Any, **options: 
         backbone, report = classes[type(config)].from_pretrained(
             name, revision=source["revision"], config=config, dtype=torch.float32, output_loading_info=True, **options
         )
-    if report["missing_keys"]:
-        missing = listed(sorted(report["missing_keys"]), 2)
-        raise FewPromptError(f"The backbone {name!r} does not match: its weights lack {missing}.")
+    backbone = trim(backbone) if trim else backbone
+    if missing := backbone.state_dict().keys() & set(report["missing_keys"]):
+        raise FewPromptError(f"The backbone {name!r} does not match: its weights lack {listed(sorted(missing), 2)}.")
     found = checksum(backbone.base_model)
     if source.setdefault("checksum", found) != found:
         raise FewPromptError(f"The backbone {name!r} does not match: its weights are not those that were trained on.")
@@ -172,7 +193,7 @@ def _load_weights(classes: Any, source: dict[str, Any], config: Any, **options: 
 
 def load_masked_lm(source: dict[str, Any], config: Any, **options: Any) -> Any:
     """Checks the weights against `source["checksum"]`, or records it there."""
-    masked_lm = _load_weights(MODEL_FOR_MASKED_LM_MAPPING, source, config, **options)
+    masked_lm = load_weights(MODEL_FOR_MASKED_LM_MAPPING, source, config, **options)
     try:
         with torch.no_grad():
             width = head_features(masked_lm, torch.zeros(1, 1, masked_lm.config.hidden_size)).shape[-1]
@@ -213,7 +234,7 @@ def load_vision_config(source: dict[str, Any], **hub_options: Any) -> Any:
 def load_image_backbone(source: dict[str, Any], config: Any, **options: Any) -> Any:
     image_backbone_id(source["name"])
     config._attn_implementation = None  # timm chooses its own.
-    return _load_weights(MODEL_MAPPING, source, config, **options)
+    return load_weights(MODEL_MAPPING, source, config, **options)
 
 
 def image_feature_size(image_backbone: Any) -> int:

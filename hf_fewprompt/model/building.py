@@ -2,15 +2,22 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from tokenizers import Tokenizer
+
+from .backbones import load_config, locate, set_dropout
 from .configuration_fewprompt import FewPromptConfig
-from .errors import FewPromptError, listed
+from .errors import FewPromptError, listed, refuse_arguments
 from .images import image_settings
 from .labels import check_labels, default_label_words, label_type_of, sentiment_grades
 from .layout import check_room
 from .presets import phrases_for, preset
+from .problem import SINGLE_LABEL
 from .processing_fewprompt import FewPromptProcessor
+from .retokenizing import Retokenizer
+from .sentence_backbones import reading_settings
 from .template import Template, tokenize_words
 
 DEFAULT_MAX_LENGTH = 256
@@ -32,7 +39,10 @@ def describe_task(
     tuning: str = "lora",
     **settings: Any,
 ) -> FewPromptConfig:
-    """A config with the template tokenized and the label words chosen. `settings` override the method's."""
+    """A config with the template tokenized and the label words chosen. `settings` override the method's.
+
+    With no `text_config`, the model has no prompt reader.
+    """
     if unknown := settings.keys() - inspect.signature(FewPromptConfig.__init__).parameters.keys():
         raise FewPromptError(f"Unknown settings: {listed(sorted(unknown))}.")
     names = [str(label) for label in labels]
@@ -40,13 +50,20 @@ def describe_task(
     meanings = {str(label): meaning for label, meaning in (label_map or {}).items()}
     language = language or language_of(tokenizer)
     chosen = preset(method, language, sentiment_grades(names, meanings) is not None, aspect, image)
-    template = chosen.template if template is None else template
-    # RoBERTa spends two positions on padding.
-    capacity = min(tokenizer.model_max_length, getattr(text_config, "max_position_embeddings", 514) - 2)
+    words = {**default_label_words(tokenizer, names, meanings, language), **_given_words(label_words, names)}
+    if text_config is not None:
+        template = chosen.template if template is None else template
+        aspect = bool(Template.parse(template).count("aspect"))
+    else:
+        asked = {"template": template, "label_words": label_words, "method": method != "auto", "image": image}
+        refuse_arguments("A sentence encoder with no masked LM beside it", asked)
+        words = {}
+    capacity = min(tokenizer.model_max_length, _capacity(text_config or settings["sentence_config"]))
     defaults = {
         "max_length": DEFAULT_MAX_LENGTH,
         "lora_rank": DEFAULT_LORA_RANK if tuning == "lora" else 0,
         "label_type": label_type_of(labels),
+        "sentence_aspects": aspect and settings.get("sentence_config") is not None,
     }
     settings = {**defaults, **chosen.settings, **settings}
     settings["max_length"] = min(settings["max_length"], capacity)
@@ -56,12 +73,12 @@ def describe_task(
         text_config=text_config,
         id2label=dict(enumerate(names)),
         label2id={name: index for index, name in enumerate(names)},
-        problem_type="single_label_classification",
+        problem_type=SINGLE_LABEL.name,
         template=template,
-        template_ids=Template.parse(template).tokenize(tokenizer),
+        template_ids=Template.parse(template).tokenize(tokenizer) if template else [],
         token_ids=_token_ids(tokenizer),
         empty_aspect_ids=tokenize_words(tokenizer, phrases_for(language).whole),
-        label_words={**default_label_words(tokenizer, names, meanings, language), **_given_words(label_words, names)},
+        label_words=words,
         label_map=meanings,
         method=method,
         language=language,
@@ -70,6 +87,20 @@ def describe_task(
     )
     check_room(config)
     return config
+
+
+def _capacity(encoder_config: Any) -> int:
+    return getattr(encoder_config, "max_position_embeddings", 514) - 2  # RoBERTa spends two positions on padding.
+
+
+def describe_sentence_encoder(
+    name: str | Path, revision: str | None, dropout: float | None, **hub_options: Any
+) -> dict[str, Any]:
+    """The config fields of a sentence reader on this encoder."""
+    source = locate(name, revision, **hub_options)
+    config = load_config(source, **hub_options)
+    set_dropout(config, dropout)
+    return {"sentence_backbone": source, "sentence_config": config, **reading_settings(source, **hub_options)}
 
 
 def language_of(tokenizer: Any) -> str:
@@ -108,6 +139,17 @@ def build_processor(config: FewPromptConfig, tokenizer: Any) -> FewPromptProcess
         tokenizer,
         image_settings=image_settings(config.vision_config) if config.vision_config else None,
         max_length=config.max_length,
-        reads_aspects=bool(config.parsed_template.count("aspect")),
+        reads_aspects=config.reads_aspects,
         labels=config.labels,
+    )
+
+
+def build_retokenizer(config: FewPromptConfig, tokenizer: Any, sentence_tokenizer: Tokenizer) -> Retokenizer:
+    sentence_tokenizer.enable_truncation(min(config.max_length, _capacity(config.sentence_config)))
+    return Retokenizer(
+        tokenizer.backend_tokenizer,
+        tokenizer.sep_token_id,
+        sentence_tokenizer,
+        config.sentence_prefix,
+        config.reads_aspects,
     )

@@ -9,6 +9,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from .backbones import is_local
 from .card_edits import stamped
 from .configuration_fewprompt import BACKBONE_FIELDS
+from .labels import meaning_of
 
 _METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "weighted_f1": "Weighted F1"}
 _PAPERS = """\
@@ -37,7 +38,7 @@ def write_card(config: Any, model_id: str) -> str:
         "Papers": _PAPERS,
     }
     body = "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items() if text)
-    opening = f"# {name}\n\nA prompt-based classifier with {config.num_labels} labels, made with hf_fewprompt."
+    opening = f"# {name}\n\nA few-shot classifier with {config.num_labels} labels, made with hf_fewprompt."
     opening = f"{opening} {summary.get('introduction') or ''}".strip()
     return stamped(str(ModelCard(f"---\n{_metadata(config, name).to_yaml()}\n---\n\n{opening}\n\n{body}\n")))
 
@@ -70,7 +71,7 @@ def _metadata(config: Any, name: str) -> ModelCardData:
 
 def _usage(config: Any, model_id: str) -> str:
     text, aspect = ("屏幕很清晰。", "屏幕") if config.language == "zh" else ("The screen is lovely.", "screen")
-    has_aspect = config.parsed_template.count("aspect")
+    has_aspect = config.reads_aspects
     row: Any = {"text": text, "text_pair": aspect} if has_aspect else text
     task, note = "text-classification", ""
     if config.vision_config:
@@ -89,10 +90,11 @@ print(classify({row!r})){note}
 
 
 def _labels(config: Any) -> str:
-    rows = (
-        f"| {as_code(label)} | {', '.join(map(as_code, config.label_words.get(label, []))) or 'none: learned'} |"
-        for label in config.labels
-    )
+    def words(label: str) -> str:
+        used = config.label_words.get(label, filter(None, [meaning_of(label, config.label_map)]))
+        return ", ".join(map(as_code, used)) or "none: learned"
+
+    rows = (f"| {as_code(label)} | {words(label)} |" for label in config.labels)
     return "\n".join(["| Label | Words that its vector started from |", "| --- | --- |", *rows])
 
 
@@ -100,6 +102,7 @@ def _method(config: Any) -> str:
     summary = config.training_summary
     facts = {
         "method": config.method,
+        "readers": ", ".join(config.encoder_configs),
         "template": config.template,
         "backbones": ", ".join(_published(config)),
         "tuning": config.tuning,
@@ -109,7 +112,8 @@ def _method(config: Any) -> str:
         "started from": summary.get("started_from"),
         "labelled rows": summary.get("rows"),
         "unlabelled rows": summary.get("unlabeled_rows"),
-        "of those, self-trained on": summary.get("self_trained_rows"),
+        **summary.get("recipe", {}),
+        **{f"weight of the {name}": share for name, share in summary.get("weights", {}).items()},
         **summary.get("settings", {}),
     }
     rows = (f"| {name} | {as_code(value)} |" for name, value in facts.items() if value not in (None, ""))
@@ -133,5 +137,5 @@ def _limits(config: Any) -> str:
         "It shares the biases of its backbone and its examples. Check it on your own data before relying on it.",
     ]
     if config.checkpoint_kind == "light":
-        limits.append("It holds only what was trained, and downloads its backbone at a fixed revision.")
+        limits.append("It holds only what was trained, and downloads each backbone at a fixed revision.")
     return "\n".join(f"- {limit}" for limit in limits)

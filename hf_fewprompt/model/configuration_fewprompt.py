@@ -8,9 +8,12 @@ from typing import Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig
 
 from .errors import FewPromptError, require_choice
+from .migration import migrate_vision_config
+from .problem import PROBLEMS, SINGLE_LABEL, SingleLabel
+from .readers import ENCODERS
 from .template import Template
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TUNING_MODES = ("prompt", "lora", "full")
 LABEL_TYPES = ("str", "int", "float", "bool")
 AUTO_MAP = {
@@ -23,13 +26,16 @@ CUSTOM_PIPELINES = {
     "image-text-classification": {"impl": "pipeline_fewprompt.FewPromptPipeline", "pt": ["AutoModel"]},
 }
 # The fields that name a backbone. `from_pretrained` takes a new folder or Hub id for each.
-BACKBONE_FIELDS = ("backbone", "image_backbone")
+BACKBONE_FIELDS = ("backbone", "sentence_backbone", "image_backbone")
 # The fields that a checkpoint's weights and token ids were made for.
 FIXED_FIELDS = (
     "num_labels",
     "template",
     "label_words",
     "method",
+    "sentence_pooling",
+    "sentence_prefix",
+    "sentence_aspects",
     "checkpoint_kind",
     "lora_rank",
     "prompt_hidden_size",
@@ -46,9 +52,12 @@ class FewPromptConfig(PreTrainedConfig):
     """Configuration of a `FewPromptModel`. `FewPromptModel.from_backbone` fills it in.
 
     Args:
-        text_config, vision_config: The masked LM's config, and the timm backbone's if there is one.
-        backbone, image_backbone: `name`, `revision` and `checksum` of the published weights underneath.
-        template: The prompt, such as `"{text} It was {mask}."`.
+        text_config, sentence_config, vision_config: The configs of the masked LM, the sentence encoder and the
+            timm backbone, of which a model has those that it needs.
+        backbone, sentence_backbone, image_backbone: `name`, `revision` and `checksum` of their published weights.
+        sentence_pooling, sentence_prefix: `"mean"` or `"cls"`, and what the sentence encoder expects before a text.
+        sentence_aspects: Whether the sentence reader reads an aspect.
+        template: The prompt, such as `"{text} It was {mask}."`; `None` with no prompt reader.
         template_ids: Token ids of the template's runs of fixed words.
         token_ids: Ids of the `start`, `sep`, `mask`, `pad` and `neutral` tokens.
         empty_aspect_ids: The words that stand in for an empty aspect.
@@ -57,7 +66,7 @@ class FewPromptConfig(PreTrainedConfig):
         label_map: What the labels mean, where their spelling does not say.
         label_type: The Python type that `predict` gives labels in.
         tuning: What trains: `"prompt"`, `"lora"` or `"full"`.
-        lora_rank, lora_alpha: LoRA on every linear layer of the encoder; rank 0 means none.
+        lora_rank, lora_alpha: LoRA on every linear layer of the encoders; rank 0 means none.
         rdrop_alpha: Weight of the R-Drop term; 0 trains with one pass.
         prompt_hidden_size: Width inside the adaptive layer and the hybrid encoder.
         adaptive_layers: Depth of the adaptive layer's encoder and decoder.
@@ -77,7 +86,9 @@ class FewPromptConfig(PreTrainedConfig):
     """
 
     model_type = "fewprompt"
-    sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig, "vision_config": AutoConfig}
+    sub_configs: ClassVar[dict[str, Any]] = dict.fromkeys(
+        ("text_config", "sentence_config", "vision_config"), AutoConfig
+    )
     keys_to_ignore_at_inference: ClassVar[list[str]] = ["hidden_states", "attentions"]
     pipeline_is_installed: ClassVar[bool] = False
 
@@ -87,7 +98,12 @@ class FewPromptConfig(PreTrainedConfig):
         vision_config: Any = None,
         backbone: dict[str, Any] | None = None,
         image_backbone: dict[str, Any] | None = None,
-        template: str = "{text} {mask}",
+        sentence_config: Any = None,
+        sentence_backbone: dict[str, Any] | None = None,
+        sentence_pooling: str = "mean",
+        sentence_prefix: str = "",
+        sentence_aspects: bool = False,
+        template: str | None = "{text} {mask}",
         template_ids: list[list[int]] | None = None,
         token_ids: dict[str, int] | None = None,
         empty_aspect_ids: list[int] | None = None,
@@ -132,8 +148,13 @@ class FewPromptConfig(PreTrainedConfig):
             kwargs.pop("custom_pipelines", None)  # `pipeline` would prefer the repository's code to the installed one.
         self.text_config = _sub_config(text_config)
         self.vision_config = _sub_config(vision_config)
-        if isinstance(vision_config, dict) and not vision_config.get("follows_crop_mode"):
-            self.vision_config.pretrained_cfg["crop_mode"] = "center"  # As release 0.1 cropped its training photos.
+        if format_version == 1 and vision_config is not None:
+            migrate_vision_config(self.vision_config)
+        self.sentence_config = _sub_config(sentence_config)
+        self.sentence_backbone = sentence_backbone
+        self.sentence_pooling = sentence_pooling
+        self.sentence_prefix = sentence_prefix
+        self.sentence_aspects = sentence_aspects
         self.backbone = backbone
         self.image_backbone = image_backbone
         self.template = template
@@ -169,7 +190,7 @@ class FewPromptConfig(PreTrainedConfig):
         self.columns = columns or {}
         self.training_summary = training_summary or {}
         self.checkpoint_kind = checkpoint_kind
-        self.format_version = format_version
+        self.format_version = FORMAT_VERSION
         super().__init__(**kwargs)
         self.check_settings()
 
@@ -181,7 +202,21 @@ class FewPromptConfig(PreTrainedConfig):
 
     @property
     def parsed_template(self) -> Template:
-        return Template.parse(self.template)
+        return Template(()) if self.template is None else Template.parse(self.template)
+
+    @property
+    def encoder_configs(self) -> dict[str, Any]:
+        """By the name of each reader that the model has, from the cheapest to the dearest."""
+        configs = {"sentence": self.sentence_config, "prompt": self.text_config}
+        return {name: configs[name] for name in ENCODERS if configs[name] is not None}
+
+    @property
+    def reads_aspects(self) -> bool:
+        return self.sentence_aspects or bool(self.parsed_template.count("aspect"))
+
+    @property
+    def problem(self) -> SingleLabel:
+        return PROBLEMS[self.problem_type or SINGLE_LABEL.name]
 
     def check_settings(self) -> None:
         require_choice("tuning", self.tuning, TUNING_MODES)
@@ -190,8 +225,9 @@ class FewPromptConfig(PreTrainedConfig):
         require_choice("adaptive_output", self.adaptive_output, ("continuous", "vocabulary"))
         require_choice("attention_arrangement", self.attention_arrangement, ("serial", "parallel"))
         require_choice("mask_fusion", self.mask_fusion, ("sum", "best"))
-        require_choice("best_mask", self.best_mask, range(self.parsed_template.count("mask")))
-        require_choice("problem_type", self.problem_type, ("single_label_classification", None))
+        require_choice("best_mask", self.best_mask, range(max(1, self.parsed_template.count("mask"))))
+        require_choice("problem_type", self.problem_type, (*PROBLEMS, None))
+        require_choice("sentence_pooling", self.sentence_pooling, ("mean", "cls"))
         require_choice("return_dict", self.return_dict, (True,))
         for field in ("lora_rank", "rdrop_alpha"):
             if not getattr(self, field) >= 0:
@@ -214,8 +250,6 @@ class FewPromptConfig(PreTrainedConfig):
         for name in self.sub_configs:
             if fields.get(name):
                 fields[name].pop("_name_or_path", None)  # It may be a folder on the author's machine.
-        if fields.get("vision_config"):
-            fields["vision_config"]["follows_crop_mode"] = True
         return fields
 
 

@@ -25,7 +25,7 @@ class Predicting:
         """A label for each row, spelled as in training; `None` for a blank text. See `predict_proba`."""
         labels = [as_spelled(label, self.config.label_type) for label in self.config.labels]
         scores = self.predict_proba(texts, aspects, images, **options)
-        return [None if np.isnan(row[0]) else labels[row.argmax()] for row in scores]
+        return [None if np.isnan(row[0]) else labels[self.config.problem.decide(row)] for row in scores]
 
     def predict_proba(
         self: Any,
@@ -72,10 +72,13 @@ class Predicting:
 
     def _embedded(self: Any, text: str, aspect: str | None, image: Any) -> tuple[Any, Tensor]:
         rows = read_rows(text, aspect, image, self.processor.roles, self.config.columns)
+        if self.prompt is None:
+            raise FewPromptError("This model has a sentence reader alone, and so no prompt.")
         if len(rows.texts) != 1:
             raise FewPromptError(f"A prompt is shown for one row, and there are {len(rows.texts)}.")
         with self.evaluating("fp32"):
-            layout, embeddings, _, _ = self.fill_template(**self.processor(*rows).to(self.device))
+            layout, photos = self.fill_template(**self.processor(*rows).to(self.device))
+            embeddings = self.prompt.embed(layout, self.get_input_embeddings(), photos)
         return layout, embeddings[0]
 
     def nearest_tokens(

@@ -43,6 +43,12 @@ def plain_name(label: str) -> str:
     return " ".join(spaced.casefold().split())
 
 
+def meaning_of(label: str, label_map: Mapping[str, str]) -> str:
+    """The label's name as words, or nothing if it is a placeholder such as "3" or "cat_7"."""
+    name = plain_name(label_map.get(label, label))
+    return "" if _PLACEHOLDER.fullmatch(name) else name
+
+
 def check_labels(labels: Sequence[str]) -> None:
     if len(set(labels)) < 2:
         raise FewPromptError(f"A classifier needs at least two labels, and there is only {listed(labels) or 'none'}.")
@@ -82,10 +88,10 @@ def default_label_words(
         words = [table.get(language, table["en"])[grade] for grade in grades]
         if all(tokens(word) for options in words for word in options):
             return {label: list(options) for label, options in zip(labels, words, strict=True)}
-    names = [plain_name(label_map.get(label, label)) for label in labels]
+    names = [meaning_of(label, label_map) for label in labels]
     spellings = [tokens(name) for name in names]
     return {
-        label: [name] if spelling and spellings.count(spelling) == 1 and not _PLACEHOLDER.fullmatch(name) else []
+        label: [name] if name and spelling and spellings.count(spelling) == 1 else []
         for label, name, spelling in zip(labels, names, spellings, strict=True)
     }
 

@@ -7,19 +7,30 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from tokenizers import Tokenizer
 from transformers.utils import cached_file
 
-from .backbones import is_local, load_image_backbone, load_masked_lm, load_tokenizer, locate, read_tokenizer
+from .backbones import (
+    HUB_OPTIONS,
+    SHARED_HUB_OPTIONS,
+    is_local,
+    load_image_backbone,
+    load_masked_lm,
+    load_tokenizer,
+    locate,
+    optional_file,
+    pick,
+    read_tokenizer,
+)
 from .card_edits import CARD, read_card
 from .configuration_fewprompt import BACKBONE_FIELDS, FewPromptConfig, checked_overrides
 from .errors import FewPromptError, first_line, listed, refuse_arguments
 from .hardware import choose_device
-from .own_files import WEIGHTS
+from .migration import migrate_tensors
+from .own_files import SENTENCE_TOKENIZER, WEIGHTS
 from .saving import frozen_checksums, light_keys
+from .sentence_backbones import load_sentence_encoder, load_sentence_tokenizer
 
-# `revision` and `subfolder` are not among them: the backbones have their own.
-SHARED_HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
-HUB_OPTIONS = (*SHARED_HUB_OPTIONS, "revision", "subfolder")
 _COMMON_OPTIONS = (*HUB_OPTIONS, "dtype", "torch_dtype", "device_map")
 _OPTIONS_BY_KIND = {
     "light": (*_COMMON_OPTIONS, "backbones"),
@@ -34,10 +45,6 @@ _SETTLED = (
     "weights_only",
     "low_cpu_mem_usage",
 )
-
-
-def pick(options: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    return {name: options[name] for name in names if options.get(name) is not None}
 
 
 def apply_arguments(config: FewPromptConfig, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,15 +66,8 @@ def apply_arguments(config: FewPromptConfig, arguments: Mapping[str, Any]) -> di
     return pick(rest, supported)
 
 
-def optional_file(location: str, name: str, options: dict[str, Any]) -> Path | None:
-    found = cached_file(
-        location,
-        name,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-        **pick(options, HUB_OPTIONS),
-    )
-    return Path(found) if found else None
+def saved_format(location: str, options: Mapping[str, Any]) -> int:
+    return FewPromptConfig.get_config_dict(location, **pick(options, HUB_OPTIONS))[0]["format_version"]
 
 
 def refuse_keys(location: str, **faults: Iterable[str]) -> None:
@@ -81,6 +81,7 @@ def load_light(model_class: Any, location: str, config: Any, options: dict[str, 
         state = load_file(str(cached_file(location, WEIGHTS, **pick(options, HUB_OPTIONS))))
     except SafetensorError as error:
         raise FewPromptError(f"The checkpoint {location!r} is damaged: {first_line(error)}") from error
+    migrate_tensors(state)
     model = model_class(config, *(options.get("backbones") or _load_backbones(config, options)))
     expected, keys = model.state_dict(), light_keys(model)
     refuse_keys(
@@ -98,7 +99,7 @@ def load_light(model_class: Any, location: str, config: Any, options: dict[str, 
     return _place(model, options.get("device_map"))
 
 
-def _load_backbones(config: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+def _load_backbones(config: Any, options: dict[str, Any]) -> tuple[Any, Any, Any]:
     shared = pick(options, SHARED_HUB_OPTIONS)
     for field in BACKBONE_FIELDS:
         if is_local(source := getattr(config, field)):
@@ -109,8 +110,9 @@ def _load_backbones(config: Any, options: dict[str, Any]) -> tuple[Any, Any]:
                 )
             source.update(locate(source["name"], **shared))
     return (
-        load_masked_lm(config.backbone, config.text_config, **shared),
+        config.backbone and load_masked_lm(config.backbone, config.text_config, **shared),
         config.image_backbone and load_image_backbone(config.image_backbone, config.vision_config, **shared),
+        config.sentence_backbone and load_sentence_encoder(config.sentence_backbone, config.sentence_config, **shared),
     )
 
 
@@ -131,8 +133,19 @@ def _place(model: Any, device_map: Any) -> Any:
 def checkpoint_tokenizer(location: str, config: Any, options: dict[str, Any]) -> Any:
     """The checkpoint's own tokenizer. Starters ship without one, and take their backbone's."""
     if optional_file(location, "tokenizer_config.json", options):
-        return read_tokenizer(location, config=config.text_config, **pick(options, HUB_OPTIONS))
+        return read_tokenizer(
+            location, config=config.text_config or config.sentence_config, **pick(options, HUB_OPTIONS)
+        )
     return config.backbone and load_tokenizer(config.backbone, **pick(options, SHARED_HUB_OPTIONS))
+
+
+def checkpoint_sentence_tokenizer(location: str, config: Any, options: dict[str, Any]) -> Tokenizer:
+    """A light checkpoint takes its sentence encoder's, which may be larger than all that was trained."""
+    if config.checkpoint_kind == "light":
+        return load_sentence_tokenizer(config.sentence_backbone, **pick(options, SHARED_HUB_OPTIONS))
+    if (file := optional_file(location, SENTENCE_TOKENIZER, options)) is None:
+        raise FewPromptError(f"The checkpoint {location!r} is damaged: it lacks {SENTENCE_TOKENIZER}.")
+    return Tokenizer.from_file(str(file))
 
 
 def checkpoint_card(location: str, options: dict[str, Any]) -> str:

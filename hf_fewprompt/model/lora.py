@@ -47,23 +47,23 @@ def __getattr__(name: str) -> type:
     return _always_active_linear()
 
 
-def add_lora(masked_lm: Any, rank: int, alpha: int) -> None:
+def add_lora(backbone: Any, rank: int, alpha: int) -> None:
     try:
         from peft import LoraConfig, inject_adapter_in_model
     except ImportError as error:
         raise FewPromptError(_NEEDS_PEFT) from error
 
-    encoder = masked_lm.base_model
+    encoder = backbone.base_model
     targets = [name for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)]
     inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets), encoder, ADAPTER_NAME)
     for name in targets:
         encoder.get_submodule(name).__class__ = _always_active_linear()
 
 
-def without_lora(masked_lm: Any, merge: bool, overwrite: bool = False) -> Any:
+def without_lora(backbone: Any, merge: bool, overwrite: bool = False) -> Any:
     """A copy with plain layers. It shares each tensor that it does not change, or with `overwrite`, every tensor."""
-    shared = {id(tensor): tensor for tensor in (*masked_lm.parameters(), *masked_lm.buffers())}
-    plain = copy.deepcopy(masked_lm, shared)
+    shared = {id(tensor): tensor for tensor in (*backbone.parameters(), *backbone.buffers())}
+    plain = copy.deepcopy(backbone, shared)
     for name, layer in list(plain.named_modules()):
         if not hasattr(layer, "base_layer"):
             continue

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
-from .errors import FewPromptError
+from .readers import encode
 
 
 class _GivenStates(nn.Module):
@@ -41,8 +41,6 @@ def mask_features(
 
     `outputs` are `output_hidden_states` and `output_attentions`.
     """
-    if outputs.get("output_attentions") and masked_lm.config._attn_implementation != "eager":
-        raise FewPromptError('output_attentions needs eager attention: call model.set_attn_implementation("eager").')
-    encoded = masked_lm.base_model(inputs_embeds=embeddings, attention_mask=attention_mask.long(), **outputs)
+    encoded = encode(masked_lm.base_model, inputs_embeds=embeddings, attention_mask=attention_mask.long(), **outputs)
     states = encoded[0].gather(1, positions[..., None].expand(-1, -1, encoded[0].shape[-1]))
     return head_features(masked_lm, states), encoded

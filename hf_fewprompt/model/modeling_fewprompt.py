@@ -1,4 +1,4 @@
-"""A masked LM reads a template, and a verbalizer turns its masks into class scores."""
+"""A classifier whose readers each score a row, and whose calibration turns their sum into logits."""
 
 import copy
 import inspect
@@ -12,12 +12,13 @@ import torch
 from huggingface_hub import CommitInfo
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers import AutoModel, AutoModelForMaskedLM, PreTrainedModel
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from .adapters import NamedAdapters
 from .backbones import (
+    HUB_OPTIONS,
+    SHARED_HUB_OPTIONS,
     image_backbone_id,
     image_feature_size,
     load_config,
@@ -27,35 +28,41 @@ from .backbones import (
     load_vision_config,
     locate,
     online_or_cached,
+    pick,
     quiet_transformers,
     set_dropout,
 )
-from .building import build_processor, describe_task
+from .building import build_processor, build_retokenizer, describe_sentence_encoder, describe_task
+from .calibration import Calibration
 from .card_edits import is_edited, joined, users_metadata
 from .configuration_fewprompt import FewPromptConfig
 from .convenience import Predicting
-from .errors import FewPromptError, first_line, not_cached, refuse_arguments
+from .errors import FewPromptError, first_line, not_cached, refuse_arguments, require_choice
 from .hardware import own_precision
+from .labels import meaning_of
 from .layout import Layout, lay_out
 from .loading import (
-    HUB_OPTIONS,
-    SHARED_HUB_OPTIONS,
     apply_arguments,
     checkpoint_card,
+    checkpoint_sentence_tokenizer,
     checkpoint_tokenizer,
     load_light,
-    pick,
     refuse_keys,
+    saved_format,
 )
 from .lora import add_lora, has_lora, is_lora, without_lora
-from .masked_lm import mask_features
+from .migration import ADDED_TENSORS, RENAMED_TENSORS, migrate_tensors
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
 from .presets import DEFAULT_IMAGE_BACKBONE
-from .prompt import Prompt
+from .prompt import PromptReader
 from .publishing import check_publishable, publish
+from .readers import ENCODERS, Reader, Reading
+from .retokenizing import Retokenizer
 from .safe_folder import whole_model_in
 from .saving import frozen_checksums, light_keys, require_one_shard, write_checkpoint
-from .verbalizer import fuse_masks, label_vectors
+from .sentence import SentenceReader
+from .sentence_backbones import is_sentence_encoder, load_sentence_encoder, load_sentence_tokenizer, without_pooler
+from .verbalizer import label_vectors
 
 
 @dataclass
@@ -67,7 +74,7 @@ class FewPromptOutput(SequenceClassifierOutput):
 
 
 class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignore[misc]
-    """A prompt-based sequence classifier. Make one with `from_backbone` or `from_pretrained`."""
+    """A few-shot sequence classifier. Make one with `from_backbone` or `from_pretrained`."""
 
     config_class = FewPromptConfig
     config: FewPromptConfig
@@ -78,25 +85,36 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
     # The installed package puts here a function that knows its starters by name.
     resolve_name: ClassVar[Callable[[str | Path], str]] = str
 
-    def __init__(self, config: FewPromptConfig, language_model: Any = None, image_model: Any = None) -> None:
+    def __init__(
+        self, config: FewPromptConfig, language_model: Any = None, image_model: Any = None, sentence_model: Any = None
+    ) -> None:
         """Backbones that are not given are built from the config, with random weights."""
-        requested_attention = config.text_config._attn_implementation
+        requested_attention = {name: part._attn_implementation for name, part in config.encoder_configs.items()}
         super().__init__(config)
-        # Otherwise the backbone would take on this model's default kernel, which not every family has.
-        config.text_config._attn_implementation = requested_attention
-        if language_model is None:
+        # Otherwise an encoder would take on this model's default kernel, which not every family has.
+        for name, part in config.encoder_configs.items():
+            part._attn_implementation = requested_attention[name]
+        if language_model is None and config.text_config is not None:
             language_model = AutoModelForMaskedLM.from_config(config.text_config)
         if image_model is None and config.vision_config is not None:
             config.vision_config._attn_implementation = None
             image_model = AutoModel.from_config(config.vision_config)
+        if sentence_model is None and config.sentence_config is not None:
+            sentence_model = without_pooler(AutoModel.from_config(config.sentence_config))
         self.language_model: Any = language_model
         self.image_model: Any = image_model
-        self.prompt = Prompt(
+        self.sentence_model: Any = sentence_model
+        self.prompt: Any = language_model and PromptReader(
             config,
             embedding_size=language_model.get_input_embeddings().embedding_dim,
             feature_size=language_model.get_output_embeddings().weight.shape[1],
             image_size=0 if image_model is None else image_feature_size(image_model),
         )
+        self.sentence: Any = sentence_model and SentenceReader(
+            len(config.labels), config.sentence_config.hidden_size, config.sentence_pooling
+        )
+        self.calibration = Calibration(len(config.labels))
+        self.retokenizer: Retokenizer | None = None
         self.processor: Any = None
         self.fit_reports: Any = None
         self.edited_card: str | None = None
@@ -104,9 +122,24 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         self.published_checksums: list[int] | None = None
         self.active_adapter, self.resting_adapters = "default", {}
         self.post_init()
-        if config.lora_rank and not has_lora(language_model):
-            add_lora(language_model, config.lora_rank, config.lora_alpha)
+        for encoder in self.encoders.values():
+            if config.lora_rank and not has_lora(encoder):
+                add_lora(encoder, config.lora_rank, config.lora_alpha)
         self.freeze_untrained()
+
+    @property
+    def readers(self) -> dict[str, Reader]:
+        """By name, from the cheapest to the dearest."""
+        return {name: getattr(self, name) for name in self.config.encoder_configs}
+
+    @property
+    def encoders(self) -> dict[str, Any]:
+        """Each reader's text encoder, by the reader's name."""
+        return {name: getattr(self, ENCODERS[name]) for name in self.config.encoder_configs}
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:  # type: ignore[override]
+        migrate_tensors(state_dict, prefix)  # Trainer resumes from a checkpoint's tensors, without `from_pretrained`.
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def init_weights(self) -> None:
         """Every part is initialised where it is built; doing it again would erase loaded weights and zero starts."""
@@ -115,20 +148,21 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         """A checkpoint with a missing tensor is refused, so there is nothing to fill in."""
 
     def get_input_embeddings(self) -> Any:
-        return self.language_model.get_input_embeddings()
+        return (self.language_model or self.sentence_model).get_input_embeddings()
 
     def freeze_untrained(self) -> None:
         """Sets `requires_grad` as `config.tuning` says."""
         tuning = self.config.tuning
-        for name, parameter in self.language_model.named_parameters():
-            parameter.requires_grad_(tuning == "full" or (tuning == "lora" and is_lora(name)))
+        for name, encoder in self.encoders.items():
+            self.readers[name].requires_grad_(True)
+            for key, parameter in encoder.named_parameters():
+                parameter.requires_grad_(tuning == "full" or (tuning == "lora" and is_lora(key)))
         # The verbalizer replaces the LM's last layer, and a parameter with no gradient stalls distributed training.
-        for parameter in self.language_model.get_output_embeddings().parameters():
+        for parameter in self.language_model.get_output_embeddings().parameters() if self.prompt else ():
             if parameter is not self.get_input_embeddings().weight:
                 parameter.requires_grad_(False)
         if self.image_model is not None:
             self.image_model.requires_grad_(self.config.train_image_backbone)
-        self.prompt.requires_grad_(True)
         # Trainer reads this to tell a light checkpoint from one that lacks tensors.
         omitted = self.all_tied_weights_keys if tuning == "full" else self.state_dict().keys() - light_keys(self)
         self._keys_to_ignore_on_save = set(omitted)
@@ -152,20 +186,23 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         pixel_values: Tensor | None = None,
         image_mask: Tensor | None = None,
         image_features: Tensor | None = None,
-    ) -> tuple[Layout, Tensor, Tensor | None, Tensor]:
-        """The layout, the embeddings that the LM reads, the photos' features, and which rows have a photo."""
-        real = input_ids != self.config.token_ids["pad"] if attention_mask is None else attention_mask != 0
-        if self.image_model is None:
-            refuse_arguments(
-                "A model that reads no photos", {"pixel_values": pixel_values, "image_features": image_features}
-            )
-        elif image_features is None and pixel_values is not None:
+    ) -> tuple[Layout, Tensor | None]:
+        """The prompt reader's inputs: the layout, and the photos' features."""
+        if image_features is None and pixel_values is not None:
             image_features = self.encode_images(pixel_values)
         has_image = torch.full_like(input_ids[:, 0], int(image_features is not None)) != 0
         if image_mask is not None:
             has_image = has_image & (image_mask != 0)
-        layout = lay_out(self.config, input_ids, real, has_image)
-        return layout, self.prompt(layout, self.get_input_embeddings(), image_features), image_features, has_image
+        return lay_out(self.config, input_ids, self._real_tokens(input_ids, attention_mask), has_image), image_features
+
+    def _real_tokens(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        return input_ids != self.config.token_ids["pad"] if attention_mask is None else attention_mask != 0
+
+    def sentence_inputs(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> dict[str, Tensor]:
+        """The same rows in the sentence encoder's vocabulary."""
+        if self.retokenizer is None:
+            raise FewPromptError("This model was built with no tokenizers, so forward needs sentence_input_ids.")
+        return self.retokenizer(input_ids, self._real_tokens(input_ids, attention_mask))
 
     def forward(
         self,
@@ -180,6 +217,9 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         return_dict: bool | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
+        sentence_input_ids: Tensor | None = None,
+        sentence_attention_mask: Tensor | None = None,
+        reader: str | None = None,
         **kwargs: Any,
     ) -> Any:
         """Scores a batch.
@@ -191,34 +231,48 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             image_mask: `[batch]`, 0 for a row with no photo.
             image_features: `[batch, features]` from `encode_images`, in place of `pixel_values`.
             labels: `[batch]` ids. The loss is the cross-entropy, averaged over rows and masks.
-            output_hidden_states, output_attentions: The encoder's, over the positions of the filled template.
+            output_hidden_states, output_attentions: The dearest reader's: for the prompt reader, over the positions
+                of the filled template.
+            sentence_input_ids, sentence_attention_mask: The sentence encoder's ids. By default, made from `input_ids`.
+            reader: `"sentence"` or `"prompt"`, for that reader's scores alone.
         """
         refuse_arguments("forward", kwargs, accepted=["num_items_in_batch"])
         if input_ids is None:
             raise FewPromptError("forward needs input_ids, around which it builds the template.")
-        if labels is not None and (labels.is_floating_point() or labels.numel() != len(input_ids)):
-            raise FewPromptError("labels must hold one whole number for each row: the id of its label.")
+        problem = self.config.problem
+        if labels is not None:
+            problem.check_targets(labels, len(input_ids))
+        require_choice("reader", reader, (None, *self.readers))
+        if self.image_model is None:
+            photos = {"pixel_values": pixel_values, "image_features": image_features}
+            refuse_arguments("A model that reads no photos", photos)
+        if self.sentence is None:
+            refuse_arguments("A model with no sentence reader", {"sentence_input_ids": sentence_input_ids})
         asked = {"output_hidden_states": output_hidden_states, "output_attentions": output_attentions}
         outputs = {name: getattr(self.config, name) if value is None else value for name, value in asked.items()}
+        readings: list[Reading] = []
         with own_precision(input_ids.device, self.dtype):
-            layout, embeddings, image_features, has_image = self.fill_template(
-                input_ids, attention_mask, pixel_values, image_mask, image_features
-            )
-            features, encoded = mask_features(
-                self.language_model, embeddings, layout.attention_mask, layout.positions["mask"], **outputs
-            )
-        verbalizer = self.prompt.verbalizer
-        scores = verbalizer(features)
-        if self.prompt.image is not None and image_features is not None:
-            scores = scores + (self.prompt.image.vote(image_features) * has_image[:, None])[:, None]
-        best_mask = self.config.best_mask if self.config.mask_fusion == "best" else None
-        mask_logits = verbalizer.calibrate(scores)
-        loss = None
-        if labels is not None:
-            loss = functional.cross_entropy(mask_logits.flatten(0, 1), labels.repeat_interleave(scores.shape[1]))
+            if self.sentence is not None and reader != "prompt":
+                if sentence_input_ids is None:
+                    sentence_input_ids, sentence_attention_mask = self.sentence_inputs(
+                        input_ids, attention_mask
+                    ).values()
+                elif sentence_attention_mask is None:
+                    raise FewPromptError("sentence_input_ids needs sentence_attention_mask.")
+                readings.append(
+                    self.sentence(self.sentence_model, sentence_input_ids, sentence_attention_mask, **outputs)
+                )
+            if self.prompt is not None and reader != "sentence":
+                filled = self.fill_template(input_ids, attention_mask, pixel_values, image_mask, image_features)
+                readings.append(self.prompt(self.language_model, *filled, **outputs))
+        features, scores, encoded = readings.pop()
+        scores = sum((reading.scores for reading in readings), scores)
+        takes_best = self.config.mask_fusion == "best" and reader != "sentence"
+        mask_logits = self.calibration(scores)
+        loss = None if labels is None else problem.loss(mask_logits, labels)
         output = FewPromptOutput(
             loss=loss,  # type: ignore[arg-type]
-            logits=verbalizer.calibrate(fuse_masks(scores, best_mask)),
+            logits=self.calibration(scores[:, self.config.best_mask] if takes_best else problem.fuse(scores)),
             hidden_states=encoded.hidden_states,
             attentions=encoded.attentions,
             mask_logits=mask_logits if output_masks else None,
@@ -235,28 +289,38 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         image_backbone: str | Path | None = None,
         dropout: float | None = None,
         revision: str | None = None,
+        sentence_backbone: str | Path | None = None,
         **settings: Any,
     ) -> "FewPromptModel":
-        """A new model on a published masked LM. It classifies zero-shot, and is ready to train.
+        """A new model on published backbones. It classifies zero-shot, and is ready to train.
 
         Args:
-            backbone: A masked LM's Hub id or folder.
+            backbone: A masked LM's Hub id or folder, or a sentence encoder's for a model with that reader alone.
             labels: The label names, in the order of the logits.
             method: `auto`, `pet`, `p-tuning`, `aprd`, `pvlm` or `hybrid`.
             image_backbone: A timm model. Giving one, or `image=True`, selects the method's template with photos.
-            dropout: The LM's dropout; by default its own, or 0.01 if it has none.
+            dropout: The encoders' dropout; by default their own, or 0.01 if they have none.
+            sentence_backbone: A sentence encoder, to read beside the masked LM.
             **settings: `aspect=True` for the method's template with an aspect; `template`, `label_words`,
                 `label_map`, `language`, `tuning` and any other `FewPromptConfig` field; Hub options such as `token`.
         """
         hub_options = {name: settings.pop(name) for name in SHARED_HUB_OPTIONS if name in settings}
         source = locate(backbone, revision, **hub_options)
-        text_config = load_config(source, **hub_options)
-        set_dropout(text_config, dropout)
-        text_config._attn_implementation = settings.pop("attn_implementation", None)
+        attention, text_config = settings.pop("attn_implementation", None), None
+        if is_sentence_encoder(source, **hub_options):
+            refuse_arguments("A sentence encoder as the backbone", {"sentence_backbone": sentence_backbone})
+            settings = {**describe_sentence_encoder(backbone, revision, dropout, **hub_options), **settings}
+        else:
+            settings["backbone"], text_config = source, load_config(source, **hub_options)
+            set_dropout(text_config, dropout)
+            if sentence_backbone is not None:
+                settings = {**describe_sentence_encoder(sentence_backbone, None, dropout, **hub_options), **settings}
         tokenizer = load_tokenizer(source, **hub_options)
         settings.setdefault("image", image_backbone is not None)
-        config = describe_task(tokenizer, text_config, labels, method, backbone=source, **settings)
-        language_model = load_masked_lm(source, text_config, **hub_options)
+        config = describe_task(tokenizer, text_config, labels, method, **settings)
+        for part in config.encoder_configs.values():
+            part._attn_implementation = attention
+        language_model = text_config and load_masked_lm(source, config.text_config, **hub_options)
         return cls.assemble(config, tokenizer, language_model, image_backbone, **hub_options)
 
     @classmethod
@@ -267,9 +331,14 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         language_model: Any,
         image_backbone: str | Path | None = None,
         image_model: Any = None,
+        sentence_model: Any = None,
+        sentence_tokenizer: Any = None,
         **hub_options: Any,
     ) -> "FewPromptModel":
-        """Puts fresh prompt modules on a loaded LM, and loads an image backbone if the template needs one."""
+        """Puts fresh readers on a loaded LM. Any other backbone that the config needs is loaded, unless it is given."""
+        if config.sentence_backbone is not None and sentence_model is None:
+            sentence_model = load_sentence_encoder(config.sentence_backbone, config.sentence_config, **hub_options)
+            sentence_tokenizer = load_sentence_tokenizer(config.sentence_backbone, **hub_options)
         if config.parsed_template.count("image") and image_model is None:
             config.image_backbone = locate(image_backbone_id(image_backbone or DEFAULT_IMAGE_BACKBONE), **hub_options)
             config.vision_config = load_vision_config(config.image_backbone, **hub_options)
@@ -278,14 +347,21 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             raise FewPromptError(
                 f"An image backbone is given, but the template {config.template!r} has no {{image:n}}."
             )
-        model = cls(config, language_model, image_model)
+        model = cls(config, language_model, image_model, sentence_model)
         model.processor = build_processor(config, tokenizer)
         model.published_checksums = frozen_checksums(model)
-        model.set_label_words(config.label_words)
+        if model.prompt is not None:
+            model.set_label_words(config.label_words)
+        if model.sentence is not None:
+            model.retokenizer = build_retokenizer(config, tokenizer, sentence_tokenizer)
+            names = [meaning_of(label, config.label_map) for label in config.labels]
+            with model.evaluating("fp32"):
+                features = model.sentence(sentence_model, *model.retokenizer.encode(names).values()).features[:, 0]
+            model.sentence.start_from_names(features, torch.tensor(list(map(bool, names))))
         return model.eval()
 
     def set_label_words(self, label_words: Mapping[str, Sequence[str]]) -> None:
-        """Restarts the label vectors from these words. A label with none starts midway between the others."""
+        """Restarts the prompt reader's vectors from these words. A label with none starts midway between the others."""
         words = {label: list(label_words.get(label, [])) for label in self.config.labels}
         weight, bias = label_vectors(self.processor.tokenizer, self.language_model.get_output_embeddings(), words)
         named = torch.tensor([bool(options) for options in words.values()])
@@ -298,7 +374,7 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         """Loads a light or a full checkpoint, with its processor. One that is not whole is refused.
 
-        `backbone` and `image_backbone` say where a light checkpoint's backbones are now, if they have moved.
+        `backbone`, `sentence_backbone` and `image_backbone` say where a light checkpoint's backbones have moved to.
         """
         if args:
             raise FewPromptError("from_pretrained takes one positional argument: the checkpoint.")
@@ -320,17 +396,25 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
             options = {**kwargs, "output_loading_info": True, "ignore_mismatched_sizes": True, "use_safetensors": True}
             try:
                 with quiet_transformers():
-                    loaded: Any = super().from_pretrained(location, config=config, **options)
+                    loaded: Any = super().from_pretrained(
+                        location, config=config, key_mapping=RENAMED_TENSORS, **options
+                    )
             except SafetensorError as error:
                 raise FewPromptError(f"The checkpoint {location!r} is damaged: {first_line(error)}") from error
             model, report = loaded
             misshapen = [entry[0] for entry in report["mismatched_keys"]]
-            refuse_keys(
-                location, missing=report["missing_keys"], misshapen=misshapen, unexpected=report["unexpected_keys"]
-            )
+            missing = set(report["missing_keys"])
+            if missing == ADDED_TENSORS and saved_format(location, kwargs) == 1:
+                model.calibration.bias.zero_()
+                missing.clear()
+            refuse_keys(location, missing=missing, misshapen=misshapen, unexpected=report["unexpected_keys"])
             model.freeze_untrained()
         tokenizer = checkpoint_tokenizer(location, config, kwargs)
         model.processor = None if tokenizer is None else build_processor(config, tokenizer)
+        if model.sentence is not None and tokenizer is not None:
+            model.retokenizer = build_retokenizer(
+                config, tokenizer, checkpoint_sentence_tokenizer(location, config, kwargs)
+            )
         card = checkpoint_card(location, kwargs)
         model.edited_card, model.card_metadata = card if is_edited(card) else None, users_metadata(card)
         model.config.name_or_path = model.name_or_path = str(pretrained_model_name_or_path)
@@ -382,11 +466,12 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
                 self.push_to_hub(kwargs.pop("repo_id", None) or Path(save_directory).resolve().name, **kwargs)
 
     def merge_and_unload(self, overwrite: bool = False) -> "FewPromptModel":
-        """Folds LoRA into the LM, in place. The model is then faster, and saves as a full checkpoint.
+        """Folds LoRA into the encoders, in place. The model is then faster, and saves as a full checkpoint.
 
         `overwrite` spares the memory for a copy of the weights, for a backbone that no other model or adapter shares.
         """
-        self.language_model = without_lora(self.language_model, merge=True, overwrite=overwrite)
+        for name, encoder in self.encoders.items():
+            setattr(self, ENCODERS[name], without_lora(encoder, merge=True, overwrite=overwrite))
         self.config.lora_rank, self.config.tuning, self.published_checksums = 0, "full", None
         self.freeze_untrained()
         return self

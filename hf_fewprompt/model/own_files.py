@@ -11,6 +11,7 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 PROCESSOR = "processor_config.json"
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+SENTENCE_TOKENIZER = "sentence_tokenizer.json"
 ENTRY = "modeling_fewprompt.py"
 ONNX_FILE = "model.onnx"
 SIDECAR = "fewprompt.json"
@@ -39,9 +40,9 @@ def own_files(names: Collection[str], path_of: Callable[[str], str | Path]) -> s
 
     ours: set[str] = set()
     if (kind := fields(SIDECAR).get("kind")) in ("onnx", "student"):
-        ours |= {SIDECAR, *TOKENIZER, *([ONNX_FILE] if kind == "onnx" else [CONFIG, WEIGHTS])}
+        ours |= {SIDECAR, *TOKENIZER, *([ONNX_FILE, SENTENCE_TOKENIZER] if kind == "onnx" else [CONFIG, WEIGHTS])}
     if (config := fields(CONFIG)).get("model_type") == "fewprompt":
-        ours |= {CONFIG, WEIGHTS, *([PROCESSOR, *TOKENIZER] if PROCESSOR in names else [])}
+        ours |= {CONFIG, WEIGHTS, *([PROCESSOR, *TOKENIZER, SENTENCE_TOKENIZER] if PROCESSOR in names else [])}
     if ENTRY in names:
         ours |= set(config.get("code_files") or (f"{stem}.py" for stem in _CODE_OF_RELEASE_0_1.split()))
     return ours & set(names)

@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .errors import FewPromptError
+from .problem import SINGLE_LABEL
 from .processing_fewprompt import FewPromptProcessor
 from .rows import as_text
 
@@ -88,7 +89,7 @@ def score_rows(
     problems: dict[int, str] = {}
     with tqdm(total=len(cleaned), unit="row", delay=2, leave=False, disable=progress is not None) as bar:
         for rows, batch in encoded_batches(processor, cleaned, aspects, images, batch_size, problems):
-            probabilities[rows] = compute_logits(batch).float().softmax(-1).cpu().numpy()
+            probabilities[rows] = SINGLE_LABEL.probabilities(compute_logits(batch)).cpu().numpy()
             has_photo = batch.get("image_mask", torch.zeros(len(rows))).tolist()
             for row, photo in zip(rows, has_photo, strict=True):
                 if cleaned[row]:

@@ -6,6 +6,7 @@ from typing import Any
 from .errors import require_choice
 
 METHODS = ("auto", "pet", "p-tuning", "aprd", "pvlm", "hybrid")
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_IMAGE_BACKBONE = "timm/resnet18.a1_in1k"
 
 
@@ -14,39 +15,47 @@ class Phrases:
     """A language's hand-written prompts. `SUBJECT` becomes the aspect, or else `whole`."""
 
     backbone: str
+    sentence_backbone: str
     whole: str
     sentiment: str
     second_sentiment: str
-    topics: tuple[str, ...]
+    topic: str
+    second_topic: str
     adaptive: str  # Where the adaptive vectors stand, between `PROMPT` and the text.
 
 
 PHRASES = {
     "en": Phrases(
         backbone="FacebookAI/roberta-base",
+        sentence_backbone="intfloat/e5-small-v2",
         whole="It",
         sentiment="SUBJECT was {mask}.",
         second_sentiment="How {mask}!",
-        topics=("This is about {mask}.", "Topic: {mask}.", "I feel {mask}."),
+        topic="This is about {mask}.",
+        second_topic="I feel {mask}.",
         # The paper's order, mirrored: with the prompt first, untrained RoBERTa loses 10 points on dev data.
         adaptive="{text} {adaptive:4} PROMPT",
     ),
     "zh": Phrases(
         backbone="google-bert/bert-base-chinese",
+        sentence_backbone=MULTILINGUAL_ENCODER,
         whole="总体",
         sentiment="SUBJECT很{mask}。",
         second_sentiment="真{mask}！",
-        topics=("这是关于{mask}的。", "类别：{mask}。", "我感到{mask}。"),
+        topic="这是关于{mask}的。",
+        second_topic="我感到{mask}。",
         adaptive="PROMPT {adaptive:2} {text}",
     ),
 }
 # Punctuation only, so that it reads the same in any language.
 ANY_LANGUAGE = Phrases(
     backbone="FacebookAI/xlm-roberta-base",
+    sentence_backbone=MULTILINGUAL_ENCODER,
     whole="",
     sentiment="SUBJECT {mask}!",
     second_sentiment="{mask}:",
-    topics=("({mask})", "#{mask}", "{mask}!"),
+    topic="({mask})",
+    second_topic="{mask}!",
     adaptive="{text} {adaptive:4} PROMPT",
 )
 
@@ -61,16 +70,15 @@ def phrases_for(language: str) -> Phrases:
     return PHRASES.get(language, ANY_LANGUAGE)
 
 
-def preset(method: str, language: str, sentiment: bool, aspect: bool, image: bool, wording: int = 0) -> Preset:
-    """`wording` picks among the prompts for labels that are not grades of sentiment."""
+def preset(method: str, language: str, sentiment: bool, aspect: bool, image: bool) -> Preset:
     require_choice("method", method, METHODS)
     phrases = phrases_for(language)
     if sentiment:
         first = phrases.sentiment.replace("SUBJECT", "{aspect}" if aspect else phrases.whole).strip()
         second = phrases.second_sentiment
     else:
-        first = ("{aspect}: " if aspect else "") + phrases.topics[wording]
-        second = phrases.topics[wording - 1]
+        first = ("{aspect}: " if aspect else "") + phrases.topic
+        second = phrases.second_topic
     # A separator keeps the aspect from running on from a text with no final stop.
     question = f"{{text}} {{sep}} {first}" if aspect else f"{{text}} {first}"
     photo = "{image:3} {sep} " if image else ""

@@ -1,25 +1,26 @@
-"""All that a task adds to the backbones apart from LoRA: the vector slots' modules and the verbalizer."""
+"""The prompt reader: a masked LM reads a filled template, and its masks are scored."""
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from .adaptive_prompt import AdaptivePrompt, snap_to_tokens
 from .configuration_fewprompt import FewPromptConfig
 from .hybrid_encoder import BiaffineAttention, HybridEncoder
 from .image_prompt import ImagePrompt
 from .layout import Layout, fixed_ids
-from .verbalizer import Verbalizer
+from .masked_lm import mask_features
+from .readers import Reader, Reading
 
 
-class Prompt(nn.Module):
+class PromptReader(Reader):
     """Each vector slot is the neutral token's embedding plus a residual that starts at zero."""
 
     def __init__(self, config: FewPromptConfig, embedding_size: int, feature_size: int, image_size: int) -> None:
-        super().__init__()
+        super().__init__(len(config.labels), feature_size)
         template, hidden = config.parsed_template, config.prompt_hidden_size
         self.neutral_id = config.token_ids["neutral"]
         self.snaps_to_tokens = config.adaptive_output == "vocabulary"
-        self.verbalizer = Verbalizer(len(config.labels), feature_size)
         self.soft: HybridEncoder | None = None
         self.adaptive: AdaptivePrompt | None = None
         self.image: ImagePrompt | None = None
@@ -41,11 +42,23 @@ class Prompt(nn.Module):
         if tokens := template.count("image"):
             self.image = ImagePrompt(image_size, embedding_size, tokens, config.image_bottleneck, len(config.labels))
 
-    def forward(self, layout: Layout, embed: nn.Embedding, image_features: Tensor | None) -> Tensor:
+    def forward(
+        self, masked_lm: PreTrainedModel, layout: Layout, image_features: Tensor | None, **outputs: bool
+    ) -> Reading:
+        embeddings = self.embed(layout, masked_lm.get_input_embeddings(), image_features)  # type: ignore[arg-type]
+        positions = layout.positions["mask"]
+        features, encoded = mask_features(masked_lm, embeddings, layout.attention_mask, positions, **outputs)
+        scores = self.verbalizer(features)
+        if self.image is not None and image_features is not None:
+            has_image = layout.positions["image"][:, :1] >= 0
+            scores = scores + (self.image.vote(image_features) * has_image)[:, None]
+        return Reading(features, scores, encoded)
+
+    def embed(self, layout: Layout, embed: nn.Embedding, image_features: Tensor | None) -> Tensor:
         """The embeddings that the LM reads, `[batch, length, embedding]`."""
         residuals = {}
         if self.soft is not None:
-            residuals["soft"] = self.soft(embed(torch.tensor(self.encoded_ids, device=layout.input_ids.device)))
+            residuals["soft"] = self.soft(embed(torch.tensor([self.encoded_ids], device=layout.input_ids.device))[0])
         if self.adaptive is not None:
             residuals["adaptive"] = self.adaptive(embed(layout.text_ids), layout.text_mask)
             if self.snaps_to_tokens:

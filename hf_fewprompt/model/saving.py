@@ -23,11 +23,16 @@ from .safe_folder import replacing_files
 def frozen_checksums(model: Any) -> list[int]:
     """Checksums of the backbones that a light checkpoint names and does not hold."""
     frozen_image = model.image_model is not None and not model.config.train_image_backbone
-    return [checksum(model.language_model.base_model), *([checksum(model.image_model)] if frozen_image else [])]
+    frozen = [encoder.base_model for encoder in model.encoders.values()] + [model.image_model] * frozen_image
+    return list(map(checksum, frozen))
 
 
 def light_keys(model: Any) -> set[str]:
-    trained = ("prompt.", "image_model.") if model.config.train_image_backbone else ("prompt.",)
+    trained = (
+        *(f"{name}." for name in model.readers),
+        "calibration.",
+        *["image_model."] * model.config.train_image_backbone,
+    )
     return {key for key in model.state_dict() if key.startswith(trained) or is_lora(key)}
 
 
@@ -79,6 +84,8 @@ def write_checkpoint(
         if model.processor is not None:
             save_tokenizer(model.processor.tokenizer, staging)
             model.processor.to_json_file(staging / PROCESSOR)
+        if model.retokenizer is not None and config.checkpoint_kind == "full":
+            model.retokenizer.save(staging)
         for file in code_files():
             shutil.copyfile(file, staging / file.name)
         card = model.edited_card or write_card(config, model_id or folder.resolve().name)

@@ -1,6 +1,5 @@
-"""Turns the LM head's features at the masks into class scores."""
+"""Turns a reader's features into label scores."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,39 +12,23 @@ from .template import tokenize_words
 
 
 class Verbalizer(nn.Module):
-    """One trainable vector per label, and a calibration: `scale * scores + offset`."""
-
-    scale: Tensor
-    offset: Tensor
+    """One trainable vector for each label."""
 
     def __init__(self, labels: int, feature_size: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(labels, feature_size) * 0.02)
         self.bias = nn.Parameter(torch.zeros(labels))
-        self.register_buffer("scale", torch.ones(1))
-        self.register_buffer("offset", torch.zeros(labels))
 
     def forward(self, features: Tensor) -> Tensor:
         # In bf16, rounding is as large as the gap between close labels.
         with torch.autocast(features.device.type, enabled=False):
             return functional.linear(features.float(), self.weight.float(), self.bias.float())
 
-    def calibrate(self, scores: Tensor) -> Tensor:
-        return self.scale.float() * scores + self.offset.float()
-
     @torch.no_grad()
     def assign(self, weight: Tensor, bias: Tensor) -> None:
         """Sets the label vectors. What all labels share cancels in the softmax, and is dropped."""
         self.weight.copy_(weight - weight.mean(0))
         self.bias.copy_(bias - bias.mean())
-
-
-def fuse_masks(mask_logits: Tensor, best_mask: int | None = None) -> Tensor:
-    """`[batch, masks, labels]` to `[batch, labels]`: the log of the mean probability, or one mask's logits."""
-    masks = mask_logits.shape[1]
-    if best_mask is not None:
-        return mask_logits[:, best_mask]
-    return mask_logits.log_softmax(-1).logsumexp(1) - math.log(masks)
 
 
 def word_shares(tokenizer: Any, words: Sequence[str]) -> dict[int, float]:

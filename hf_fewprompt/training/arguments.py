@@ -15,13 +15,14 @@ from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.hardware import choose_device, uses_bf16
 
 LEARNING_RATES = {"prompt": 0.0, "lora": 8e-4, "full": 1e-5}
+PROMPT_LEARNING_RATE = 3e-4
 # Saving and the LM's head need whole tensors in one process, and Liger has no kernels for an encoder.
 UNSUPPORTED = ("fsdp", "deepspeed", "parallelism_config", "use_liger_kernel")
 
 
-def default_learning_rate(config: Any) -> float:
+def default_learning_rate(config: Any, reader: str | None = None) -> float:
     """ALBERT runs one layer many times, so a step on its LoRA goes that much further."""
-    text = config.text_config
+    text = config.encoder_configs[reader] if reader else config.text_config or config.sentence_config
     reuse = text.num_hidden_layers / getattr(text, "num_hidden_groups", text.num_hidden_layers)
     return LEARNING_RATES[config.tuning] / (math.sqrt(reuse) if config.tuning == "lora" else 1)
 
@@ -29,12 +30,17 @@ def default_learning_rate(config: Any) -> float:
 @dataclass
 class FewPromptTrainingArguments(TrainingArguments):
     learning_rate: float | None = field(  # type: ignore[assignment]
-        default=None, metadata={"help": "Rate for the LM. Default: 8e-4 for LoRA, 1e-5 for full tuning."}
+        default=None, metadata={"help": "Rate for the encoders. Default: 8e-4 for LoRA, 1e-5 for full tuning."}
     )
-    prompt_learning_rate: float = field(default=3e-4, metadata={"help": "Rate for soft, adaptive and image modules."})
+    prompt_learning_rate: float = field(
+        default=PROMPT_LEARNING_RATE, metadata={"help": "Rate for soft, adaptive and image modules."}
+    )
     label_learning_rate: float = field(default=3e-5, metadata={"help": "Rate for the verbalizer's label vectors."})
     rdrop_alpha: float | None = field(
         default=None, metadata={"help": "Weight of the R-Drop term; 0 for one pass. Default: the model's method's."}
+    )
+    reader: str | None = field(
+        default=None, metadata={"help": "'sentence' or 'prompt', to train that reader alone. Default: their sum."}
     )
     balance_labels: bool = field(
         default=True, metadata={"help": "Add the log of each label's share to its logit in the loss."}

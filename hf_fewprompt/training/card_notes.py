@@ -19,7 +19,8 @@ class RecordsSettings(TrainerCallback):
         config, rows = kwargs["model"].config, kwargs["train_dataloader"].dataset
         if args.rdrop_alpha is not None:
             config.rdrop_alpha = args.rdrop_alpha
-        config.training_summary.pop("scores", None)  # They were the earlier weights'.
+        for fact in ("scores", "recipe", "weights"):  # They were the earlier weights'.
+            config.training_summary.pop(fact, None)
         config.training_summary["rows"] = len(rows) if has_length(rows) else None
         config.training_summary["settings"] = {
             **({"steps": args.max_steps} if args.max_steps > 0 else {"epochs": args.num_train_epochs}),

@@ -92,7 +92,12 @@ class Distillation:
         columns = {role: column for role, column in task.columns.items() if role != "image"}
         # The processor allows twice its max_length, as room for a template that a student does not have.
         self.task = dataclasses.replace(
-            task, kind="student", image_settings=None, columns=columns, max_length=tokenizer.model_max_length // 2
+            task,
+            kind="student",
+            image_settings=None,
+            sentence_prefix=None,
+            columns=columns,
+            max_length=tokenizer.model_max_length // 2,
         )
         self.processor = FewPromptProcessor(tokenizer, None, self.task.max_length, task.reads_aspects, task.labels)
         self.student = Student(classifier, tokenizer)

@@ -14,7 +14,6 @@ from ..model.backbones import image_feature_size
 from ..model.errors import FewPromptError
 from ..model.images import is_absent as has_no_photo
 from ..model.images import load_pixels
-from .readings import column
 
 PHOTOS_PER_BATCH = 16
 ROWS_LISTED = 20
@@ -77,23 +76,6 @@ def with_image_features(model: Any, rows: Dataset) -> Dataset:
         return rows
     features, present = encode_photos(model, rows["image"])
     return rows.add_column("image_features", features.tolist()).add_column("image_mask", present.long().tolist())
-
-
-def with_blank_photos(model: Any, rows: Dataset) -> Dataset:
-    """The rows' texts and labels. Each photo keeps its place in the prompt, as a mean photo that tells nothing."""
-    texts = rows.select_columns([name for name in ("text", "aspect", "labels") if name in rows.column_names])
-    if model.image_model is None:
-        return texts
-    present = [int(not has_no_photo(image)) for image in rows["image"]] if "image" in rows.column_names else None
-    texts = texts.add_column("image_features", [model.prompt.image.centre.tolist()] * len(rows))
-    return texts.add_column("image_mask", present or [0] * len(rows))
-
-
-def standard_photos(model: Any, rows: Dataset) -> tuple[Tensor, Tensor]:
-    """The features that the photo probe reads, of those rows that have a photo, and which rows they are."""
-    present = column(rows, "image_mask").bool()
-    features = column(rows, "image_features")[present]
-    return model.prompt.image.standardize(features.to(model.device)).float().cpu(), present
 
 
 def chances_of_showing(has_photo: Tensor, labels: Tensor, label_count: int, dropout: float) -> Tensor:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,14 @@ from transformers import Trainer
 from transformers.trainer_utils import has_length
 
 from ..evaluation.metrics import compute_metrics as default_metrics
-from ..model.errors import FewPromptError, refuse_arguments
+from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.hardware import leave_process_group_at_exit
 from ..model.publishing import check_publishable, open_repository, upload_subfolder
+from ..model.readers import ENCODERS
 from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate, with_prompt_arguments
 from .card_notes import RecordsSettings, add_to_card
 from .collator import FewPromptCollator
-from .losses import negative_log_likelihood, rdrop_loss
+from .losses import rdrop_loss
 from .photos import chances_of_showing
 from .sampler import SimilarLengthSampler, pieces_by_length
 from .trainer_rows import has_photo, label_ids_of, prepared_rows, token_counts
@@ -76,7 +77,7 @@ class FewPromptTrainer(Trainer):
         """Sets up all that depends on the model, of which `model_init` makes a new one for each run."""
         self._refuse_misfits(model)
         self._derive(self, "data_collator", lambda given: given or FewPromptCollator(model.processor))
-        default_rate = default_learning_rate(model.config)
+        default_rate = default_learning_rate(model.config, self.args.reader)
         self._derive(self.args, "learning_rate", lambda given: default_rate if given is None else given)
         if isinstance(self.data_collator, FewPromptCollator):
             self.args.remove_unused_columns = False  # The collator does that, once it has read the raw columns.
@@ -95,8 +96,7 @@ class FewPromptTrainer(Trainer):
         tokenizer: Any = getattr(self.processing_class, "tokenizer", self.processing_class)
         if tokenizer is not None and tokenizer.get_vocab() != model.processor.tokenizer.get_vocab():
             raise FewPromptError("processing_class is not this model's tokenizer or processor; leave it out.")
-        if model.config.parsed_template.count("soft"):
-            refuse_arguments("A template with {soft}", {"neftune_noise_alpha": self.args.neftune_noise_alpha})
+        require_choice("reader", self.args.reader, (None, *model.config.encoder_configs))
 
     def _prepared(self, rows: Any, model: Any) -> Any:
         return prepared_rows(model, rows) if isinstance(self.data_collator, FewPromptCollator) else rows
@@ -148,16 +148,17 @@ class FewPromptTrainer(Trainer):
             shown = torch.rand(len(inputs["labels"])) < self.photo_chances[inputs["labels"].cpu()]
             inputs["image_mask"] = inputs.get("image_mask", 1) * shown.to(inputs["labels"].device).long()
         if self.compute_loss_func is not None:
+            inputs["reader"] = self.args.reader if model.training else None
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         labels: Tensor = inputs.pop("labels")
         alpha, smoothing = self.rdrop_alpha, self.args.label_smoothing_factor
         if return_outputs and not model.training:
             outputs = model(**inputs, output_masks=True)
-            loss = negative_log_likelihood(outputs.mask_logits, labels, smoothing)
+            loss = self.model.config.problem.loss(outputs.mask_logits, labels, smoothing)
             return loss, dataclasses.replace(outputs, loss=loss, mask_logits=None, mask_features=None)
         if alpha:
             inputs = {name: torch.cat([tensor, tensor]) for name, tensor in inputs.items()}
-        outputs = model(**inputs, output_masks=True)
+        outputs = model(**inputs, output_masks=True, reader=self.args.reader)
         logits = outputs.mask_logits
         if self.args.balance_labels:
             # Logit adjustment (Menon et al., "Long-tail learning via logit adjustment"): the skew is learned here
@@ -167,7 +168,7 @@ class FewPromptTrainer(Trainer):
         if alpha:
             loss = self.share_of_batch * rdrop_loss(first, second, labels, alpha, smoothing)
         else:
-            loss = self.share_of_batch * negative_log_likelihood(first, labels, smoothing)
+            loss = self.share_of_batch * self.model.config.problem.loss(first, labels, smoothing)
         return (loss, outputs) if return_outputs else loss
 
     def create_optimizer(self, model: Any = None) -> Any:
@@ -231,12 +232,28 @@ class FewPromptTrainer(Trainer):
         return super().predict(self._prepared(test_dataset, self.model), *args, **kwargs)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().train(*args, **kwargs)
+        with self._other_readers_frozen():
+            result = super().train(*args, **kwargs)
         # Otherwise accelerate's mixed precision would stay wrapped around `forward` for good.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         if self.args.load_best_model_at_end and self.eval_dataset is not None:
             self.evaluate()  # The card must give the best model's scores and not the last one's.
         return result
+
+    @contextlib.contextmanager
+    def _other_readers_frozen(self) -> Iterator[None]:
+        """A parameter that could train and gets no gradient would stall distributed training."""
+        others = [name for name in ENCODERS if self.args.reader not in (None, name)]
+        parts = {*others, *(ENCODERS[name] for name in others), *["image_model"] * ("prompt" in others)}
+        named = self.model.named_parameters() if self.model is not None else ()  # A search has none between trials.
+        frozen = [p for name, p in named if p.requires_grad and parts & set(name.split("."))]
+        for parameter in frozen:
+            parameter.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for parameter in frozen:
+                parameter.requires_grad_(True)
 
     def hyperparameter_search(
         self,

@@ -31,7 +31,9 @@ def test_train_evaluate_and_predict_remember_the_users_columns(cli, backbone, tm
         "Stars",
     ]
     trained = cli("train", tmp_path / "rows.csv", "--output-dir", tmp_path / "model", *options)
-    assert all(part in trained.out for part in ("Template", "text: Said", "--label-map", "fewprompt predict"))
+    assert all(
+        part in trained.out for part in ("Template", "text: Said", "0 (negative), 1 (positive)", "fewprompt predict")
+    )
     assert {file: file.read_text() for file in mine} == mine
 
     predictions = [row["prediction"] for row in cli("predict", tmp_path / "model", tmp_path / "rows.csv").rows()]
@@ -78,7 +80,7 @@ def test_a_mistake_is_one_line_before_any_long_work(
     cli, backbone, write_jsonl, tmp_path, monkeypatch, rows, options, cause
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(backbones, "_load_weights", None)
+    monkeypatch.setattr(backbones, "load_weights", None)
     write_jsonl([{"text": "a", "label": "mixed"}], "other.jsonl")
     (tmp_path / "config.json").write_text(json.dumps({"mine": True}))
     file = write_jsonl(rows)

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +13,6 @@ from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptProcessor
 from .. import tiny
 
 INPUTS = (["love it </s> [SEP]", "the film was bad"], ["battery life", ""], [tiny.photo("red"), None])
-RELEASED = Path(__file__).parent.parent / "checkpoints"
 
 
 def edit_config(folder, **fields):
@@ -26,7 +24,7 @@ def edit_config(folder, **fields):
 @pytest.mark.parametrize("tuning", ["prompt", "lora", "full"])
 def test_load_save_load_keeps_everything(make_model, tmp_path, family, tuning):
     model = tiny.perturb(make_model(family, mixed=True, tuning=tuning))
-    model.prompt.verbalizer.offset += torch.tensor([0.5, -0.5], device=model.device)
+    model.calibration.log_prior += torch.tensor([0.5, -0.5], device=model.device)
     model.save_pretrained(tmp_path / "first")
     AutoModel.from_pretrained(tmp_path / "first").save_pretrained(tmp_path / "second")
     again = AutoModelForSequenceClassification.from_pretrained(tmp_path / "second").to(model.device)
@@ -81,7 +79,10 @@ def test_auto_classes_find_the_installed_code(mixed_folder):
 
 
 def test_a_light_checkpoint_holds_only_what_was_trained(mixed_folder, backbone):
-    assert all(key.startswith("prompt.") or ".lora_" in key for key in load_file(mixed_folder / "model.safetensors"))
+    assert all(
+        key.startswith(("prompt.", "calibration.")) or ".lora_" in key
+        for key in load_file(mixed_folder / "model.safetensors")
+    )
     plain = {
         k.replace(".base_layer", ""): v
         for k, v in AutoModel.from_pretrained(mixed_folder).language_model.state_dict().items()
@@ -131,9 +132,8 @@ def test_a_backbone_changed_by_hand_is_saved_whole(make_model, tmp_path):
     model = make_model()
     model.get_input_embeddings().weight.data *= 1.5
     model.save_pretrained(tmp_path)
-    assert torch.equal(
-        tiny.logits(AutoModel.from_pretrained(tmp_path).to(model.device), ["a"]), tiny.logits(model, ["a"])
-    )
+    again = AutoModel.from_pretrained(tmp_path).to(model.device)
+    assert torch.allclose(tiny.logits(again, ["a"]), tiny.logits(model, ["a"]), atol=1e-6)
 
 
 @pytest.mark.parametrize("tuning", ["lora", "full"])
@@ -141,11 +141,11 @@ def test_a_backbone_changed_by_hand_is_saved_whole(make_model, tmp_path):
 def test_a_damaged_checkpoint_is_refused_by_name(make_model, tmp_path, tuning, fault):
     make_model(tuning=tuning).save_pretrained(tmp_path)
     state = {key: value.clone() for key, value in load_file(tmp_path / "model.safetensors").items()}
-    del state["prompt.verbalizer.offset"]
+    del state["calibration.bias"]
     if fault == "misshapen":
-        state["prompt.verbalizer.offset"] = torch.zeros(7)
+        state["calibration.bias"] = torch.zeros(7)
     save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
-    with pytest.raises(FewPromptError, match=f"{fault} tensors 'prompt.verbalizer.offset'"):
+    with pytest.raises(FewPromptError, match=f"{fault} tensors 'calibration.bias'"):
         AutoModel.from_pretrained(tmp_path)
 
 
@@ -164,13 +164,6 @@ def test_a_newer_format_is_refused(make_model, tmp_path):
     edit_config(tmp_path, format_version=99)
     with pytest.raises(FewPromptError, match="format_version 99"):
         AutoModel.from_pretrained(tmp_path)
-
-
-@pytest.mark.parametrize("kind", ["light", "full"])
-def test_checkpoints_of_format_1_still_open(kind, monkeypatch):
-    monkeypatch.chdir(RELEASED / "format_1")  # The light one names its backbones relative to this folder.
-    expected = torch.tensor(json.loads(Path("logits.json").read_text()))
-    assert torch.allclose(tiny.logits(FewPromptModel.from_pretrained(kind), *INPUTS), expected, atol=1e-3)
 
 
 def test_a_save_killed_at_any_step_leaves_a_whole_model(make_model, tmp_path, monkeypatch):

@@ -112,7 +112,7 @@ def test_a_backbones_crop_mode_is_kept_unless_the_model_was_trained_without_it(m
     edit_config(padding, lambda config: config["pretrained_cfg"].update(crop_mode="border"))
     make_model(method="hybrid", image_backbone=padding).save_pretrained(tmp_path / "out")
     assert pixels(FewPromptModel.from_pretrained(tmp_path / "out"))[0, :, 0].abs().max() < 0.01
-    edit_config(tmp_path / "out", lambda config: config["vision_config"].pop("follows_crop_mode"))
+    edit_config(tmp_path / "out", lambda config: config.update(format_version=1))
     assert pixels(FewPromptModel.from_pretrained(tmp_path / "out")).equal(pixels(make_model(mixed=True)))
 
 

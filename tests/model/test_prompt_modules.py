@@ -57,14 +57,14 @@ def test_vocabulary_output_is_a_real_token_and_has_a_gradient():
 def test_with_vocabulary_output_the_lm_reads_the_tokens_that_are_shown(make_model):
     model = tiny.perturb(make_model(template="{adaptive:2} {mask} {text}", adaptive_output="vocabulary"))
     ids = model.processor.tokenizer.convert_tokens_to_ids([tokens[0] for tokens in model.nearest_tokens("love it")])
-    embeddings = model.fill_template(**model.processor("love it").to(model.device))[1]
+    embeddings = tiny.embeddings(model, "love it")
     assert torch.allclose(embeddings[0, 1:3], model.get_input_embeddings().weight[ids], atol=1e-5)
 
 
 def test_the_arrangements_differ_only_in_what_biaffine_attention_reads(make_model):
     def soft_vectors(**options):
         model = tiny.perturb(make_model(template="{soft:2} how {text} {mask}", **options))
-        return model.fill_template(**model.processor("a").to(model.device))[1][0, 1:3]
+        return tiny.embeddings(model, "a")[0, 1:3]
 
     assert not torch.allclose(soft_vectors(), soft_vectors(attention_arrangement="parallel"), atol=1e-6)
     for off in ({"use_self_attention": False}, {"use_biaffine": False}):
@@ -75,8 +75,6 @@ def test_soft_tokens_depend_on_the_fixed_words_and_not_on_the_text(make_model):
     first, second = (
         tiny.perturb(make_model(template=f"{{soft:1}} {word} {{text}} {{mask}}")) for word in ("how", "the")
     )
-    (one, same), (other, _) = (
-        m.fill_template(**m.processor(["a", "love it"]).to(m.device))[1][:, 1] for m in (first, second)
-    )
+    (one, same), (other, _) = (tiny.embeddings(m, ["a", "love it"])[:, 1] for m in (first, second))
     assert torch.equal(one, same)
     assert not torch.allclose(one, other, atol=1e-6)

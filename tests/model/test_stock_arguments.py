@@ -35,7 +35,8 @@ def folder(folders, request):
 def test_forward_gives_the_encoders_states_and_attentions(make_model, family):
     model = make_model(family, attn_implementation="eager")
     batch = model.processor(TEXTS[:1]).to(model.device)
-    layout, embeddings, *_ = model.fill_template(**batch)
+    layout, photos = model.fill_template(**batch)
+    embeddings = model.prompt.embed(layout, model.get_input_embeddings(), photos)
     output = model(**batch, output_hidden_states=True, output_attentions=True)
     layers, length = model.config.text_config.num_hidden_layers, layout.input_ids.shape[1]
     assert (len(output.hidden_states), len(output.attentions)) == (layers + 1, layers)

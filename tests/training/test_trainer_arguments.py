@@ -151,7 +151,7 @@ def test_the_users_collator_gets_only_the_models_columns(make_model, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("label_names", ["stars"]), ("use_liger_kernel", True), ("fsdp", True), ("neftune_noise_alpha", 5.0)],
+    [("label_names", ["stars"]), ("use_liger_kernel", True), ("fsdp", True)],
 )
 def test_arguments_are_refused_by_name(make_model, make_trainer, name, value):
     with pytest.raises(FewPromptError, match=name):

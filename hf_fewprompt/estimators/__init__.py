@@ -1,0 +1,1 @@
+"""The statistics behind `fit`: tensors in, tensors out."""

@@ -1,0 +1,1 @@
+"""Writes ONNX graphs, in fp32 or int8."""

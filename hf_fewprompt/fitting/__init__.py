@@ -1,0 +1,1 @@
+"""`fit`, its recipe, and one file for each of its steps."""

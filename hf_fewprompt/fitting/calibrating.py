@@ -1,0 +1,40 @@
+"""The last step, and the only one that writes the model's calibration."""
+
+import torch
+from torch import Tensor
+
+from ..estimators.calibration import bias_for_mix, fit_scale
+from ..training.photos import with_image_features
+from .options import FitOptions
+from .readings import column, read
+from .steps import Fitted
+from .task import Task
+
+
+def calibrate(fitted: Fitted, task: Task, cross_validated: Tensor | None, options: FitOptions) -> Tensor | None:
+    """Sets the temperature from the best held-out rows at hand, and the mix. Returns the validation rows' logits."""
+    model, (scale, bias, log_prior), factor = fitted.model, fitted.calibration, 1.0
+    if task.class_prior is not None:
+        bias, log_prior = torch.zeros_like(bias), task.class_prior.log()
+    if cross_validated is not None:
+        factor = fit_scale(cross_validated, column(task.train, "labels"))
+    scores = None if task.validation is None else _validation_scores(fitted, task, options)
+    if scores is not None and task.validation is not None:
+        factor *= fit_scale(factor * scale * scores, column(task.validation, "labels"), bias + log_prior)
+    if task.class_prior is not None and fitted.pool_logits is not None:
+        bias = bias_for_mix(task.class_prior, factor * fitted.pool_logits)
+    model.calibration.load_state_dict({"scale": torch.tensor([factor * scale]), "bias": bias, "log_prior": log_prior})
+    return None if scores is None else factor * scale * scores + bias + log_prior
+
+
+def _validation_scores(fitted: Fitted, task: Task, options: FitOptions) -> Tensor:
+    """On request, it also lets these rows choose the mask to predict from."""
+    model = fitted.model
+    rows = with_image_features(model, task.validation)
+    readings = read(model, rows, options.precision)
+    if model.config.mask_fusion != "best":
+        return readings.logits
+    if "best_mask" not in options.settings:
+        is_right = readings.mask_logits.argmax(-1) == column(rows, "labels")[:, None]
+        model.config.best_mask = int(is_right.sum(0).argmax())
+    return readings.mask_logits[:, model.config.best_mask]

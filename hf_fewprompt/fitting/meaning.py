@@ -1,0 +1,61 @@
+"""Asks the examples what the labels mean, before the recipe is fixed: are they ratings, and are they sentiment?"""
+
+import dataclasses
+import logging
+
+import torch
+
+from ..data.examples import LabelSet
+from ..hub.locating import shipped_starters
+from ..tasks.grades import rating_direction, rating_map
+from .initial_model import initial_model
+from .options import FitOptions
+from .readings import column, label_vectors_of, read
+from .recipe import Schedule, requested_checkpoint, resolve_recipe
+from .samples import balanced_part
+from .steps import fit_rows
+from .task import Task
+
+logger = logging.getLogger(__name__)
+
+ROWS_READ = 100
+# A starter is set aside if it gets less than this share of the weight, and the sentence reader more than that one.
+MIN_STARTER_SHARE = 0.02
+SENTENCE_SHARE = 0.75
+
+
+def with_ratings_named(task: Task, options: FitOptions) -> Task:
+    """Names the labels as grades if the examples' sentiment, read with no training, rises or falls with them."""
+    names = task.labels.names
+    is_open = options.method == "auto" and options.epochs != 0 and not (task.labels.label_map or options.label_words)
+    if not is_open or rating_map(names) is None or requested_checkpoint(options) not in (None, *shipped_starters()):
+        return task
+
+    def named(direction: int) -> Task:
+        return dataclasses.replace(task, labels=LabelSet(task.labels.labels, rating_map(names, direction)))
+
+    rising, rows = named(1), balanced_part(task.train, ROWS_READ, options.seed)
+    model = initial_model(rising, resolve_recipe(rising, options), options).model
+    reader, labels = list(model.readers)[-1], column(rows, "labels")
+    features = read(model, rows, options.precision, reader).features
+    scores = label_vectors_of(model, reader).centred(features, labels)(features)
+    sentiment = scores @ torch.tensor(rising.grades, dtype=torch.float)
+    direction = rating_direction(sentiment.numpy(), torch.tensor(list(map(float, names)))[labels].numpy())
+    if not direction:
+        return task
+    logger.info(f"The labels are read as ratings, of which {sorted(names, key=float)[::direction][-1]} is the best.")
+    return named(direction)
+
+
+def rejects_starter(task: Task, options: FitOptions) -> bool:
+    """Whether neither the starter's answers nor its features tell these labels apart, as with "good" sales leads."""
+    recipe = resolve_recipe(task, options)
+    if options.start_from is not None or None in (recipe.checkpoint, recipe.sentence_backbone):
+        return False
+    untrained = dataclasses.replace(recipe, prompt=Schedule(0, 0), sentence=Schedule(0, 0))
+    rows = balanced_part(task.train, ROWS_READ, options.seed)
+    shares = fit_rows(dataclasses.replace(task, unlabeled=[]), rows, untrained, options).shares
+    if shares.get("checkpoint", 0) >= MIN_STARTER_SHARE or shares.get("sentence", 0) <= SENTENCE_SHARE:
+        return False
+    logger.info(f"The examples show that these labels are not the sentiment that {recipe.checkpoint} knows.")
+    return True

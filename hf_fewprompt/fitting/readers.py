@@ -1,0 +1,111 @@
+"""Fits one reader to the examples: gradient descent as the recipe says, and a discriminant on its features."""
+
+from dataclasses import dataclass
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+
+from ..estimators.discriminant import fit_discriminant, held_out_scores
+from ..estimators.linear import Linear, spread
+from ..registration import FewPromptModel
+from ..training.arguments import default_learning_rate, passing_arguments
+from ..training.progress import show_progress
+from ..training.trainer import FewPromptTrainer
+from .initial_model import InitialModel
+from .label_words import find_label_words
+from .options import FitOptions
+from .photos import with_new_photo_features
+from .readings import column, label_vectors_of, read_views
+from .recipe import Recipe, Schedule
+from .samples import assign_folds, balanced_part
+
+MAX_ROWS_BEFORE_DESCENT = 1000
+MAX_FOLDS = 8
+# A sentence encoder is tuned against the labels' plain means, with logits of this spread.
+NEAREST_MEAN_SHRINKAGE = 1e3
+STARTING_SPREAD = 2.0
+
+
+@dataclass(frozen=True)
+class Part:
+    """Label vectors for a reader's final features, and the scores that they gave rows that they had not seen."""
+
+    vectors: Linear
+    held_out: Tensor
+
+
+@dataclass(frozen=True)
+class ReaderFit:
+    learned: Part  # Its held-out scores have a spread of 1.
+    carried: Part | None  # A checkpoint's own vectors.
+    prior: Tensor  # The vectors that the labels started from.
+
+
+def rows_before_descent(rows: Dataset, recipe: Recipe, seed: int) -> Dataset:
+    """The rows that get held-out scores. Where descent follows, it and the last discriminant use all the others."""
+    return (
+        balanced_part(rows, MAX_ROWS_BEFORE_DESCENT, seed) if recipe.prompt.epochs or recipe.sentence.epochs else rows
+    )
+
+
+def starting_vectors(initial: InitialModel, name: str, features: Tensor, labels: Tensor) -> Linear:
+    """A checkpoint's vectors, or else those of the labels' names, less the encoder's liking for some of them."""
+    model = initial.model
+    if name in initial.carried:
+        return label_vectors_of(model, name) * initial.calibration.scale
+    if name == "prompt" and not all(model.config.label_words.values()):
+        model.set_label_words(find_label_words(model, features, labels))
+    return label_vectors_of(model, name).centred(features, labels)
+
+
+def descend(
+    model: FewPromptModel, name: str, start: Linear, rows: Dataset, schedule: Schedule, options: FitOptions
+) -> Linear:
+    """Trains one reader alone from these label vectors, and returns them as trained."""
+    model.readers[name].verbalizer.assign(start.weight, start.bias)
+    rate = default_learning_rate(model.config, name) * schedule.rate_share
+    settings = {
+        "reader": name,
+        "num_train_epochs": schedule.epochs,
+        "learning_rate": rate if options.learning_rate is None else options.learning_rate,
+        "prompt_learning_rate": options.prompt_learning_rate,
+        "per_device_train_batch_size": options.batch_size,
+        "seed": options.seed,
+    }
+    with passing_arguments(options.torch_device, options.precision, **settings) as arguments:
+        trainer = FewPromptTrainer(model, arguments, train_dataset=rows)
+        show_progress(trainer, f"Training the {name} reader")
+        trainer.train()
+    model.eval()
+    return label_vectors_of(model, name)
+
+
+def fit_reader(initial: InitialModel, name: str, rows: Dataset, recipe: Recipe, options: FitOptions) -> ReaderFit:
+    """Held-out scores come from before descent: afterwards the features have seen every row.
+
+    The vectors for the tuned features are then scaled to score the examples as widely as the earlier ones did.
+    """
+    model, sample = initial.model, rows_before_descent(rows, recipe, options.seed)
+    features, labels = read_views(model, sample, options.precision, name), column(sample, "labels")
+    start = starting_vectors(initial, name, features, labels)
+    folds = assign_folds(sample, max(2, min(MAX_FOLDS, int(torch.bincount(labels).max()))), options.seed)
+    held_out = held_out_scores(features, labels, start.weight, folds)
+    learned, carried, start_scores = fit_discriminant(features, labels, start.weight), start, start(features)
+    # Scores can be spread less on unseen rows than on seen ones, and never more.
+    unit = min(spread(learned(features)), max(spread(held_out), 0.1 * spread(learned(features))))
+    size = spread(learned(features)) / unit
+    if (schedule := getattr(recipe, name)).epochs:
+        if name == "sentence" and name not in initial.carried:
+            means = fit_discriminant(features, labels, start.weight, shrinkage=NEAREST_MEAN_SHRINKAGE)
+            carried = means.with_spread(STARTING_SPREAD, features)
+        carried = descend(model, name, carried, rows, schedule, options)
+    if schedule.epochs or len(sample) < len(rows):
+        features = read_views(model, with_new_photo_features(model, rows), options.precision, name)
+        learned = fit_discriminant(features, column(rows, "labels"), start.weight)
+        carried = carried.with_spread(spread(start_scores), features)
+    return ReaderFit(
+        Part(learned.with_spread(size, features), held_out / spread(held_out)),
+        Part(carried, start_scores) if name in initial.carried else None,
+        start.weight,
+    )

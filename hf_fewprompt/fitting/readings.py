@@ -1,0 +1,62 @@
+"""Runs the model over prepared rows, without training it."""
+
+from typing import NamedTuple
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..estimators.linear import Linear
+from ..model.prediction import DEFAULT_BATCH_SIZE, batches_by_length
+from ..registration import FewPromptModel
+
+
+class Readings(NamedTuple):
+    logits: Tensor  # [rows, labels]
+    mask_logits: Tensor  # [rows, masks, labels]
+    features: Tensor  # [rows, masks, features]
+
+
+def column(rows: Dataset, name: str) -> Tensor:
+    return torch.tensor(rows.with_format("arrow")[:][name].to_pylist())
+
+
+def label_vectors_of(model: FewPromptModel, reader: str) -> Linear:
+    verbalizer = model.readers[reader].verbalizer
+    return Linear(verbalizer.weight.detach().cpu().clone(), verbalizer.bias.detach().cpu().clone())
+
+
+def read(
+    model: FewPromptModel, rows: Dataset, precision: str = "auto", reader: str | None = None, **photos: Tensor
+) -> Readings:
+    """Photos count if the rows hold their `image_features` and `image_mask`, or if those are given."""
+    ids = model.processor.tokenize(list(rows["text"]), list(rows["aspect"]))
+    held = {name: column(rows, name) for name in ("image_features", "image_mask") if name in rows.column_names}
+    batches, parts = list(batches_by_length([len(row) for row in ids], DEFAULT_BATCH_SIZE)), []
+    with model.evaluating(precision):
+        for batch in tqdm(batches, "Reading rows", unit="batch", delay=5, leave=False):
+            inputs = model.processor.pad([ids[row] for row in batch]) | {
+                n: t[batch] for n, t in (held | photos).items()
+            }
+            output = model(**{n: t.to(model.device) for n, t in inputs.items()}, output_masks=True, reader=reader)
+            parts.append([tensor.float().cpu() for tensor in (output.logits, output.mask_logits, output.mask_features)])
+    order = torch.tensor([row for batch in batches for row in batch]).argsort()
+    return Readings(*(torch.cat(tensors)[order] for tensors in zip(*parts, strict=True)))
+
+
+def read_views(model: FewPromptModel, rows: Dataset, precision: str, reader: str) -> Tensor:
+    """A reader's features, `[rows, views, features]`.
+
+    Where a photo has a place in the prompt, each row is read with and without one, so that having one tells nothing.
+    The mean photo stands in for those that are missing.
+    """
+    if reader != "prompt" or model.image_model is None:
+        return read(model, rows, precision, reader).features
+    photos = model.prompt.image.centre.cpu().expand(len(rows), -1)
+    if "image_features" in rows.column_names:
+        photos = torch.where(column(rows, "image_mask")[:, None] != 0, column(rows, "image_features"), photos)
+    masks = (torch.full((len(rows),), shown) for shown in (0, 1))
+    return torch.cat(
+        [read(model, rows, precision, reader, image_features=photos, image_mask=m).features for m in masks], 1
+    )

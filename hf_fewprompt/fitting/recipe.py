@@ -1,0 +1,129 @@
+"""Decides, once and before any training, what `fit` will do. Every cross-validation fold follows the same recipe."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ..hub.locating import resolve_checkpoint, shipped_starters
+from ..model.building import DEFAULT_LORA_RANK
+from ..model.configuration_fewprompt import FewPromptConfig
+from ..model.errors import FewPromptError, first_line
+from ..model.layout import VECTOR_SLOTS
+from ..model.presets import phrases_for
+from ..model.template import Template
+from ..registration import FewPromptModel
+from ..tasks.starters import label_transfer, matching_starter
+from .options import FitOptions, is_none
+from .task import Task
+
+MAX_EPOCHS = 8
+MIN_STEPS = 24
+# Many labels make many steps. On dev data, those past this number bought no accuracy, so half the epochs may go.
+ENOUGH_STEPS = 128
+# The full rate suits a run of this many steps. Longer runs get less, down to this share.
+SHORT_RUN_STEPS = 64
+LONG_RUN_SHARE = 3 / 8
+# For a reader that already knows the labels.
+GENTLE_SHARE = 1 / 4
+GENTLE_EPOCHS = 3
+SENTENCE_SHARE = 2.0
+SENTENCE_EPOCHS = 4
+# A few dozen rows spoil a starter. Past this many, each as many again earn one epoch.
+ROWS_PER_EPOCH = 80
+# A checkpoint that itself learned from few rows waits for no more than this share of their number.
+EARLIER_SHARE = 0.1
+
+
+class Schedule(NamedTuple):
+    epochs: float
+    rate_share: float  # Of the default learning rate.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`estimator` says what gives the label vectors: the names alone, gradient descent, or a discriminant after it."""
+
+    estimator: Literal["names", "descent", "discriminant"]
+    checkpoint: str | None
+    knows_labels: bool  # The checkpoint has a vector for every label.
+    backbone: str | None  # Each backbone is `None` unless it is to be loaded beside the checkpoint's.
+    sentence_backbone: str | None
+    tuning: str
+    prompt: Schedule
+    sentence: Schedule
+
+
+def requested_checkpoint(options: FitOptions) -> str | None:
+    return None if options.start_from is None or is_none(options.start_from) else str(options.start_from)
+
+
+def checkpoint_config(name: str) -> FewPromptConfig:
+    try:
+        return FewPromptModel.read_config(resolve_checkpoint(name))
+    except OSError as error:
+        raise FewPromptError(f"The checkpoint {name!r} cannot be loaded: {first_line(error)}") from error
+
+
+def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
+    name, is_auto = requested_checkpoint(options), options.method == "auto"
+    suits_starter = options.settings.get("lora_rank", DEFAULT_LORA_RANK) == DEFAULT_LORA_RANK and task.grades
+    if options.start_from is None and is_auto and options.label_words is None and suits_starter:
+        name = matching_starter(task.language, options.backbone)
+    known = None if name is None else checkpoint_config(name)
+    knows_labels = (
+        known is not None
+        and options.label_words is None
+        and bool(label_transfer(known, task.labels.names, task.labels.label_map).known.all())
+    )
+    # LoRA on a full checkpoint could not be saved light, since its weights are published nowhere.
+    tuning = options.tuning or ("full" if known and known.checkpoint_kind == "full" else "lora")
+    phrases, sentence_backbone = phrases_for(task.language), options.sentence_backbone
+    is_as_saved = options.epochs == 0 and knows_labels
+    if is_as_saved and sentence_backbone is not None and not is_none(sentence_backbone):
+        raise FewPromptError("With 0 epochs a checkpoint answers as it is, so it cannot take a sentence_backbone.")
+    if sentence_backbone is not None and not is_none(sentence_backbone) and not is_auto:
+        raise FewPromptError(f"The method {options.method!r} is a paper's model, which has no sentence_backbone.")
+    if sentence_backbone is None and is_auto and options.backbone is None and not is_as_saved:
+        sentence_backbone = phrases.sentence_backbone if name in (None, *shipped_starters()) else None
+    earlier_rows = (known.training_summary.get("rows") or 0) if known and knows_labels else None
+    prompt, sentence = plan(len(task.train), len(task.labels.names), tuning, options, earlier_rows)
+    if is_auto and tuning == "prompt" and not _has_vector_slots(task, options, known):
+        prompt = prompt._replace(epochs=0)
+    return Recipe(
+        estimator="names" if options.epochs == 0 else "discriminant" if is_auto else "descent",
+        checkpoint=name,
+        knows_labels=knows_labels,
+        backbone=None if known else str(options.backbone or phrases.backbone),
+        sentence_backbone=None if sentence_backbone is None or is_none(sentence_backbone) else str(sentence_backbone),
+        tuning=tuning,
+        prompt=prompt,
+        sentence=sentence,
+    )
+
+
+def _has_vector_slots(task: Task, options: FitOptions, known: FewPromptConfig | None) -> bool:
+    template = Template.parse(options.template) if options.template else known and known.parsed_template
+    return "image" in task.columns or bool(template and any(map(template.count, VECTOR_SLOTS)))
+
+
+def plan(
+    rows: int, labels: int, tuning: str, options: FitOptions, earlier_rows: int | None = None
+) -> tuple[Schedule, Schedule]:
+    """The prompt and sentence readers' schedules. `earlier_rows` taught a checkpoint that knows the labels."""
+    steps_per_epoch = math.ceil(rows / options.batch_size)
+    usual = max(2, min(MAX_EPOCHS, round(MAX_EPOCHS * math.sqrt(16 * labels / rows))))
+    usual = min(usual, max(MAX_EPOCHS // 2, ENOUGH_STEPS // steps_per_epoch))
+
+    sentence_epochs = (
+        0 if tuning == "prompt" else min(SENTENCE_EPOCHS, usual) if options.epochs is None else options.epochs
+    )
+    if earlier_rows is not None:
+        earned = round(max(0, rows / min(ROWS_PER_EPOCH, max(1, EARLIER_SHARE * earlier_rows)) - 1), 2)
+        is_asked = options.asks_for_descent or options.method != "auto"
+        epochs = (
+            min(GENTLE_EPOCHS, usual, math.inf if is_asked else earned) if options.epochs is None else options.epochs
+        )
+        return Schedule(epochs, GENTLE_SHARE), Schedule(min(epochs, sentence_epochs), SENTENCE_SHARE)
+    epochs = max(usual, math.ceil(MIN_STEPS / steps_per_epoch)) if options.epochs is None else options.epochs
+    share = min(1.0, max(LONG_RUN_SHARE, math.sqrt(SHORT_RUN_STEPS / max(1, epochs * steps_per_epoch))))
+    return Schedule(epochs, 1.0 if tuning == "full" else share), Schedule(sentence_epochs, SENTENCE_SHARE)

@@ -1,0 +1,36 @@
+"""Divides labelled rows: into a balanced part, and into folds."""
+
+import random
+from collections import Counter
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+
+
+def balanced_part(rows: Dataset, limit: int, seed: int) -> Dataset:
+    """About `limit` rows, taken from each label in turn, and two of each at least."""
+    labels = list(rows["labels"])
+    order = random.Random(seed).sample(range(len(rows)), len(rows))
+    taken: Counter[int] = Counter()
+    turns = {}
+    for row in order:
+        taken[labels[row]] += 1
+        turns[row] = taken[labels[row]]
+    return rows.select(sorted(sorted(order, key=turns.__getitem__)[: max(limit, 2 * len(taken))]))
+
+
+def row_keys(rows: Dataset) -> list[tuple[str, str, str]]:
+    """The same for copies of a row."""
+    photos = rows["image"] if "image" in rows.column_names else [None] * len(rows)
+    cells = zip(rows["text"], rows["aspect"], photos, strict=True)
+    return [(" ".join(text.casefold().split()), aspect.casefold(), str(photo)) for text, aspect, photo in cells]
+
+
+def assign_folds(rows: Dataset, folds: int, seed: int) -> Tensor:
+    """Spreads each label evenly over the folds. Copies of a row share a fold, or one would give the other away."""
+    keys = row_keys(rows)
+    label_of = dict(zip(keys, rows["labels"], strict=True))
+    distinct = sorted(random.Random(seed).sample(list(label_of), len(label_of)), key=label_of.__getitem__)
+    fold_of = {key: turn % folds for turn, key in enumerate(distinct)}
+    return torch.tensor([fold_of[key] for key in keys])

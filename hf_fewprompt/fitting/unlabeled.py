@@ -1,0 +1,53 @@
+"""Learns from unlabelled rows: the readers label them together, and each fits its discriminant again."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from ..data.examples import Example
+from ..estimators.discriminant import fit_discriminant
+from ..estimators.linear import spread
+from ..registration import FewPromptModel
+from .weighing import Ensemble
+
+# The work is planned for a slow 2-core CPU and not by the clock, so that a seed gives one model on any machine.
+OPERATIONS_PER_SECOND = 85e9
+TEMPLATE_TOKENS = 6
+ROUNDS = 3
+# The guessed rows together count as this many examples for each label, or as themselves if they are fewer.
+GUESSED_ROWS = 40
+
+
+def affordable_rows(model: FewPromptModel, examples: Sequence[Example], seconds: float) -> int:
+    """How many rows can be read in this time."""
+    sample = examples[:200]
+    ids = model.processor.tokenize([row.text for row in sample], [row.aspect for row in sample])
+    tokens = sum(min(len(row) + TEMPLATE_TOKENS, model.config.max_length) for row in ids) / max(1, len(ids))
+    # Counted from the layer's shape: ALBERT runs one layer's weights many times.
+    per_token = sum(24 * part.num_hidden_layers * part.hidden_size**2 for part in model.config.encoder_configs.values())
+    views = 1 if model.image_model is None else 2
+    return int(seconds * OPERATIONS_PER_SECOND / max(1, tokens * per_token * views))
+
+
+def refined(
+    ensemble: Ensemble,
+    priors: Mapping[str, Tensor],
+    known: Mapping[str, Tensor],
+    labels: Tensor,
+    pool: Mapping[str, Tensor],
+) -> Ensemble:
+    """Classification EM. `known` and `pool` hold each reader's features of the examples and of the unlabelled rows.
+
+    Each discriminant keeps the spread that it had on the pool, so that guesses do not make the model surer.
+    """
+    for _ in range(ROUNDS):
+        logits = ensemble.logits(pool)
+        weights = torch.full((len(logits),), min(1.0, GUESSED_ROWS * logits.shape[1] / len(logits)))
+        targets, learned = torch.cat([labels, logits.argmax(1)]), {}
+        for name, earlier in ensemble.learned.items():
+            found = fit_discriminant(torch.cat([known[name], pool[name]]), targets, priors[name], weights)
+            learned[name] = found.with_spread(spread(earlier(pool[name])), pool[name])
+        ensemble = dataclasses.replace(ensemble, learned=learned)
+    return ensemble

@@ -1,0 +1,53 @@
+"""Gives the sentence encoder its own token ids, from those of the model's one stock tokenizer."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from .own_files import SENTENCE_TOKENIZER
+
+_IDEOGRAPHS = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
+# Decoding WordPiece ids puts a space on each side of a Chinese character.
+_SPACE_BY_IDEOGRAPH = re.compile(f"(?<=[{_IDEOGRAPHS}]) | (?=[{_IDEOGRAPHS}])")
+
+
+class Retokenizer:
+    """Decodes ids and encodes the text again. Every caller goes this way, so that all get one answer.
+
+    Args:
+        source, separator: The tokenizer that made the ids, and the id that ends a text or an aspect.
+        target: The sentence encoder's tokenizer, set up to pad and to truncate.
+        prefix: What the encoder expects in front of each text.
+        reads_aspects: Whether the second of a pair of texts is an aspect, which then goes first.
+    """
+
+    def __init__(self, source: Tokenizer, separator: int, target: Tokenizer, prefix: str, reads_aspects: bool) -> None:
+        self.source, self.separator, self.target = source, separator, target
+        self.prefix, self.reads_aspects = prefix, reads_aspects
+
+    def __call__(self, input_ids: Tensor, is_real: Tensor) -> dict[str, Tensor]:
+        rows = zip(input_ids.tolist(), is_real.tolist(), strict=True)
+        texts = [self._text([token for token, kept in zip(*row, strict=True) if kept]) for row in rows]
+        return {name: tensor.to(input_ids.device) for name, tensor in self.encode(texts).items()}
+
+    def _text(self, ids: list[int]) -> str:
+        end = ids.index(self.separator) if self.separator in ids else len(ids)
+        text, second = (
+            _SPACE_BY_IDEOGRAPH.sub("", self.source.decode(part)).strip() for part in (ids[:end], ids[end:])
+        )
+        return f"{second}: {text}" if second and self.reads_aspects else f"{text} {second}".strip()
+
+    def encode(self, texts: Sequence[str]) -> dict[str, Tensor]:
+        self.target.encode_special_tokens = True  # "[SEP]" in a text is only text. A copy forgets this setting.
+        rows = self.target.encode_batch([self.prefix + text for text in texts])
+        return {
+            "sentence_input_ids": torch.tensor([row.ids for row in rows]),
+            "sentence_attention_mask": torch.tensor([row.attention_mask for row in rows]),
+        }
+
+    def save(self, folder: Path) -> None:
+        (folder / SENTENCE_TOKENIZER).write_text(self.target.to_str(), encoding="utf-8")

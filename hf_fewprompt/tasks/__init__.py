@@ -1,0 +1,1 @@
+"""What labels mean: grades of sentiment, ratings, and the checkpoints that know them."""
