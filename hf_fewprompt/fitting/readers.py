@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..estimators.discriminant import fit_discriminant, held_out_scores
 from ..estimators.linear import Linear, spread
+from ..model.labels import meaning_of
 from ..registration import FewPromptModel
 from ..training.arguments import default_learning_rate, passing_arguments
 from ..training.progress import show_progress
@@ -24,7 +25,7 @@ MAX_ROWS_BEFORE_DESCENT = 1000
 MAX_FOLDS = 8
 # A sentence encoder is tuned against the labels' plain means, with logits of this spread.
 NEAREST_MEAN_SHRINKAGE = 1e3
-STARTING_SPREAD = 2.0
+STARTING_SPREAD = 1.0
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,13 @@ def descend(
     return label_vectors_of(model, name)
 
 
+def _with_names(model: FewPromptModel, rows: Dataset) -> Dataset:
+    """To a sentence encoder, each label's name is one more example."""
+    names = (meaning_of(label, model.config.label_map) for label in model.config.labels)
+    added = [{"text": name, "aspect": "", "labels": label} for label, name in enumerate(names) if name]
+    return Dataset.from_list([*rows.select_columns(["text", "aspect", "labels"]), *added])
+
+
 def fit_reader(initial: InitialModel, name: str, rows: Dataset, recipe: Recipe, options: FitOptions) -> ReaderFit:
     """Held-out scores come from before descent: afterwards the features have seen every row.
 
@@ -99,7 +107,9 @@ def fit_reader(initial: InitialModel, name: str, rows: Dataset, recipe: Recipe, 
         if name == "sentence" and name not in initial.carried:
             means = fit_discriminant(features, labels, start.weight, shrinkage=NEAREST_MEAN_SHRINKAGE)
             carried = means.with_spread(STARTING_SPREAD, features)
-        carried = descend(model, name, carried, rows, schedule, options)
+        carried = descend(
+            model, name, carried, _with_names(model, rows) if name == "sentence" else rows, schedule, options
+        )
     if schedule.epochs or len(sample) < len(rows):
         features = read_views(model, with_new_photo_features(model, rows), options.precision, name)
         learned = fit_discriminant(features, column(rows, "labels"), start.weight)

@@ -32,7 +32,7 @@ def test_train_evaluate_and_predict_remember_the_users_columns(cli, backbone, tm
     ]
     trained = cli("train", tmp_path / "rows.csv", "--output-dir", tmp_path / "model", *options)
     assert all(
-        part in trained.out for part in ("Template", "text: Said", "0 (negative), 1 (positive)", "fewprompt predict")
+        part in trained.out for part in ("Template", "text: Said", "1 (positive), 2 (negative)", "fewprompt predict")
     )
     assert {file: file.read_text() for file in mine} == mine
 
