@@ -103,8 +103,8 @@ def _summary(model: Any, folder: str) -> str:
         "Backbones": ", ".join(backbones),
         "Started from": facts["started_from"] or "the backbones alone (no starter)",
         "Method": config.method,
-        "Recipe": f"{config.tuning} tuning; "
-        + "; ".join(f"{name}: {value}" for name, value in facts["recipe"].items()),
+        "Tuning": config.tuning,
+        "Recipe": "; ".join(f"{name}: {value}" for name, value in facts["recipe"].items()),
         "Weights": ", ".join(f"{name} {share:.0%}" for name, share in facts["weights"].items()),
         "Template": config.template,
         "Rows": f"{facts['rows']} labelled, {facts.get('unlabeled_rows', 0)} unlabelled",

@@ -77,14 +77,6 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     )
     # LoRA on a full checkpoint could not be saved light, since its weights are published nowhere.
     tuning = options.tuning or ("full" if known and known.checkpoint_kind == "full" else "lora")
-    phrases, sentence_backbone = phrases_for(task.language), options.sentence_backbone
-    is_as_saved = options.epochs == 0 and knows_labels
-    if is_as_saved and sentence_backbone is not None and not is_none(sentence_backbone):
-        raise FewPromptError("With 0 epochs a checkpoint answers as it is, so it cannot take a sentence_backbone.")
-    if sentence_backbone is not None and not is_none(sentence_backbone) and not is_auto:
-        raise FewPromptError(f"The method {options.method!r} is a paper's model, which has no sentence_backbone.")
-    if sentence_backbone is None and is_auto and options.backbone is None and not is_as_saved:
-        sentence_backbone = phrases.sentence_backbone if name in (None, *shipped_starters()) else None
     earlier_rows = (known.training_summary.get("rows") or 0) if known and knows_labels else None
     prompt, sentence = plan(len(task.train), len(task.labels.names), tuning, options, earlier_rows)
     if is_auto and tuning == "prompt" and not _has_vector_slots(task, options, known):
@@ -93,12 +85,26 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
         estimator="names" if options.epochs == 0 else "discriminant" if is_auto else "descent",
         checkpoint=name,
         knows_labels=knows_labels,
-        backbone=None if known else str(options.backbone or phrases.backbone),
-        sentence_backbone=None if sentence_backbone is None or is_none(sentence_backbone) else str(sentence_backbone),
+        backbone=None if known else str(options.backbone or phrases_for(task.language).backbone),
+        sentence_backbone=_sentence_backbone(task, options, name, is_as_saved=options.epochs == 0 and knows_labels),
         tuning=tuning,
         prompt=prompt,
         sentence=sentence,
     )
+
+
+def _sentence_backbone(task: Task, options: FitOptions, checkpoint: str | None, is_as_saved: bool) -> str | None:
+    """None is added unasked to a backbone or a checkpoint of the user's, who may be offline."""
+    if is_none(options.sentence_backbone):
+        return None
+    if options.sentence_backbone is None:
+        is_default = options.method == "auto" and options.backbone is None and checkpoint in (None, *shipped_starters())
+        return phrases_for(task.language).sentence_backbone if is_default and not is_as_saved else None
+    if is_as_saved:
+        raise FewPromptError("With 0 epochs a checkpoint answers as it is, so it cannot take a sentence_backbone.")
+    if options.method != "auto":
+        raise FewPromptError(f"The method {options.method!r} is a paper's model, which has no sentence_backbone.")
+    return str(options.sentence_backbone)
 
 
 def _has_vector_slots(task: Task, options: FitOptions, known: FewPromptConfig | None) -> bool:
@@ -113,17 +119,17 @@ def plan(
     steps_per_epoch = math.ceil(rows / options.batch_size)
     usual = max(2, min(MAX_EPOCHS, round(MAX_EPOCHS * math.sqrt(16 * labels / rows))))
     usual = min(usual, max(MAX_EPOCHS // 2, ENOUGH_STEPS // steps_per_epoch))
-
-    sentence_epochs = (
-        0 if tuning == "prompt" else min(SENTENCE_EPOCHS, usual) if options.epochs is None else options.epochs
-    )
-    if earlier_rows is not None:
-        earned = round(max(0, rows / min(ROWS_PER_EPOCH, max(1, EARLIER_SHARE * earlier_rows)) - 1), 2)
-        is_asked = options.asks_for_descent or options.method != "auto"
-        epochs = (
-            min(GENTLE_EPOCHS, usual, math.inf if is_asked else earned) if options.epochs is None else options.epochs
-        )
-        return Schedule(epochs, GENTLE_SHARE), Schedule(min(epochs, sentence_epochs), SENTENCE_SHARE)
-    epochs = max(usual, math.ceil(MIN_STEPS / steps_per_epoch)) if options.epochs is None else options.epochs
+    epochs: float
+    if earlier_rows is None:
+        epochs = max(usual, math.ceil(MIN_STEPS / steps_per_epoch))
+    elif options.asks_for_descent or options.method != "auto":
+        epochs = min(GENTLE_EPOCHS, usual)
+    else:
+        earned = rows / min(ROWS_PER_EPOCH, max(1, EARLIER_SHARE * earlier_rows)) - 1
+        epochs = min(GENTLE_EPOCHS, usual, max(0, round(earned, 2)))
+    sentence_epochs: float = min(SENTENCE_EPOCHS, usual, epochs)
+    if options.epochs is not None:
+        epochs = sentence_epochs = options.epochs
     share = min(1.0, max(LONG_RUN_SHARE, math.sqrt(SHORT_RUN_STEPS / max(1, epochs * steps_per_epoch))))
-    return Schedule(epochs, 1.0 if tuning == "full" else share), Schedule(sentence_epochs, SENTENCE_SHARE)
+    share = GENTLE_SHARE if earlier_rows is not None else 1.0 if tuning == "full" else share
+    return Schedule(epochs, share), Schedule(0 if tuning == "prompt" else sentence_epochs, SENTENCE_SHARE)

@@ -10,7 +10,7 @@ from ..estimators.linear import Linear
 from ..estimators.stacking import average_stacks, fit_stack, recall_floor
 from .readers import ReaderFit
 
-# Each pair is a prior: the weights to expect, and how far they may stray on a log scale.
+# The priors of the stacks: the weights to expect, and how far they may stray on a log scale.
 LEARNED_WEIGHT, DEVIATION = 1.0, 0.5
 # If a checkpoint is right about the labels, the examples add a little to it. If not, any reader may be the best.
 CARRIED_WEIGHT, ADDED_WEIGHT = 0.6, 0.2
@@ -37,10 +37,8 @@ class Ensemble:
 def weigh(fits: Mapping[str, ReaderFit], labels: Tensor) -> tuple[Ensemble, Tensor, dict[str, float]]:
     """Returns the ensemble, its logits for the held-out rows, and each part's share of the weight."""
     carried = {name: fit.carried for name, fit in fits.items() if fit.carried is not None}
-    checkpoint = sum(
-        (part.held_out for part in carried.values()), torch.zeros_like(next(iter(fits.values())).learned.held_out)
-    )
-    scores = torch.stack([*(fit.learned.held_out for fit in fits.values()), checkpoint], -1)
+    parts = [fit.learned.held_out for fit in fits.values()]
+    scores = torch.stack([*parts, sum((part.held_out for part in carried.values()), 0 * parts[0])], -1)
     alone = torch.tensor([LEARNED_WEIGHT] * len(fits) + [0.0])
     if carried:
         agreeing = fit_stack(scores, labels, torch.tensor([ADDED_WEIGHT] * len(fits) + [CARRIED_WEIGHT]), DEVIATION)

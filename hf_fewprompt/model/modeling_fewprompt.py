@@ -1,68 +1,34 @@
 """A classifier whose readers each score a row, and whose calibration turns their sum into logits."""
 
-import copy
-import inspect
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
-from huggingface_hub import CommitInfo
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoModel, AutoModelForMaskedLM, PreTrainedModel
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from .adapters import NamedAdapters
+from .assembling import Assembling
 from .backbones import (
-    HUB_OPTIONS,
-    SHARED_HUB_OPTIONS,
-    image_backbone_id,
     image_feature_size,
-    load_config,
-    load_image_backbone,
-    load_masked_lm,
-    load_tokenizer,
-    load_vision_config,
-    locate,
-    online_or_cached,
-    pick,
-    quiet_transformers,
-    set_dropout,
 )
-from .building import build_processor, build_retokenizer, describe_sentence_encoder, describe_task
 from .calibration import Calibration
-from .card_edits import is_edited, joined, users_metadata
+from .checkpointing import Checkpointing
 from .configuration_fewprompt import FewPromptConfig
 from .convenience import Predicting
-from .errors import FewPromptError, first_line, not_cached, refuse_arguments, require_choice
+from .errors import FewPromptError, refuse_arguments, require_choice
 from .hardware import own_precision
-from .labels import meaning_of
 from .layout import Layout, lay_out
-from .loading import (
-    apply_arguments,
-    checkpoint_card,
-    checkpoint_sentence_tokenizer,
-    checkpoint_tokenizer,
-    load_light,
-    refuse_keys,
-    saved_format,
-)
 from .lora import add_lora, has_lora, is_lora, without_lora
-from .migration import ADDED_TENSORS, RENAMED_TENSORS, migrate_tensors
+from .migration import migrate_tensors
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
-from .presets import DEFAULT_IMAGE_BACKBONE
 from .prompt import PromptReader
-from .publishing import check_publishable, publish
 from .readers import ENCODERS, Reader, Reading
 from .retokenizing import Retokenizer
-from .safe_folder import whole_model_in
-from .saving import frozen_checksums, light_keys, require_one_shard, write_checkpoint
+from .saving import light_keys
 from .sentence import SentenceReader
-from .sentence_backbones import is_sentence_encoder, load_sentence_encoder, load_sentence_tokenizer, without_pooler
-from .verbalizer import label_vectors
+from .sentence_backbones import without_pooler
 
 
 @dataclass
@@ -73,7 +39,7 @@ class FewPromptOutput(SequenceClassifierOutput):
     mask_features: Tensor | None = None
 
 
-class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignore[misc]
+class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTrainedModel):  # type: ignore[misc]
     """A few-shot sequence classifier. Make one with `from_backbone` or `from_pretrained`."""
 
     config_class = FewPromptConfig
@@ -82,8 +48,6 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
     _supports_sdpa = True
     # The loss is a mean, so Trainer must divide it by the accumulation steps.
     accepts_loss_kwargs = False
-    # The installed package puts here a function that knows its starters by name.
-    resolve_name: ClassVar[Callable[[str | Path], str]] = str
 
     def __init__(
         self, config: FewPromptConfig, language_model: Any = None, image_model: Any = None, sentence_model: Any = None
@@ -280,191 +244,6 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         )
         return output.to_tuple() if return_dict is False else output
 
-    @classmethod
-    def from_backbone(
-        cls,
-        backbone: str | Path,
-        labels: Sequence[Any],
-        method: str = "auto",
-        image_backbone: str | Path | None = None,
-        dropout: float | None = None,
-        revision: str | None = None,
-        sentence_backbone: str | Path | None = None,
-        **settings: Any,
-    ) -> "FewPromptModel":
-        """A new model on published backbones. It classifies zero-shot, and is ready to train.
-
-        Args:
-            backbone: A masked LM's Hub id or folder, or a sentence encoder's for a model with that reader alone.
-            labels: The label names, in the order of the logits.
-            method: `auto`, `pet`, `p-tuning`, `aprd`, `pvlm` or `hybrid`.
-            image_backbone: A timm model. Giving one, or `image=True`, selects the method's template with photos.
-            dropout: The encoders' dropout; by default their own, or 0.01 if they have none.
-            sentence_backbone: A sentence encoder, to read beside the masked LM.
-            **settings: `aspect=True` for the method's template with an aspect; `template`, `label_words`,
-                `label_map`, `language`, `tuning` and any other `FewPromptConfig` field; Hub options such as `token`.
-        """
-        hub_options = {name: settings.pop(name) for name in SHARED_HUB_OPTIONS if name in settings}
-        source = locate(backbone, revision, **hub_options)
-        attention, text_config = settings.pop("attn_implementation", None), None
-        if is_sentence_encoder(source, **hub_options):
-            refuse_arguments("A sentence encoder as the backbone", {"sentence_backbone": sentence_backbone})
-            settings = {**describe_sentence_encoder(backbone, revision, dropout, **hub_options), **settings}
-        else:
-            settings["backbone"], text_config = source, load_config(source, **hub_options)
-            set_dropout(text_config, dropout)
-            if sentence_backbone is not None:
-                settings = {**describe_sentence_encoder(sentence_backbone, None, dropout, **hub_options), **settings}
-        tokenizer = load_tokenizer(source, **hub_options)
-        settings.setdefault("image", image_backbone is not None)
-        config = describe_task(tokenizer, text_config, labels, method, **settings)
-        for part in config.encoder_configs.values():
-            part._attn_implementation = attention
-        language_model = text_config and load_masked_lm(source, config.text_config, **hub_options)
-        return cls.assemble(config, tokenizer, language_model, image_backbone, **hub_options)
-
-    @classmethod
-    def assemble(
-        cls,
-        config: FewPromptConfig,
-        tokenizer: Any,
-        language_model: Any,
-        image_backbone: str | Path | None = None,
-        image_model: Any = None,
-        sentence_model: Any = None,
-        sentence_tokenizer: Any = None,
-        **hub_options: Any,
-    ) -> "FewPromptModel":
-        """Puts fresh readers on a loaded LM. Any other backbone that the config needs is loaded, unless it is given."""
-        if config.sentence_backbone is not None and sentence_model is None:
-            sentence_model = load_sentence_encoder(config.sentence_backbone, config.sentence_config, **hub_options)
-            sentence_tokenizer = load_sentence_tokenizer(config.sentence_backbone, **hub_options)
-        if config.parsed_template.count("image") and image_model is None:
-            config.image_backbone = locate(image_backbone_id(image_backbone or DEFAULT_IMAGE_BACKBONE), **hub_options)
-            config.vision_config = load_vision_config(config.image_backbone, **hub_options)
-            image_model = load_image_backbone(config.image_backbone, config.vision_config, **hub_options)
-        elif image_backbone is not None:
-            raise FewPromptError(
-                f"An image backbone is given, but the template {config.template!r} has no {{image:n}}."
-            )
-        model = cls(config, language_model, image_model, sentence_model)
-        model.processor = build_processor(config, tokenizer)
-        model.published_checksums = frozen_checksums(model)
-        if model.prompt is not None:
-            model.set_label_words(config.label_words)
-        if model.sentence is not None:
-            model.retokenizer = build_retokenizer(config, tokenizer, sentence_tokenizer)
-            names = [meaning_of(label, config.label_map) for label in config.labels]
-            with model.evaluating("fp32"):
-                features = model.sentence(sentence_model, *model.retokenizer.encode(names).values()).features[:, 0]
-            model.sentence.start_from_names(features, torch.tensor(list(map(bool, names))))
-        return model.eval()
-
-    def set_label_words(self, label_words: Mapping[str, Sequence[str]]) -> None:
-        """Restarts the prompt reader's vectors from these words. A label with none starts midway between the others."""
-        words = {label: list(label_words.get(label, [])) for label in self.config.labels}
-        weight, bias = label_vectors(self.processor.tokenizer, self.language_model.get_output_embeddings(), words)
-        named = torch.tensor([bool(options) for options in words.values()])
-        if named.any():
-            weight[~named], bias[~named] = weight[named].mean(0), bias[named].mean()
-        self.prompt.verbalizer.assign(weight, bias)
-        self.config.label_words = words
-
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """Loads a light or a full checkpoint, with its processor. One that is not whole is refused.
-
-        `backbone`, `sentence_backbone` and `image_backbone` say where a light checkpoint's backbones have moved to.
-        """
-        if args:
-            raise FewPromptError("from_pretrained takes one positional argument: the checkpoint.")
-        if pretrained_model_name_or_path is None:
-            raise FewPromptError("from_pretrained needs a checkpoint's folder or Hub id, and takes no state_dict.")
-        location = cls.resolve_name(pretrained_model_name_or_path)
-        kwargs = online_or_cached(location, kwargs)
-        config = kwargs.pop("config", None)
-        if (whole := whole_model_in(Path(location))) != Path(location):
-            location, config = str(whole), None
-        wants_report = kwargs.pop("output_loading_info", False)
-        if config is None or isinstance(config, str | Path):
-            config = cls.read_config(str(config or location), kwargs)
-        config = copy.deepcopy(config)
-        kwargs = apply_arguments(config, kwargs)
-        if config.checkpoint_kind == "light":
-            model = load_light(cls, location, config, kwargs)
-        else:
-            options = {**kwargs, "output_loading_info": True, "ignore_mismatched_sizes": True, "use_safetensors": True}
-            try:
-                with quiet_transformers():
-                    loaded: Any = super().from_pretrained(
-                        location, config=config, key_mapping=RENAMED_TENSORS, **options
-                    )
-            except SafetensorError as error:
-                raise FewPromptError(f"The checkpoint {location!r} is damaged: {first_line(error)}") from error
-            model, report = loaded
-            misshapen = [entry[0] for entry in report["mismatched_keys"]]
-            missing = set(report["missing_keys"])
-            if missing == ADDED_TENSORS and saved_format(location, kwargs) == 1:
-                model.calibration.bias.zero_()
-                missing.clear()
-            refuse_keys(location, missing=missing, misshapen=misshapen, unexpected=report["unexpected_keys"])
-            model.freeze_untrained()
-        tokenizer = checkpoint_tokenizer(location, config, kwargs)
-        model.processor = None if tokenizer is None else build_processor(config, tokenizer)
-        if model.sentence is not None and tokenizer is not None:
-            model.retokenizer = build_retokenizer(
-                config, tokenizer, checkpoint_sentence_tokenizer(location, config, kwargs)
-            )
-        card = checkpoint_card(location, kwargs)
-        model.edited_card, model.card_metadata = card if is_edited(card) else None, users_metadata(card)
-        model.config.name_or_path = model.name_or_path = str(pretrained_model_name_or_path)
-        faults = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
-        clean_report: dict[str, list[str]] = {fault: [] for fault in faults}
-        return (model.eval(), clean_report) if wants_report else model.eval()
-
-    @classmethod
-    def read_config(cls, location: str, options: Mapping[str, Any] | None = None) -> FewPromptConfig:
-        """A checkpoint's config as it was saved. Of `options`, it uses those for the Hub."""
-        hub_options = online_or_cached(location, pick(options or {}, HUB_OPTIONS))
-        try:
-            fields, _ = FewPromptConfig.get_config_dict(location, **hub_options)
-        except OSError as error:
-            if hub_options.get("local_files_only") and not Path(location).exists():
-                raise not_cached(location) from error
-            raise
-        if fields.get("model_type") != FewPromptConfig.model_type:
-            raise FewPromptError(f"{location!r} is not an hf_fewprompt checkpoint.")
-        return FewPromptConfig(**fields)
-
-    def save_pretrained(  # type: ignore[override]
-        self,
-        save_directory: str | Path,
-        is_main_process: bool = True,
-        state_dict: Mapping[str, Tensor] | None = None,
-        push_to_hub: bool = False,
-        max_shard_size: int | str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """Writes weights, config, code, tokenizer, processor and card: light if the backbones are unchanged.
-
-        With `push_to_hub`, `kwargs` are that method's arguments.
-        """
-        if kwargs.pop("safe_serialization", True) is False:
-            raise FewPromptError("safe_serialization=False is not supported: a checkpoint holds no pickle.")
-        for name in ("save_peft_format", "save_original_format"):
-            kwargs.pop(name, None)  # There is one format, which meets either value.
-        push_arguments = inspect.signature(self.push_to_hub).parameters
-        if push_to_hub:
-            refuse_arguments("save_pretrained", kwargs, push_arguments)
-            refuse_arguments("save_pretrained with push_to_hub", {"state_dict": state_dict})
-        else:
-            refuse_arguments("save_pretrained without push_to_hub", kwargs, accepted=["token"])
-        if is_main_process:
-            require_one_shard(self, max_shard_size)
-            write_checkpoint(self, Path(save_directory), state_dict=state_dict)
-            if push_to_hub:
-                self.push_to_hub(kwargs.pop("repo_id", None) or Path(save_directory).resolve().name, **kwargs)
-
     def merge_and_unload(self, overwrite: bool = False) -> "FewPromptModel":
         """Folds LoRA into the encoders, in place. The model is then faster, and saves as a full checkpoint.
 
@@ -475,32 +254,3 @@ class FewPromptModel(Predicting, NamedAdapters, PreTrainedModel):  # type: ignor
         self.config.lora_rank, self.config.tuning, self.published_checksums = 0, "full", None
         self.freeze_untrained()
         return self
-
-    def push_to_hub(  # type: ignore[override]
-        self,
-        repo_id: str,
-        commit_message: str | None = None,
-        private: bool | None = None,
-        token: str | bool | None = None,
-        revision: str | None = None,
-        create_pr: bool = False,
-        merge: bool = False,
-        commit_description: str | None = None,
-        tags: Sequence[str] | None = None,
-        max_shard_size: int | str | None = None,
-        **unsupported: object,
-    ) -> CommitInfo:
-        """Publishes a complete repository in one commit. `merge` publishes it as a full checkpoint."""
-        refuse_arguments("push_to_hub", unsupported)
-        model = self
-        if merge:
-            frozen = {id(tensor): tensor for tensor in self.parameters()}
-            model = copy.deepcopy(self, frozen).merge_and_unload()
-            self.freeze_untrained()  # The copy shares this model's tensors, and has just unfrozen them.
-        check_publishable(model)
-        require_one_shard(model, max_shard_size)
-        metadata = joined(self.card_metadata, {"tags": self.model_tags}, {"tags": tags})
-        write_files = partial(write_checkpoint, model)
-        return publish(
-            write_files, repo_id, commit_message, private, token, revision, create_pr, commit_description, metadata
-        )

@@ -1,0 +1,119 @@
+"""Makes a new model from published backbones."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from .backbones import (
+    SHARED_HUB_OPTIONS,
+    image_backbone_id,
+    load_config,
+    load_image_backbone,
+    load_masked_lm,
+    load_tokenizer,
+    load_vision_config,
+    locate,
+    set_dropout,
+)
+from .building import build_processor, build_retokenizer, describe_sentence_encoder, describe_task
+from .configuration_fewprompt import FewPromptConfig
+from .errors import FewPromptError, refuse_arguments
+from .labels import meaning_of
+from .presets import DEFAULT_IMAGE_BACKBONE
+from .saving import frozen_checksums
+from .sentence_backbones import is_sentence_encoder, load_sentence_encoder, load_sentence_tokenizer
+from .verbalizer import label_vectors
+
+
+class Assembling:
+    @classmethod
+    def from_backbone(
+        cls,
+        backbone: str | Path,
+        labels: Sequence[Any],
+        method: str = "auto",
+        image_backbone: str | Path | None = None,
+        dropout: float | None = None,
+        revision: str | None = None,
+        sentence_backbone: str | Path | None = None,
+        **settings: Any,
+    ) -> Self:
+        """A new model on published backbones. It classifies zero-shot, and is ready to train.
+
+        Args:
+            backbone: A masked LM's Hub id or folder, or a sentence encoder's for a model with that reader alone.
+            labels: The label names, in the order of the logits.
+            method: `auto`, `pet`, `p-tuning`, `aprd`, `pvlm` or `hybrid`.
+            image_backbone: A timm model. Giving one, or `image=True`, selects the method's template with photos.
+            dropout: The encoders' dropout; by default their own, or 0.01 if they have none.
+            sentence_backbone: A sentence encoder, to read beside the masked LM.
+            **settings: `aspect=True` for the method's template with an aspect; `template`, `label_words`,
+                `label_map`, `language`, `tuning` and any other `FewPromptConfig` field; Hub options such as `token`.
+        """
+        hub_options = {name: settings.pop(name) for name in SHARED_HUB_OPTIONS if name in settings}
+        source = locate(backbone, revision, **hub_options)
+        attention, text_config = settings.pop("attn_implementation", None), None
+        if is_sentence_encoder(source, **hub_options):
+            refuse_arguments("A sentence encoder as the backbone", {"sentence_backbone": sentence_backbone})
+            settings = {**describe_sentence_encoder(backbone, revision, dropout, **hub_options), **settings}
+        else:
+            settings["backbone"], text_config = source, load_config(source, **hub_options)
+            set_dropout(text_config, dropout)
+            if sentence_backbone is not None:
+                settings = {**describe_sentence_encoder(sentence_backbone, None, dropout, **hub_options), **settings}
+        tokenizer = load_tokenizer(source, **hub_options)
+        settings.setdefault("image", image_backbone is not None)
+        config = describe_task(tokenizer, text_config, labels, method, **settings)
+        for part in config.encoder_configs.values():
+            part._attn_implementation = attention
+        language_model = text_config and load_masked_lm(source, config.text_config, **hub_options)
+        return cls.assemble(config, tokenizer, language_model, image_backbone, **hub_options)
+
+    @classmethod
+    def assemble(
+        cls,
+        config: FewPromptConfig,
+        tokenizer: Any,
+        language_model: Any,
+        image_backbone: str | Path | None = None,
+        image_model: Any = None,
+        sentence_model: Any = None,
+        sentence_tokenizer: Any = None,
+        **hub_options: Any,
+    ) -> Self:
+        """Puts fresh readers on a loaded LM. Any other backbone that the config needs is loaded, unless it is given."""
+        if config.sentence_backbone is not None and sentence_model is None:
+            sentence_model = load_sentence_encoder(config.sentence_backbone, config.sentence_config, **hub_options)
+            sentence_tokenizer = load_sentence_tokenizer(config.sentence_backbone, **hub_options)
+        if config.parsed_template.count("image") and image_model is None:
+            config.image_backbone = locate(image_backbone_id(image_backbone or DEFAULT_IMAGE_BACKBONE), **hub_options)
+            config.vision_config = load_vision_config(config.image_backbone, **hub_options)
+            image_model = load_image_backbone(config.image_backbone, config.vision_config, **hub_options)
+        elif image_backbone is not None:
+            raise FewPromptError(
+                f"An image backbone is given, but the template {config.template!r} has no {{image:n}}."
+            )
+        model: Any = cls(config, language_model, image_model, sentence_model)  # type: ignore[call-arg]
+        model.processor = build_processor(config, tokenizer)
+        model.published_checksums = frozen_checksums(model)
+        if model.prompt is not None:
+            model.set_label_words(config.label_words)
+        if model.sentence is not None:
+            model.retokenizer = build_retokenizer(config, tokenizer, sentence_tokenizer)
+            names = [meaning_of(label, config.label_map) for label in config.labels]
+            with model.evaluating("fp32"):
+                features = model.sentence(sentence_model, *model.retokenizer.encode(names).values()).features[:, 0]
+            model.sentence.start_from_names(features, torch.tensor(list(map(bool, names))))
+        return model.eval()
+
+    def set_label_words(self: Any, label_words: Mapping[str, Sequence[str]]) -> None:
+        """Restarts the prompt reader's vectors from these words. A label with none starts midway between the others."""
+        words = {label: list(label_words.get(label, [])) for label in self.config.labels}
+        weight, bias = label_vectors(self.processor.tokenizer, self.language_model.get_output_embeddings(), words)
+        named = torch.tensor([bool(options) for options in words.values()])
+        if named.any():
+            weight[~named], bias[~named] = weight[named].mean(0), bias[named].mean()
+        self.prompt.verbalizer.assign(weight, bias)
+        self.config.label_words = words
