@@ -17,7 +17,7 @@ OPERATIONS_PER_SECOND = 85e9
 TEMPLATE_TOKENS = 6
 ROUNDS = 3
 # The guessed rows together count as this many examples for each label, or as themselves if they are fewer.
-GUESSED_ROWS = 40
+GUESSED_ROWS = 10
 
 
 def affordable_rows(model: FewPromptModel, examples: Sequence[Example], seconds: float) -> int:
@@ -40,14 +40,16 @@ def refined(
 ) -> Ensemble:
     """Classification EM. `known` and `pool` hold each reader's features of the examples and of the unlabelled rows.
 
-    Each discriminant keeps the spread that it had on the pool, so that guesses do not make the model surer.
+    Each new discriminant gets the spread that the examples' own had on the pool, so that guesses do not make the model
+    surer, and is averaged with that one: taken whole, it lost on some dev tasks.
     """
+    current = ensemble
     for _ in range(ROUNDS):
-        logits = ensemble.logits(pool)
+        logits = current.logits(pool)
         weights = torch.full((len(logits),), min(1.0, GUESSED_ROWS * logits.shape[1] / len(logits)))
         targets, learned = torch.cat([labels, logits.argmax(1)]), {}
-        for name, earlier in ensemble.learned.items():
+        for name, own in ensemble.learned.items():
             found = fit_discriminant(torch.cat([known[name], pool[name]]), targets, priors[name], weights)
-            learned[name] = found.with_spread(spread(earlier(pool[name])), pool[name])
-        ensemble = dataclasses.replace(ensemble, learned=learned)
-    return ensemble
+            learned[name] = (own + found.with_spread(spread(own(pool[name])), pool[name])) * 0.5
+        current = dataclasses.replace(ensemble, learned=learned)
+    return current
