@@ -9,9 +9,13 @@ from datasets import Dataset
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
 from hf_fewprompt.data.language import detect_language
+from hf_fewprompt.estimators.discriminant import fit_discriminant
+from hf_fewprompt.fitting.unlabeled import refined
+from hf_fewprompt.fitting.weighing import Ensemble
 from hf_fewprompt.model.presets import METHODS
 
 from .. import tiny
+from ..estimators.test_discriminant import clusters
 
 UNSEEN = tiny.rows(20, seed=9)
 
@@ -143,20 +147,26 @@ def test_a_checkpoint_carries_everything_into_further_training(make_model, quick
     assert str(tmp_path) not in json.dumps(further.config.training_summary)
 
 
-def test_blank_labels_and_the_unlabelled_file_teach_words_that_no_example_has(quick_fit, sentence_backbone, caplog):
-    def with_cues(count, seed, keep):
-        rows = tiny.rows(count, seed=seed)
-        cues = {"negative": "sport sport", "positive": "money money"}
-        return [{**row, "text": f"{' '.join(row['text'].split()[:keep])} {cues[row['label']]}"} for row in rows]
-
-    pool, unseen = [{"text": row["text"]} for row in with_cues(120, 3, None)], with_cues(20, 9, -2)
+def test_blank_labels_and_the_unlabelled_file_are_used_within_the_budget(quick_fit, caplog):
+    pool = [{"text": row["text"]} for row in tiny.rows(120, seed=3)]
     for data, options in ((tiny.rows(32) + pool, {}), (tiny.rows(32), {"unlabeled_file": pool})):
-        model = quick_fit(data, backbone=sentence_backbone, epochs=None, learning_rate=None, **options)
+        model = quick_fit(data, epochs=8, **options)
         assert [model.config.training_summary[name] for name in ("rows", "unlabeled_rows")] == [32, 120]
-        assert accuracy(model, unseen) >= 0.9
-    alone = quick_fit(tiny.rows(32), backbone=sentence_backbone, epochs=None, unlabeled_file=pool, time_budget=0)
-    assert accuracy(alone, unseen) < 0.8
+        assert accuracy(model, UNSEEN) >= 0.9
+    assert "unlabeled_rows" not in quick_fit(tiny.rows(), unlabeled_file=pool, time_budget=0).config.training_summary
     assert "Used 0 of the 120 unlabelled rows" in caplog.text
+
+
+def test_unlabelled_rows_improve_noisy_label_vectors():
+    def accuracies(seed):
+        (known, labels), (pool, _), (unseen, truth) = (clusters([n] * 3, 60, 3, 10 * seed + n) for n in (3, 100, 200))
+        prior = torch.zeros(3, 60)
+        before = Ensemble({"reader": fit_discriminant(known, labels, prior)}, {}, 1.0)
+        after = refined(before, {"reader": prior}, {"reader": known}, labels, {"reader": pool})
+        return [(found.logits({"reader": unseen}).argmax(1) == truth).float().mean() for found in (before, after)]
+
+    before, after = np.mean([accuracies(seed) for seed in range(5)], 0)
+    assert after > before + 0.02
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "hybrid"}])
