@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hf_fewprompt.model.presets import PHRASES
+from hf_fewprompt.model.presets import phrases_for
 
-from .data import CHINESE_TASKS, SAMPLES
+from .data import SAMPLES, language_of
 from .runner import RESULTS, Run, complete, saved_results
 from .tables import TABLES, Line
 
 
 def runs_of(line: Line, task: str, arguments: argparse.Namespace) -> list[Run]:
-    language = "zh" if task in CHINESE_TASKS else "en"
-    backbone = line.backbones.get(language) or arguments.backbone or PHRASES[language].backbone
+    language = language_of(task)
+    backbone = line.backbones.get(language) or arguments.backbone or phrases_for(language).backbone
     samples = range(min(SAMPLES[task], line.max_samples, arguments.samples))
     return [Run(line.system, backbone, task, sample, arguments.split) for sample in samples]
 
@@ -36,14 +36,22 @@ def markdown(lines: Sequence[Line], arguments: argparse.Namespace) -> str:
     saved = saved_results(arguments.results)
     tasks = list(dict.fromkeys(task for line in lines for task in line.tasks))
     rows: dict[str, dict[str, str]] = {}
+    means: dict[str, dict[str, float]] = {}
     for line in lines:
         for task in line.tasks:
             runs = runs_of(line, task, arguments)
             skewed = task.startswith(("twitter", "mvsa"))
             metrics = arguments.metrics or ["accuracy", *["macro_f1"] * skewed]
-            found = cell([saved[run.key] for run in runs if run.key in saved], len(runs), metrics)
+            results = [saved[run.key] for run in runs if run.key in saved]
+            found = cell(results, len(runs), metrics)
+            if values := [100 * result[metrics[0]] for result in results if metrics[0] in result]:
+                means.setdefault(line.title, {})[task] = statistics.mean(values)
             published = f" [{line.published[task]}]" if task in line.published and not arguments.metrics else ""
             rows.setdefault(line.title, {})[task] = found + published
+    if arguments.mean:
+        for title in [title for title in means if len(means[title]) == len(tasks)]:
+            rows[title]["mean"] = f"{statistics.mean(means[title].values()):.1f}"
+        tasks.append("mean")
     body = [[title, *(cells.get(task, "") for task in tasks)] for title, cells in rows.items()]
     return "\n".join(f"| {' | '.join(row)} |" for row in (["", *tasks], ["---"] * (len(tasks) + 1), *body))
 
@@ -58,8 +66,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--systems", nargs="+", help="run these systems only, named as in the results file")
     parser.add_argument("--samples", type=int, default=5, help="use the first N samples only")
     parser.add_argument("--metrics", nargs="+", help="print these, such as weighted_f1 calibration_error train_seconds")
+    parser.add_argument("--mean", action="store_true", help="add the first metric's mean over the tasks")
     parser.add_argument("--results", type=Path, default=RESULTS, help="a new file runs everything afresh")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, for a GPU; times then mean little")
+    parser.add_argument(
+        "--untimed", action="store_true", help="keep no time or memory, and reuse what earlier runs computed"
+    )
     arguments = parser.parse_args(argv)
     if arguments.data_dir:
         runs = [
@@ -71,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             if task in (arguments.tasks or [task])
             for run in runs_of(line, task, arguments)
         ]
-        complete(runs, arguments.data_dir, arguments.results, arguments.jobs)
+        complete(runs, arguments.data_dir, arguments.results, arguments.jobs, not arguments.untimed)
     print("\n\n".join(markdown(TABLES[table], arguments) for table in arguments.tables))
 
 

@@ -12,14 +12,29 @@ from hf_fewprompt.data.examples import Source
 Rows = list[dict[str, Any]]
 Splits = tuple[Rows, Rows, Rows]
 
-SAMPLES = {"eprstmt": 5, "sst2": 5, "sst5": 5, "tnews": 1, "twitter15": 2, "twitter17": 2, "mvsa_single": 2, "weibo": 1}
-CHINESE_TASKS = ("eprstmt", "tnews", "weibo")
+TWEETS = ("twitter15", "twitter17", "mvsa_single")
+SENTIMENT = ("eprstmt", "sst2", "sst5", *TWEETS)
+TOPICS = ("banking77", "snips", "trec", "ag_news", "emotion_ekman", "subj")
+MORE_TOPICS = ("clinc150", "tnews", "csldcp")
+OTHER_LANGUAGES = ("sib200_russian", "xlmt_spanish", "xlmt_german", "xlmt_arabic")
+SUITE = (*SENTIMENT, *TOPICS, *MORE_TOPICS, *OTHER_LANGUAGES)
+SAMPLES = {
+    **dict.fromkeys(SUITE, 3),
+    **dict.fromkeys(("eprstmt", "sst2", "sst5"), 5),
+    **dict.fromkeys(TWEETS, 2),
+    **dict.fromkeys(("tnews", "weibo"), 1),
+}
+CHINESE_TASKS = ("eprstmt", "tnews", "csldcp", "weibo")
 CHINESE_RECIPE = Path(__file__).parent.parent / "examples" / "starter_recipes" / "zh.json"
 # Sized so that a run takes minutes on 2 cores.
 MIGRATION_ROWS = 1000
 WEIBO_TRAINING_ROWS = 2000
 WEIBO_SCORED_ROWS = 500
 NLI_SCORED_ROWS = 400
+
+
+def language_of(task: str) -> str:
+    return "zh" if task in CHINESE_TASKS else "multilingual" if task in OTHER_LANGUAGES else "en"
 
 
 def read_rows(path: Path) -> Rows:
@@ -48,6 +63,14 @@ def labelled_pool(data: Path, task: str, sample: int, split: str) -> Splits:
     """In place of unlabelled rows, rows whose labels can be revealed: the dev set."""
     train, test, _ = few_shot(data, task, sample, split)
     return train, test, read_rows(data / task / "dev.jsonl")
+
+
+def rows_for_each_label(data: Path, task: str, sample: int, split: str, count: int) -> Splits:
+    """Drawn from the task's other labelled rows. A sample's smaller sizes are parts of its larger ones."""
+    pool = read_rows(data / task / ("train_full.jsonl" if task in TWEETS else "pool.jsonl"))
+    random.Random(sample).shuffle(pool)
+    by_label = ([row for row in pool if row["label"] == label] for label in sorted({row["label"] for row in pool}))
+    return [row for rows in by_label for row in rows[:count]], *few_shot(data, task, sample, split)[1:]
 
 
 def all_rows(data: Path, task: str, sample: int, split: str) -> Splits:

@@ -11,11 +11,12 @@ import torch
 from sklearn.metrics import f1_score
 
 from hf_fewprompt import FewPromptModel
+from hf_fewprompt.estimators.linear import balanced_weights
+from hf_fewprompt.estimators.ridge import ridge_probe
 from hf_fewprompt.training.photos import encode_photos
-from hf_fewprompt.training.probes import ridge_probe
-from hf_fewprompt.training.readings import row_weights
 
 from .data import read_rows
+from .measuring import report
 from .systems import labels_of
 
 CANDIDATES = ("mobilenetv3_large_100.ra_in1k", "resnet18.a1_in1k", "resnet50.a1_in1k")
@@ -31,7 +32,7 @@ def main() -> None:
     names = labels_of(rows)
     labels = torch.tensor([names.index(row["label"]) for row in rows])
     targets = torch.eye(len(names))[labels]
-    print("| Backbone | Photos a second | Macro-F1 from 36 photos | From all other dev photos |\n" + "| --- " * 4 + "|")
+    results = {}
     for backbone in arguments.backbones:
         model = FewPromptModel.from_backbone("albert/albert-base-v2", names, image_backbone=backbone)
         started = time.perf_counter()
@@ -47,10 +48,12 @@ def main() -> None:
             scores = features[rest] @ ridge_probe(features[taken], targets[taken], torch.ones(len(taken))).weight.T
             few.append(100 * f1_score(labels[rest], scores.argmax(1), average="macro"))
         many = 100 * f1_score(
-            labels, ridge_probe(features, targets, row_weights(labels)).held_out.argmax(1), average="macro"
+            labels, ridge_probe(features, targets, balanced_weights(labels)).held_out.argmax(1), average="macro"
         )
         spread, mean = torch.std_mean(torch.tensor(few))
-        print(f"| {backbone} | {speed:.0f} | {mean:.1f} ± {spread:.1f} | {many:.1f} |", flush=True)
+        found = {"photos_per_second": speed, "f1_from_36": mean, "deviation": spread, "f1_from_all": many}
+        results[backbone] = {name: round(float(value), 1) for name, value in found.items()}
+    report("image-backbones", results)
 
 
 if __name__ == "__main__":

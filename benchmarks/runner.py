@@ -1,5 +1,6 @@
 """Runs systems on few-shot samples, and keeps each result as it ends."""
 
+import contextlib
 import json
 import multiprocessing
 import sys
@@ -16,6 +17,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from hf_fewprompt.evaluation.metrics import calibration_error
 
+from .cache import sharing_work
 from .data import Rows, few_shot
 from .measuring import peak_memory_gb
 
@@ -68,14 +70,15 @@ def scores(answers: Answers, test: Rows) -> dict[str, float]:
     return {name: round(float(value), 4) for name, value in found.items()}
 
 
-def measure(data: Path, run: Run) -> dict[str, Any]:
+def measure(data: Path, run: Run, timed: bool) -> dict[str, Any]:
     rows, test, unlabeled = run.system.load(data, run.task, run.sample, run.split)
     options = {**run.system.options, **({"unlabeled_file": unlabeled} if run.system.uses_unlabeled else {})}
     started = time.perf_counter()
-    predict = run.system.train(rows, backbone=run.backbone, seed=run.sample, **options)
+    with contextlib.nullcontext() if timed else sharing_work():
+        predict = run.system.train(rows, backbone=run.backbone, seed=run.sample, **options)
     cost = {"train_seconds": round(time.perf_counter() - started, 1), "train_peak_gb": peak_memory_gb()}
     record = {**dict(zip(KEY, run.key, strict=True)), "device": "cuda" if torch.cuda.is_available() else "cpu"}
-    return {**record, **scores(predict(test), test), **cost}
+    return {**record, **scores(predict(test), test), **(cost if timed else {})}
 
 
 def saved_results(path: Path) -> dict[tuple[Any, ...], dict[str, Any]]:
@@ -83,20 +86,20 @@ def saved_results(path: Path) -> dict[tuple[Any, ...], dict[str, Any]]:
     return {tuple(row[name] for name in KEY): row for row in map(json.loads, lines)}
 
 
-def complete(runs: Sequence[Run], data: Path, path: Path, jobs: int = 1) -> None:
+def complete(runs: Sequence[Run], data: Path, path: Path, jobs: int = 1, timed: bool = True) -> None:
     """Runs whatever has no saved result, first samples first, so that a part is already a table."""
     waiting = sorted({run.key: run for run in runs}.values(), key=lambda run: run.sample)
     path.parent.mkdir(parents=True, exist_ok=True)
     # A process of its own gives each run its own peak memory; a GPU's workers are kept, since they start slowly.
     with multiprocessing.get_context("fork").Pool(jobs, maxtasksperchild=1 if jobs == 1 else None) as workers:
-        for result in filter(None, workers.imap_unordered(partial(_measure_if_new, data, path), waiting)):
+        for result in filter(None, workers.imap_unordered(partial(_measure_if_new, data, path, timed), waiting)):
             print(result, file=sys.stderr, flush=True)
 
 
-def _measure_if_new(data: Path, path: Path, run: Run) -> dict[str, Any] | None:
+def _measure_if_new(data: Path, path: Path, timed: bool, run: Run) -> dict[str, Any] | None:
     if run.key in saved_results(path):
         return None
-    result = measure(data, run)
+    result = measure(data, run, timed)
     with path.open("a", encoding="utf-8") as file:
         file.write(json.dumps(result, ensure_ascii=False) + "\n")
     return result

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from resource import RUSAGE_CHILDREN
 
-from .measuring import peak_memory_gb
+from .measuring import peak_memory_gb, report
 
 
 def seconds(*arguments: object) -> float:
@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("file", type=Path, help="JSON Lines, repeated to make the sizes")
     parser.add_argument("--sizes", type=int, nargs="+", default=[20_000, 200_000])
     arguments = parser.parse_args()
-    print(f"--help: {min(seconds('--help') for _ in range(3)):.2f} s")
+    results: dict[str, object] = {"help_seconds": round(min(seconds("--help") for _ in range(3)), 2)}
     lines = arguments.file.read_bytes().splitlines(keepends=True)
     with tempfile.TemporaryDirectory() as folder:
         rows = Path(folder, "rows.jsonl")
@@ -36,7 +36,8 @@ def main() -> None:
             with rows.open("wb") as file:
                 file.writelines(itertools.islice(itertools.cycle(lines), size))
             taken = seconds("predict", arguments.model, rows, "--output", Path(folder, "out.csv"))
-            print(f"{size:,} rows: {taken:.0f} s, {peak_memory_gb(RUSAGE_CHILDREN):.2f} GB", flush=True)
+            results[f"{size} rows"] = {"seconds": round(taken), "peak_gb": peak_memory_gb(RUSAGE_CHILDREN)}
+    report("scaling", results)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hf_fewprompt.hub.export import random_rows, write_graph
+from hf_fewprompt.export.graph import random_rows, write_graph
 from hf_fewprompt.inference.onnx_session import onnx_function
 from hf_fewprompt.model.prediction import batches_by_length
 

@@ -25,9 +25,7 @@ from hf_fewprompt.data.examples import Source
 from hf_fewprompt.model.hardware import uses_bf16
 
 from .data import CHINESE_TASKS, SAMPLES, read_rows
-from .measuring import peak_memory_gb
-
-RESULTS = Path(__file__).parent / "results"
+from .measuring import RESULTS, peak_memory_gb
 
 
 def matrix_multiply_gflops(dtype: torch.dtype) -> float:
@@ -41,7 +39,8 @@ def matrix_multiply_gflops(dtype: torch.dtype) -> float:
 
 
 class Steps:
-    def __init__(self, folder: Path, work: Path, distill_rows: int) -> None:
+    def __init__(self, folder: Path, work: Path, distill_rows: int, prompt_only: bool) -> None:
+        self.readers = ["--sentence-backbone", "none"] if prompt_only else []
         self.folder, self.work, self.distill_rows = folder, work, distill_rows
         self.train_rows, self.test_rows = read_rows(folder / "train_0.jsonl"), read_rows(folder / "test.jsonl")
 
@@ -59,9 +58,9 @@ class Steps:
         return {"rows_per_second": len(right) / seconds, "accuracy": float(np.mean(right))}
 
     def train(self) -> dict[str, Any]:
-        import hf_fewprompt.training.fit  # noqa: F401  (Imports are not timed on either side.)
+        import hf_fewprompt.fitting.fit  # noqa: F401  (Imports are not timed on either side.)
 
-        return self.command("train", self.folder / "train_0.jsonl", "--output-dir", self.work / "model")
+        return self.command("train", self.folder / "train_0.jsonl", "--output-dir", self.work / "model", *self.readers)
 
     def distill(self) -> dict[str, Any]:
         options = ["--output-dir", self.work / "student", "--max-rows", self.distill_rows]
@@ -85,7 +84,7 @@ class Steps:
         return found
 
     def share_of_peak(self, model: Any, rows_per_second: float, precision: str) -> float:
-        """The encoder's multiplications on real tokens, against the best that this CPU does on one large product."""
+        """The masked LM's multiplications on real tokens, against the best that this CPU does on one large product."""
         batch = model.processor([row["text"] for row in self.test_rows], [row.get("aspect") for row in self.test_rows])
         tokens = float(model.fill_template(**batch)[0].attention_mask.sum(1).float().mean())
         layers = [layer for layer in model.language_model.base_model.modules() if isinstance(layer, torch.nn.Linear)]
@@ -184,12 +183,14 @@ def main() -> None:
         "--skip", nargs="+", default=[], help="leave out steps with these words, such as SetFit or distill"
     )
     parser.add_argument("--distill-rows", type=int, default=10_000)
+    parser.add_argument("--prompt-only", action="store_true", help="train with --sentence-backbone none")
     arguments = parser.parse_args()
-    work = arguments.work_dir / arguments.task
+    run_name = arguments.task + "-prompt-only" * arguments.prompt_only
+    work = arguments.work_dir / run_name
     work.mkdir(parents=True, exist_ok=True)
     saved = work / "speed.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
-    plan = Steps(arguments.data_dir / arguments.task, work, arguments.distill_rows).plan()
+    plan = Steps(arguments.data_dir / arguments.task, work, arguments.distill_rows, arguments.prompt_only).plan()
     for name, step in plan.items():
         if name in results or any(word in name for word in arguments.skip):
             continue
@@ -197,7 +198,7 @@ def main() -> None:
             results[name] = process.submit(_with_peak, step).result()
         results = {name: results[name] for name in plan if name in results}
         saved.write_text(json.dumps(results, indent=2) + "\n")
-        shutil.copyfile(saved, RESULTS / f"speed-{arguments.task}.json")
+        shutil.copyfile(saved, RESULTS / f"speed-{run_name}.json")
     print(markdown(results))
 
 

@@ -1,15 +1,13 @@
 """The systems that are compared: ours, plain fine-tuning, SetFit and the zero-shot NLI pipeline."""
 
-import hashlib
 import random
 import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from datasets import Dataset
-from huggingface_hub import constants
+from sklearn.linear_model import LogisticRegression
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
@@ -21,36 +19,41 @@ from transformers import (
 
 import hf_fewprompt
 from hf_fewprompt.inference.suggestion import uncertain_and_varied
-from hf_fewprompt.model.backbones import checksum
-from hf_fewprompt.model.layout import VECTOR_SLOTS, fixed_ids
-from hf_fewprompt.model.verbalizer import fuse_masks
-from hf_fewprompt.training.readings import read
+from hf_fewprompt.model.hardware import autocast, choose_device, uses_bf16
+from hf_fewprompt.model.presets import ANY_LANGUAGE, PHRASES
 
+from .cache import cached, shared_features
 from .data import Rows
 from .runner import Answers, Predictor
 
 SUGGESTION_POOL = 400
+SETFIT_MAX_STEPS = 500
 
 
-def probabilities_of(model: Any, rows: Rows) -> np.ndarray:
-    """`predict_proba`, except that runs which leave a starter's encoder as it is share its features, on disk."""
-    config, verbalizer = model.config, model.prompt.verbalizer
-    summary, has_vectors = config.training_summary, any(map(config.parsed_template.count, VECTOR_SLOTS))
-    if not summary["started_from"] or "self_trained_rows" in summary or has_vectors:
-        return model.predict_proba(rows)
-    inputs = [{"text": row["text"], "aspect": row.get("aspect", "")} for row in rows]
-    identity = repr((checksum(model.language_model), fixed_ids(config), config.max_length, inputs))
-    file = constants.HF_ASSETS_CACHE / Path("hf_fewprompt", hashlib.sha256(identity.encode()).hexdigest() + ".npy")
-    if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        np.save(file, read(model, Dataset.from_list(inputs)).features.numpy())
+def probabilities_of(model: hf_fewprompt.FewPromptModel, rows: Rows) -> np.ndarray:
+    """`predict_proba`, except that runs whose encoders are the same share their features, on disk."""
+    roles = model.processor.roles
+    if "image" in roles:
+        return model.predict_proba([{role: row.get(role) for role in roles} for row in rows])
+    texts = Dataset.from_list(
+        [{"text": row["text"], "aspect": row.get("aspect", "") * ("aspect" in roles)} for row in rows]
+    )
+    features = {name: shared_features(model, texts, "auto", name).to(model.device) for name in model.readers}
     with torch.no_grad():
-        scores = fuse_masks(verbalizer(torch.from_numpy(np.load(file)).to(model.device)))
-        return verbalizer.calibrate(scores).softmax(-1).cpu().numpy()
+        scores = sum(reader.verbalizer(features[name]) for name, reader in model.readers.items())
+        return model.calibration(model.config.problem.fuse(scores)).softmax(-1).cpu().numpy()
+
+
+def fitted(rows: Rows, backbone: str, **options: Any) -> hf_fewprompt.FewPromptModel:
+    """`auto` is left to choose a language's usual backbone, since naming one would leave the sentence reader out."""
+    is_usual = "method" not in options and backbone in (
+        phrases.backbone for phrases in (*PHRASES.values(), ANY_LANGUAGE)
+    )
+    return hf_fewprompt.fit(rows, backbone=None if is_usual else backbone, **options)
 
 
 def ours(rows: Rows, **options: Any) -> Predictor:
-    model = hf_fewprompt.fit(rows, **options).merge_and_unload()
+    model = fitted(rows, **options)
     return lambda test: Answers(model.config.labels, probabilities_of(model, test))
 
 
@@ -58,7 +61,7 @@ def with_more_labels(rows: Rows, unlabeled_file: Rows, pick: str, count: int = 3
     """Adds `count` rows of a pool, picked at "random" or as `fewprompt suggest` would, and trains again."""
     pool = random.Random(0).sample(unlabeled_file, min(SUGGESTION_POOL, len(unlabeled_file)))
     if pick == "suggest":
-        chances = probabilities_of(hf_fewprompt.fit(rows, **options).merge_and_unload(), pool)
+        chances = probabilities_of(fitted(rows, **options), pool)
         pool = [pool[row] for row in uncertain_and_varied([row["text"] for row in pool], chances, count)]
     else:
         pool = random.Random(options["seed"]).sample(pool, count)
@@ -124,8 +127,27 @@ def train_setfit(rows: Rows, backbone: str, seed: int = 0, max_steps: int = -1) 
 
 def setfit_defaults(rows: Rows, backbone: str, seed: int) -> Predictor:
     # Its default trains on every pair, which for 240 rows is 3,400 steps.
-    model = train_setfit(rows, backbone, seed, max_steps=500 if len(rows) > 100 else -1)
+    device = choose_device()
+    with torch.autocast(device.type, torch.bfloat16, uses_bf16(device), cache_enabled=False):
+        model = train_setfit(rows, backbone, seed, max_steps=SETFIT_MAX_STEPS if len(rows) > 100 else -1)
     return lambda test: Answers(labels_of(rows), model.predict_proba(peer_texts(test), as_numpy=True))
+
+
+def frozen_encoder(rows: Rows, backbone: str, seed: int) -> Predictor:
+    """scikit-learn's logistic regression, with its defaults, on a sentence encoder's vectors."""
+    from sentence_transformers import SentenceTransformer
+
+    encoder = SentenceTransformer(backbone)
+
+    def encode(part: Rows) -> torch.Tensor:
+        with autocast(encoder.device):
+            return encoder.encode(peer_texts(part), convert_to_tensor=True).float().cpu()
+
+    def vectors(part: Rows) -> np.ndarray:
+        return cached((backbone, peer_texts(part)), lambda: encode(part)).numpy()
+
+    head = LogisticRegression(max_iter=1000).fit(vectors(rows), [row["label"] for row in rows])
+    return lambda test: Answers(list(head.classes_), head.predict_proba(vectors(test)))
 
 
 def zero_shot_nli(rows: Rows, backbone: str, seed: int) -> Predictor:

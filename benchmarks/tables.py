@@ -8,16 +8,18 @@ from typing import Any
 from hf_fewprompt.model.presets import preset
 
 from . import data
+from .data import MORE_TOPICS, OTHER_LANGUAGES, SENTIMENT, TOPICS, TWEETS
+from .release import first_release
 from .runner import System
-from .systems import fine_tuning, ours, setfit_defaults, with_more_labels, zero_shot_nli
+from .systems import fine_tuning, frozen_encoder, ours, setfit_defaults, with_more_labels, zero_shot_nli
+from .trials import with_adaptive_sentence_reader, with_class_mix, with_self_training, with_wording_search
 
-TWEETS = ("twitter15", "twitter17", "mvsa_single")
 ABLATED = TWEETS[1:]  # The second paper's Table 4 leaves Twitter-15 out.
-SENTIMENT = ("eprstmt", "sst2", "sst5", *TWEETS)
 ENGLISH = SENTIMENT[1:]
 SETFIT_BACKBONES = {
     "en": "sentence-transformers/all-mpnet-base-v2",
     "zh": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
 
 
@@ -44,23 +46,26 @@ def by_tweet_task(*figures: str) -> dict[str, str]:
 APRD = prompted("aprd", "aprd")
 HYBRID = prompted("hybrid", "hybrid")
 HYBRID_TEXT = prompted("hybrid, no photos", "hybrid", image_column="none")
+AUTO = System("auto", ours)
+WITH_POOL = System("auto, unlabelled", ours, uses_unlabeled=True)
+FIRST_RELEASE = System("release 1", first_release)
+SETFIT = System("setfit", setfit_defaults)
 DEFAULTS = [
-    Line("With unlabelled rows", System("auto, unlabelled", ours, uses_unlabeled=True), (*SENTIMENT, "tnews")),
-    Line("Without them", System("auto", ours), (*SENTIMENT, "tnews")),
+    Line("Defaults", AUTO, SENTIMENT),
+    Line("With unlabelled rows", WITH_POOL, SENTIMENT),
     Line(
         "The starter alone, text only",
         System("starter", ours, {"epochs": 0, "image_column": "none"}),
         SENTIMENT,
         max_samples=1,
     ),
+    Line("Release 0.1", FIRST_RELEASE, SENTIMENT),
     Line(
-        "Defaults on roberta-large, no starter",
-        System("auto, large", ours),
-        ENGLISH,
-        {},
-        {"en": "FacebookAI/roberta-large"},
+        "Release 0.1, with unlabelled rows",
+        System("release 1, unlabelled", first_release, uses_unlabeled=True),
+        SENTIMENT,
     ),
-    Line("SetFit", System("setfit", setfit_defaults), (*SENTIMENT, "tnews"), backbones=SETFIT_BACKBONES),
+    Line("SetFit", SETFIT, SENTIMENT, backbones=SETFIT_BACKBONES),
     Line(
         f"Zero-shot NLI, on {data.NLI_SCORED_ROWS} test rows",
         System("nli", zero_shot_nli, load=data.fewer_scored),
@@ -68,6 +73,70 @@ DEFAULTS = [
         backbones={"en": "facebook/bart-large-mnli"},
         max_samples=1,
     ),
+]
+
+
+def _with_peers(tasks: Sequence[str]) -> list[Line]:
+    return [
+        Line("Defaults", AUTO, tasks),
+        Line("With unlabelled rows", WITH_POOL, tasks),
+        Line("Release 0.1", FIRST_RELEASE, tasks),
+        Line("Frozen encoder", System("frozen encoder", frozen_encoder), tasks, backbones=SETFIT_BACKBONES),
+        Line("SetFit", SETFIT, tasks, backbones=SETFIT_BACKBONES),
+    ]
+
+
+_defaults, _, *_peers, _ = _with_peers((*MORE_TOPICS, *OTHER_LANGUAGES))
+MORE_TASKS = [
+    _defaults,
+    Line("No gradient descent", System("No gradient descent", ours, {"tuning": "prompt"}), ["csldcp"]),
+    *_peers,
+    Line("SetFit", SETFIT, ["tnews"], backbones=SETFIT_BACKBONES),
+]
+
+
+def _with_rows(count: int) -> Line:
+    """With none, four rows for each label still lend their texts, on which the scores are centred."""
+    load, options = partial(data.rows_for_each_label, count=count or 4), {} if count else {"epochs": 0}
+    return Line(
+        str(count), System(f"{count} rows a label", ours, options, load), ("snips", "subj", "twitter17"), max_samples=2
+    )
+
+
+GROWTH = [_with_rows(count) for count in (0, 4, 16, 64)]
+_SENTENCE_ALONE = {"en": "intfloat/e5-small-v2"}
+_FEW_ROWS = ("snips", "trec", "emotion_ekman", "subj")
+_WITH_POOLS = (*_FEW_ROWS, "sst5", "twitter17")
+_ADAPTIVE = "{text} {adaptive:4} This is about {mask}."
+
+
+def _trial(title: str, train: Any = ours, tasks: Sequence[str] = _FEW_ROWS, **options: Any) -> Line:
+    backbones, pool = options.pop("backbones", {}), options.pop("pool", False)
+    return Line(title, System(title, train, options, uses_unlabeled=pool), tasks, backbones=backbones, max_samples=2)
+
+
+READER_TRIALS = [
+    Line("Defaults", AUTO, _FEW_ROWS, max_samples=2),
+    _trial("No gradient descent", tuning="prompt"),
+    _trial("R-Drop", rdrop_alpha=4.0),
+    _trial("Wording search", with_wording_search),
+    _trial("Prompt reader alone", sentence_backbone="none"),
+    _trial("Prompt reader, R-Drop", sentence_backbone="none", rdrop_alpha=4.0),
+    _trial("Prompt reader, adaptive layer", sentence_backbone="none", template=_ADAPTIVE),
+    _trial("Sentence reader alone", backbones=_SENTENCE_ALONE),
+    _trial("Sentence reader, no gradient descent", backbones=_SENTENCE_ALONE, tuning="prompt"),
+    _trial("Sentence reader, R-Drop", backbones=_SENTENCE_ALONE, rdrop_alpha=4.0),
+    _trial(
+        "Sentence reader, adaptive layer",
+        with_adaptive_sentence_reader,
+        backbones=_SENTENCE_ALONE,
+    ),
+]
+UNLABELED_TRIALS = [
+    Line("No unlabelled rows", AUTO, _WITH_POOLS, max_samples=2),
+    Line("Discriminant", WITH_POOL, _WITH_POOLS, max_samples=2),
+    _trial("Discriminant, then the class mix", with_class_mix, _WITH_POOLS, pool=True),
+    _trial("Discriminant, then self-training", with_self_training, _WITH_POOLS, pool=True),
 ]
 METHODS = [
     Line("aprd", APRD, ("eprstmt", "sst2"), {"eprstmt": "84.7"}),
@@ -234,7 +303,7 @@ HYBRID_STUDIES = [
 ]
 
 SUGGESTIONS = [
-    Line("The sample alone", System("auto", ours), ("sst2", "twitter17")),
+    Line("The sample alone", AUTO, ("sst2", "twitter17")),
     *(
         Line(
             title,
@@ -247,6 +316,11 @@ SUGGESTIONS = [
 
 TABLES = {
     "defaults": DEFAULTS,
+    "topics": _with_peers(TOPICS),
+    "more-tasks": MORE_TASKS,
+    "growth": GROWTH,
+    "reader-trials": READER_TRIALS,
+    "unlabelled-trials": UNLABELED_TRIALS,
     "methods": METHODS,
     "all-rows": ALL_ROWS,
     "aprd-prompts": _prompt_quality(),
