@@ -1,6 +1,7 @@
 """Decides, once and before any training, what `fit` will do. Every cross-validation fold follows the same recipe."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -32,6 +33,9 @@ SENTENCE_EPOCHS = 4
 ROWS_PER_EPOCH = 80
 # A checkpoint that itself learned from few rows waits for no more than this share of their number.
 EARLIER_SHARE = 0.1
+# A label is rare with fewer rows than this, and than this share of the commonest label's.
+RARE_ROWS, RARE_SHARE = 8, 1 / 5
+MAX_RARE_LABELS = 1 / 4
 
 
 class Schedule(NamedTuple):
@@ -81,6 +85,8 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     prompt, sentence = plan(len(task.train), len(task.labels.names), tuning, options, earlier_rows)
     if is_auto and tuning == "prompt" and not _has_vector_slots(task, options, known):
         prompt = prompt._replace(epochs=0)
+    if is_auto and options.epochs is None and not options.asks_for_descent and _has_many_rare_labels(task):
+        prompt, sentence = prompt._replace(epochs=0), sentence._replace(epochs=0)
     return Recipe(
         estimator="names" if options.epochs == 0 else "discriminant" if is_auto else "descent",
         checkpoint=name,
@@ -91,6 +97,13 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
         prompt=prompt,
         sentence=sentence,
     )
+
+
+def _has_many_rare_labels(task: Task) -> bool:
+    """A tuned encoder memorises a rare label's rows and then finds no others, which no later step can measure."""
+    counts = Counter(task.train["labels"]).values()
+    rare = [count for count in counts if count < min(RARE_ROWS, RARE_SHARE * max(counts))]
+    return len(rare) >= MAX_RARE_LABELS * len(counts)
 
 
 def _sentence_backbone(task: Task, options: FitOptions, checkpoint: str | None, is_as_saved: bool) -> str | None:

@@ -123,7 +123,8 @@ def test_the_clock_has_no_say(default_fit, monkeypatch):
 
 def test_two_examples_of_a_label_among_thirty_others_are_enough(default_fit):
     rows = [row for index, row in enumerate(tiny.rows(60)) if row["label"] == "negative" or index < 4]
-    model = default_fit(rows, start_from="none", epochs=2)
+    model = default_fit(rows, start_from="none")
+    assert not any(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
     assert accuracy(model, [row for row in UNSEEN if row["label"] == "positive"]) >= 0.8
 
 

@@ -1,7 +1,8 @@
+import pandas as pd
 import pytest
 from transformers import AutoModel
 
-from hf_fewprompt import FewPromptModel
+from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.hub.locating import shipped_starters
 
 from ..conftest import ROOT
@@ -15,6 +16,13 @@ def test_the_sample_trains_exports_and_scores_well(cli, tmp_path):
     assert cli("export", tmp_path / "model", "--output-dir", tmp_path / "int8", "--int8").status == 0
     for folder in ("model", "int8"):
         assert cli("evaluate", tmp_path / folder, DATA / "test.csv", "--json").rows()[0]["accuracy"] >= 0.85
+
+
+def test_two_examples_among_many_of_another_label_are_not_silenced():
+    train, test = (pd.read_csv(DATA / name) for name in ("train.csv", "test.csv"))
+    rows = pd.concat([train[train.label == "positive"], train[train.label == "negative"].head(2)])
+    answers = fit(rows, start_from="none").predict(list(test[test.label == "negative"].text))
+    assert answers.count("negative") / len(answers) >= 0.6
 
 
 def test_the_starters_classify_untrained():
