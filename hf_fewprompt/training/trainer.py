@@ -96,7 +96,7 @@ class FewPromptTrainer(Trainer):
         tokenizer: Any = getattr(self.processing_class, "tokenizer", self.processing_class)
         if tokenizer is not None and tokenizer.get_vocab() != model.processor.tokenizer.get_vocab():
             raise FewPromptError("processing_class is not this model's tokenizer or processor; leave it out.")
-        require_choice("reader", self.args.reader, (None, *model.config.encoder_configs))
+        require_choice("reader", self.args.reader, (None, *model.config.reader_names))
 
     def _prepared(self, rows: Any, model: Any) -> Any:
         return prepared_rows(model, rows) if isinstance(self.data_collator, FewPromptCollator) else rows
@@ -236,6 +236,8 @@ class FewPromptTrainer(Trainer):
             result = super().train(*args, **kwargs)
         # Otherwise accelerate's mixed precision would stay wrapped around `forward` for good.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
+        # With this mark, a later training would get neither mixed precision nor shared gradients.
+        vars(self.model).pop("_is_accelerate_prepared", None)
         if self.args.load_best_model_at_end and self.eval_dataset is not None:
             self.evaluate()  # The card must give the best model's scores and not the last one's.
         return result
@@ -244,7 +246,9 @@ class FewPromptTrainer(Trainer):
     def _other_readers_frozen(self) -> Iterator[None]:
         """A parameter that could train and gets no gradient would stall distributed training."""
         others = [name for name in ENCODERS if self.args.reader not in (None, name)]
-        parts = {*others, *(ENCODERS[name] for name in others), *["image_model"] * ("prompt" in others)}
+        parts = {*others, *(ENCODERS[name] for name in others)}
+        if self.args.reader == "prompt" and getattr(self.model, "photo", None) is None:
+            parts.remove("image_model")  # It makes the prompt's image tokens.
         named = self.model.named_parameters() if self.model is not None else ()  # A search has none between trials.
         frozen = [p for name, p in named if p.requires_grad and parts & set(name.split("."))]
         for parameter in frozen:

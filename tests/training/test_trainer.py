@@ -241,3 +241,12 @@ def test_batches_hold_every_row_once_and_rows_of_like_length():
     assert sum(len({lengths[row] for row in order[start : start + 4]}) > 1 for start in range(0, 32, 4)) <= 2
     sampler.set_epoch(1)
     assert list(sampler) != order
+
+
+def test_a_second_training_of_one_model_has_mixed_precision_too(make_model, tmp_path):
+    model, was_mixed = make_model().cpu(), []
+    model.prompt.register_forward_pre_hook(lambda *_: was_mixed.append(torch.is_autocast_enabled("cpu")))
+    for _ in range(2):
+        arguments = FewPromptTrainingArguments(tmp_path, max_steps=1, bf16=True, use_cpu=True, save_strategy="no")
+        FewPromptTrainer(model, arguments, train_dataset=Dataset.from_list(tiny.rows(4))).train()
+    assert was_mixed == [True, True]
