@@ -50,7 +50,7 @@ def _identity(model: FewPromptModel, reader: str, rows: Dataset) -> tuple[object
 
 
 def shared_features(model: FewPromptModel, rows: Dataset, precision: str, reader: str) -> Tensor:
-    if model.image_model is not None and reader == "prompt":
+    if reader == "prompt" and model.prompt.image is not None:
         return readings.read_views(model, rows, precision, reader)
     return cached(
         (_identity(model, reader, rows), precision), lambda: readings.read_views(model, rows, precision, reader)

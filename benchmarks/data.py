@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from examples.train_starter import draw_rows, held_out_texts
+from examples.starter_corpora import fingerprint, held_out_texts
 from hf_fewprompt.data.examples import Source
 
 Rows = list[dict[str, Any]]
@@ -25,7 +25,14 @@ SAMPLES = {
     **dict.fromkeys(("tnews", "weibo"), 1),
 }
 CHINESE_TASKS = ("eprstmt", "tnews", "csldcp", "weibo")
-CHINESE_RECIPE = Path(__file__).parent.parent / "examples" / "starter_recipes" / "zh.json"
+CHINESE_LABELS = {"0": "Negative", "1": "Positive"}
+EMOTICON = re.compile(r"\[[^\[\]]{1,10}\]")
+MIGRATION_MIX = {
+    "online_shopping_10_cats.csv": 6000,
+    "waimai_10k.csv": 1200,
+    "ChnSentiCorp_htl_all.csv": 400,
+    "weibo_senti_100k_part.tsv": 400,
+}
 # Sized so that a run takes minutes on 2 cores.
 MIGRATION_ROWS = 1000
 WEIBO_TRAINING_ROWS = 2000
@@ -78,23 +85,39 @@ def all_rows(data: Path, task: str, sample: int, split: str) -> Splits:
 
 
 def mixed_corpora(data: Path, task: str, sample: int, split: str) -> Splits:
-    """Migration: a part of the Chinese starter's rows in place of the task's own examples."""
-    random.seed(sample)
-    recipe = json.loads(CHINESE_RECIPE.read_text(encoding="utf-8"))
+    """Migration: rows of the first paper's four corpora, in place of the task's own examples."""
+    generator, drawn = random.Random(sample), []
     seen = held_out_texts(data, [f"{task}/{name}*.jsonl" for name in ("dev", "test", "train")])
-    drawn = [row for corpus in recipe["corpora"] for row in draw_rows(corpus, data, recipe["labels"], seen)]
-    drawn = random.sample(drawn, MIGRATION_ROWS)
-    rows = [{"text": row["text"], "label": recipe["labels"][row["labels"]].title()} for row in drawn]
-    return rows, read_rows(data / task / f"{split}.jsonl"), []
+    for name, count in MIGRATION_MIX.items():
+        is_weibo, goal = name.startswith("weibo"), len(drawn) + count
+        source = Source.open(data / "source_zh" / name, {"text": "x_valid"} if is_weibo else None)
+        examples = [example for example in source if example.label is not None]
+        generator.shuffle(examples)
+        for example in examples:
+            text = EMOTICON.sub("", example.text).strip() if is_weibo else example.text
+            if len(drawn) < goal and fingerprint(text) and not {fingerprint(text), fingerprint(example.text)} & seen:
+                seen.add(fingerprint(text))
+                drawn.append({"text": text, "label": CHINESE_LABELS[example.label]})
+    return generator.sample(drawn, MIGRATION_ROWS), read_rows(data / task / f"{split}.jsonl"), []
+
+
+def shuffled_photos(data: Path, task: str, sample: int, split: str) -> Splits:
+    """Each row has another row's photo."""
+
+    def shuffled(rows: Rows) -> Rows:
+        others = random.Random(sample).sample(rows, len(rows))
+        return [{**row, "image": other["image"]} for row, other in zip(rows, others, strict=True)]
+
+    train, test, unlabeled = few_shot(data, task, sample, split)
+    return shuffled(train), shuffled(test), unlabeled
 
 
 def weibo(data: Path, task: str, sample: int, split: str, emoticons: bool) -> Splits:
     """Random parts for training, dev and test. Bracketed emoticons give the label away."""
     examples = Source.open(data / "source_zh" / "weibo_senti_100k_part.tsv", {"text": "x_valid"})
-    labels = {"0": "Negative", "1": "Positive"}
-    rows = [{"text": example.text, "label": labels[example.label]} for example in examples]
+    rows = [{"text": example.text, "label": CHINESE_LABELS[example.label]} for example in examples]
     random.Random(0).shuffle(rows)
     if not emoticons:
-        rows = [{**row, "text": re.sub(r"\[[^\[\]]{1,10}\]", "", row["text"]).strip() or "。"} for row in rows]
+        rows = [{**row, "text": EMOTICON.sub("", row["text"]).strip() or "。"} for row in rows]
     start = 0 if split == "test" else WEIBO_SCORED_ROWS
     return rows[-WEIBO_TRAINING_ROWS:], rows[start : start + WEIBO_SCORED_ROWS], []

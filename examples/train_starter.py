@@ -4,39 +4,54 @@
 
 The recipe is JSON; copy a shipped one and list your own files. Paths in it are relative to `--data_dir`.
 
-    backbone, language, labels   the masked LM, its language, and grades of sentiment such as "negative"
-    corpora                      each has `file`, `rows` (how many to draw) and `credit`, and may have `label_map`,
-                                 `text_column`, `label_column`, and `strip` (a regular expression to cut from texts)
-                                 With `contrasts`, that many pairs of its rows are joined for a second stage that
-                                 teaches aspects; `aspect_pattern` finds an aspect in rows that have none.
+    backbone, sentence_backbone  the masked LM and, if wanted, a sentence encoder
+    language, labels             the prompt's language, and the two or three grades that the starter answers with
+    corpora                      each has `file`, `rows` (how many to draw) and `credit`, and may have:
+        label_map, text_column, label_column   as for `fewprompt train`
+        strip, max_characters    a regular expression to cut from texts, and the longest text to take
+        contrasts                `pairs` of rows, of up to `max_characters`, to join by one of the `joins`, which
+                                 teaches aspects; `aspect_pattern` finds an aspect in rows that have none
+        sentences                a regular expression: the sentences that match become rows, which the teacher labels
+    teacher                      the recipe, beside this one, of a larger model that labels those sentences
     held_out                     patterns of files whose texts must not be trained on
     scored_on                    labelled files on which the card reports the untrained starter's scores
     max_length                   tokens read in pre-training
+    arguments                    training arguments that differ from this script's defaults
     introduction, licence        notes for the card
 
-The result serves as `fewprompt train --start-from OUT`.
+Each reader trains alone, and the two are then weighed on rows that were held back. If a corpus has five grades, the
+starter learns vectors for those too. Work in progress is kept in OUT/stages, so a run that is stopped goes on from
+there. The result serves as `fewprompt train --start-from OUT`.
 """
 
 import copy
+import hashlib
 import json
-import random
-import re
-import unicodedata
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
-from transformers import HfArgumentParser, set_seed
+from safetensors.torch import load_file, save_file
+from starter_corpora import GRADES, Corpus, Row, held_out_texts, read_corpus
+from torch import Tensor, nn
+from transformers import HfArgumentParser, Trainer, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
 from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
-from hf_fewprompt.data.examples import LabelSet, Source
+from hf_fewprompt.estimators.linear import minimize
+from hf_fewprompt.fitting.readings import read
+from hf_fewprompt.model.hardware import uses_bf16
+from hf_fewprompt.model.labels import sentiment_grades
+from hf_fewprompt.model.own_files import WEIGHTS
+from hf_fewprompt.training.sampler import SimilarLengthSampler
 
-RULED_OUT = -1e4
-MAX_CONTRAST_WORDS = 16
-JOINS = (", but ", " but ", ". ", ", and ", ", although ")
+TARGET_COLUMNS = ("target", "log_prior", "is_finer")
+# The sentence encoder is small, and its features have unit length, so its label vectors are long.
+SENTENCE_RATES = {"learning_rate": 1e-3, "label_learning_rate": 3e-3}
+ROWS_TAUGHT_AT_A_TIME = 2000
 
 
 @dataclass
@@ -45,147 +60,184 @@ class StarterArguments:
     data_dir: Path = field(metadata={"help": "The folder that the recipe's paths are relative to."})
 
 
-class MixedCorporaTrainer(FewPromptTrainer):
-    """Each row is judged under its own corpus's label mix.
+def mixed_loss(logits: Tensor, labels: list[str], target: Tensor, log_prior: Tensor, is_finer: Tensor) -> Tensor:
+    """The cross-entropy under each row's own mix, of logits for the `labels` or for the five grades.
 
-    A corpus with no neutral rows then says nothing against "neutral", and no corpus's skew is learned.
+    A row with three grades says of five only which side it is on.
     """
+    signs = torch.tensor(sentiment_grades(GRADES, {}), device=logits.device).sign()
+    sides = (signs[:, None] == torch.tensor(sentiment_grades(labels, {}), device=logits.device)).float()
+    if logits.shape[1] == len(labels):
+        log_prior = (log_prior.exp() @ sides).clamp(min=1e-12).log()
+        return -((target @ sides) * (logits + log_prior).log_softmax(1)).sum(1).mean()
+    finer = (logits + log_prior).log_softmax(1)
+    by_side = (finer.exp() @ sides).clamp(min=1e-12).log()
+    return -torch.where(is_finer, (target * finer).sum(1), ((target @ sides) * by_side).sum(1)).mean()
+
+
+def heads(model: Any, reader: str) -> list[Any]:
+    """The verbalizer of the starter's own labels, and that of the five grades if it has them."""
+    return [part.verbalizer for part in (model.readers[reader], model.readers[reader].finer) if part is not None]
+
+
+class MixedCorporaTrainer(FewPromptTrainer):
+    training_step = Trainer.training_step  # The rows are short, so a batch needs no splitting.
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        inputs = dict(inputs)
-        labels, log_prior = inputs.pop("labels"), inputs.pop("log_prior")
-        outputs = model(**inputs, output_masks=True)
-        return self.share_of_batch * self.model.config.problem.loss(outputs.mask_logits + log_prior[:, None], labels)
+        tokens = {name: inputs[name] for name in ("input_ids", "attention_mask")}
+        features = model(**tokens, output_masks=True, reader=self.args.reader).mask_features[:, 0]
+        targets, labels = [inputs[name] for name in TARGET_COLUMNS], self.model.config.labels
+        losses = [mixed_loss(head(features), labels, *targets) for head in heads(self.model, self.args.reader)]
+        return torch.stack(losses).mean()
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        lengths = map(len, self.model.processor.tokenize(list(train_dataset["text"]), list(train_dataset["aspect"])))
+        return SimilarLengthSampler(list(lengths), self.args.rows_per_step, self.args.seed, noise=0.0)
 
 
-def fingerprint(text: str) -> str:
-    """The same for copies of a text that differ in case, spacing or punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+def new_model(recipe: dict[str, Any], has_finer: bool) -> Any:
+    """Dropout buys nothing in a single pass, and on a CPU eager attention trains a fifth faster."""
+    settings = {"language": recipe["language"], "aspect": True, "sentence_backbone": recipe.get("sentence_backbone")}
+    build = partial(FewPromptModel.from_backbone, recipe["backbone"], attn_implementation="eager", **settings)
+    finer = {name: reader.verbalizer for name, reader in build(GRADES).readers.items()} if has_finer else {}
+    model = build(recipe["labels"], finer_labels=list(GRADES) if has_finer else None)
+    for name, verbalizer in finer.items():
+        model.readers[name].finer.verbalizer = verbalizer
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+    return model
 
 
-def held_out_texts(folder: Path, patterns: list[str]) -> set[str]:
-    texts = set()
-    for pattern in patterns:
-        files = sorted(folder.glob(pattern))
-        if not files:
-            raise SystemExit(f"No file in {folder} matches the held-out pattern {pattern!r}.")
-        texts |= {fingerprint(example.text) for file in files for example in Source.open(file, required=["text"])}
-    return texts
-
-
-def draw_rows(corpus: dict[str, Any], folder: Path, labels: list[str], seen: set[str]) -> list[dict[str, Any]]:
-    """A random part of the corpus, without the texts in `seen`, which it adds to."""
-    columns = {role: corpus.get(f"{role}_column") for role in ("text", "label")}
-    examples = [example for example in Source.open(folder / corpus["file"], columns) if example.label is not None]
-    random.shuffle(examples)
-    label_set, rows = LabelSet(labels, corpus.get("label_map")), []
-    for example in examples:
-        text = re.sub(corpus["strip"], "", example.text).strip() if "strip" in corpus else example.text
-        if (
-            fingerprint(text)
-            and not {fingerprint(text), fingerprint(example.text)} & seen
-            and len(rows) < corpus["rows"]
-        ):
-            seen.add(fingerprint(text))
-            rows.append(
-                {"text": text, "aspect": example.aspect, "labels": label_set.id_of(example.label, corpus["file"])}
-            )
-    counts = torch.bincount(torch.tensor([row["labels"] for row in rows]), minlength=len(labels))
-    log_prior = (counts / counts.max()).log().clamp(min=RULED_OUT).tolist()
-    return [{**row, "log_prior": log_prior} for row in rows]
-
-
-def contrasts(corpus: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Two short rows with different labels as one text, asked about once for each row's aspect.
-
-    In the corpora a text seldom judges two things, so a model could ignore the aspect and lose little.
-    """
-    candidates = []
-    for row in rows:
-        found = re.search(corpus["aspect_pattern"], row["text"]) if "aspect_pattern" in corpus else None
-        if (found or row["aspect"]) and len(row["text"].split()) <= MAX_CONTRAST_WORDS:
-            candidates.append({**row, "aspect": row["aspect"] or found[1]})
-    by_label = {
-        label: [row for row in candidates if row["labels"] == label] for label in {row["labels"] for row in candidates}
-    }
-    made = []
-    for _ in range(corpus.get("contrasts", 0)):
-        first, second = (random.choice(by_label[label]) for label in random.sample(sorted(by_label), 2))
-        if first["aspect"] not in second["text"] and second["aspect"] not in first["text"]:
-            text = first["text"].rstrip(" .") + random.choice(JOINS) + second["text"]
-            even = [0.0 if label in by_label else RULED_OUT for label in range(len(first["log_prior"]))]
-            made += [{**row, "text": text, "log_prior": even} for row in (first, second)]
-    return made
-
-
-def train(model: Any, arguments: Any, rows: list[dict[str, Any]], checkpoint: str | None = None) -> None:
-    trainer = MixedCorporaTrainer(model, arguments, train_dataset=Dataset.from_list(rows))
+def train_reader(model: Any, reader: str, rows: list[Row], arguments: Any, folder: Path) -> None:
+    """Trains one reader, or takes up what an earlier run left in `folder`."""
+    if (folder / WEIGHTS).exists():
+        model.load_state_dict(load_file(folder / WEIGHTS), strict=False)
+        return
+    arguments = copy.copy(arguments)
+    vars(arguments).update(reader=reader, output_dir=str(folder), **(SENTENCE_RATES if reader == "sentence" else {}))
+    if uses_bf16(arguments.device) and arguments.bf16:  # Otherwise each step would convert the frozen weights anew.
+        for layer in model.encoders[reader].base_model.modules():
+            if isinstance(layer, nn.Linear) and not layer.weight.requires_grad:
+                layer.bfloat16()
+    trainer = MixedCorporaTrainer(
+        model, arguments, train_dataset=Dataset.from_list(rows).add_column("labels", [0] * len(rows))
+    )
     collate = trainer.data_collator
-    trainer.data_collator = lambda batch: {**collate(batch), "log_prior": torch.tensor([r["log_prior"] for r in batch])}
-    trainer.train(resume_from_checkpoint=checkpoint)
+    trainer.data_collator = lambda batch: {
+        **collate(batch),
+        **{name: torch.tensor([row[name] for row in batch]) for name in TARGET_COLUMNS},
+    }
+    trainer.train(resume_from_checkpoint=get_last_checkpoint(folder) if folder.is_dir() else None)
+    trainer.save_model()
 
 
-def zero_shot_scores(starter: Path, file: Path) -> dict[str, Any]:
+def weigh_readers(model: Any, rows: list[Row]) -> dict[str, float]:
+    """Scales each reader's vectors by the weight that best fits these rows. Returns the weights of its own labels."""
+    held_back = Dataset.from_list(rows)
+    features = {name: read(model, held_back, reader=name).features[:, 0].to(model.device) for name in model.readers}
+    targets = [torch.tensor([row[name] for row in rows]) for name in TARGET_COLUMNS]
+
+    def best_weights(scores: Tensor) -> Tensor:
+        def loss(log_weights: Tensor) -> Tensor:
+            logits = scores @ log_weights.exp().float()
+            return len(rows) * mixed_loss(logits, model.config.labels, *targets) + log_weights.square().sum() / 2
+
+        return minimize(loss, torch.zeros(len(features)))[0].exp()
+
+    found = []
+    for group in zip(*(heads(model, name) for name in features), strict=True):
+        scores = [head(features[name]).detach().cpu() for name, head in zip(features, group, strict=True)]
+        found.append(best_weights(torch.stack(scores, -1)).tolist())
+        for head, weight in zip(group, found[-1], strict=True):
+            head.assign(weight * head.weight, weight * head.bias)
+    return {name: round(weight, 3) for name, weight in zip(features, found[0], strict=True)}
+
+
+def teacher_logits(starter: StarterArguments, arguments: Any, folder: Path, texts: list[str]) -> Tensor:
+    """The teacher is trained, and the texts are read, only if no earlier run has left their logits."""
+    parts, teacher = [], None
+    for start in range(0, len(texts), ROWS_TAUGHT_AT_A_TIME):
+        some = texts[start : start + ROWS_TAUGHT_AT_A_TIME]
+        file = folder / f"taught-{hashlib.sha256(json.dumps(some).encode()).hexdigest()[:12]}.safetensors"
+        if not file.exists():
+            if teacher is None:
+                if not (folder / WEIGHTS).exists():
+                    build_starter(starter, arguments, folder)
+                teacher = FewPromptModel.from_pretrained(folder).merge_and_unload(overwrite=True).to(arguments.device)
+            features = read(teacher, Dataset.from_dict({"text": some, "aspect": [""] * len(some)})).features[:, 0]
+            save_file({"logits": teacher.prompt.finer.verbalizer(features.to(teacher.device)).detach().cpu()}, file)
+        parts.append(load_file(file)["logits"])
+    return torch.cat(parts)
+
+
+def data_notes(recipe: dict[str, Any], corpora: list[Corpus]) -> str:
+    lines = []
+    for entry, corpus in zip(recipe["corpora"], corpora, strict=True):
+        joined = f", and {len(corpus.contrasts):,} made by joining two of them" if corpus.contrasts else ""
+        kind = "model-labelled sentences" if "sentences" in entry else "rows"
+        lines.append(f"- {entry['credit']}: {len(corpus.train) + len(corpus.held_back):,} {kind}{joined}.")
+    return "\n".join([*lines, "", recipe.get("licence", "")]).strip()
+
+
+def zero_shot_scores(starter: Path, data_dir: Path, name: str) -> dict[str, Any]:
     """With no epochs, `fit` reads only the label names, which may be other grades than the starter's."""
-    model = fit(file, start_from=starter, epochs=0, image_column="none", eval_file=file)
-    return model.config.training_summary["scores"][0]
+    model = fit(data_dir / name, start_from=starter, epochs=0, image_column="none", eval_file=data_dir / name)
+    scores = model.config.training_summary["scores"][0]
+    return {key: scores[key] for key in ("rows", "accuracy", "macro_f1", "weighted_f1")} | {
+        "data": name.removesuffix(".jsonl")
+    }
+
+
+def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
+    recipe = json.loads(starter.recipe.read_text(encoding="utf-8"))
+    arguments = copy.copy(given)
+    vars(arguments).update(recipe.get("arguments", {}))
+    teacher = StarterArguments(starter.recipe.with_name(recipe.get("teacher", "teacher.json")), starter.data_dir)
+    teach = partial(teacher_logits, teacher, given, output / "stages" / "teacher")
+    seen = held_out_texts(starter.data_dir, recipe.get("held_out", []))
+    corpora = [read_corpus(entry, starter.data_dir, seen, arguments.seed, teach) for entry in recipe["corpora"]]
+    rows = [row for corpus in corpora for row in (*corpus.train, *corpus.contrasts)]
+
+    set_seed(arguments.seed)
+    model = new_model(recipe, has_finer=any(row["is_finer"] for row in rows))
+    usual_length, model.config.max_length = model.config.max_length, recipe["max_length"]
+    for reader in reversed(model.readers):
+        train_reader(model, reader, rows, arguments, output / "stages" / reader)
+    model.config.max_length = usual_length
+    model.config.training_summary = {
+        "rows": len(rows),
+        "weights": weigh_readers(model, [row for corpus in corpora for row in corpus.held_back]),
+        "settings": {
+            "epochs": arguments.num_train_epochs,
+            "batch size": arguments.rows_per_step,
+            "seed": arguments.seed,
+        },
+        "data_notes": data_notes(recipe, corpora),
+        "introduction": recipe.get("introduction"),
+    }
+    model.save_pretrained(output, is_main_process=arguments.should_save)
+    if files := recipe.get("scored_on"):
+        model.config.training_summary["scores"] = [zero_shot_scores(output, starter.data_dir, name) for name in files]
+        model.save_pretrained(output, is_main_process=arguments.should_save)
 
 
 def main() -> None:
     parser = HfArgumentParser([StarterArguments, FewPromptTrainingArguments])  # type: ignore[list-item]
     parser.set_defaults(
         num_train_epochs=1,
-        per_device_train_batch_size=16,
-        learning_rate=4e-4,
+        per_device_train_batch_size=24,
+        learning_rate=5e-4,
+        label_learning_rate=1e-4,
         warmup_steps=0.05,
         logging_steps=25,
         save_steps=100,
         save_total_limit=1,
     )
     starter, arguments = parser.parse_args_into_dataclasses()
-    recipe = json.loads(starter.recipe.read_text(encoding="utf-8"))
-    set_seed(arguments.seed)
-
-    seen = held_out_texts(starter.data_dir, recipe.get("held_out", []))
-    drawn = [draw_rows(corpus, starter.data_dir, recipe["labels"], seen) for corpus in recipe["corpora"]]
-
-    model = FewPromptModel.from_backbone(recipe["backbone"], recipe["labels"], language=recipe["language"], aspect=True)
-    for module in model.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = 0.0  # Dropout buys nothing in a single pass, and on a CPU it costs time.
-    usual_length, model.config.max_length = model.config.max_length, recipe["max_length"]
-    output, rows = Path(arguments.output_dir), [row for part in drawn for row in part]
-    train(model, arguments, rows, get_last_checkpoint(output) if output.is_dir() else None)
-    random.seed(arguments.seed)
-    joined = [row for pair in zip(recipe["corpora"], drawn, strict=True) for row in contrasts(*pair)]
-    if joined:
-        second_stage = copy.copy(arguments)
-        second_stage.save_strategy = "no"
-        # With some of the first stage's rows, so that it is not forgotten.
-        train(model, second_stage, joined + random.sample(rows, min(len(rows), len(joined) // 2)))
-    model.config.training_summary["rows"] = len(rows)
-
-    model.config.max_length = usual_length
-    sources = [
-        f"- {corpus['credit']}: {len(rows):,} rows." for corpus, rows in zip(recipe["corpora"], drawn, strict=True)
-    ]
-    if joined:
-        sources.append(f"- In a second stage, {len(joined):,} rows made by joining two of those with different labels.")
-    model.config.training_summary["data_notes"] = "\n".join([*sources, "", recipe.get("licence", "")]).strip()
-    model.config.training_summary["introduction"] = recipe.get("introduction")
-    model.save_pretrained(output, is_main_process=arguments.should_save)
-    model.config.training_summary["scores"] = [
-        {
-            name: value
-            for name, value in zero_shot_scores(output, starter.data_dir / file).items()
-            if name != "calibration_error"
-        }
-        | {"data": file.removesuffix(".jsonl")}
-        for file in recipe.get("scored_on", [])
-    ]
-    model.save_pretrained(output, is_main_process=arguments.should_save)
+    build_starter(starter, arguments, Path(arguments.output_dir))
 
 
 if __name__ == "__main__":

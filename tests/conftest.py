@@ -54,6 +54,11 @@ def image_backbone(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def image_text_model(tmp_path_factory):
+    return tiny.save_image_text_model(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture(scope="session")
 def make_model(backbone, image_backbone):
     """A model on the GPU if there is one. `mixed` gives it every kind of slot."""
 

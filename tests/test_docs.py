@@ -11,7 +11,7 @@ import pytest
 from hf_fewprompt import FewPromptModel
 from hf_fewprompt.fitting.options import FitOptions
 from hf_fewprompt.hub import locating
-from hf_fewprompt.model.presets import DEFAULT_IMAGE_BACKBONE, METHODS, PHRASES, preset
+from hf_fewprompt.model.presets import METHODS, PHOTO_READER_BACKBONE, PHRASES, preset
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,11 +29,11 @@ def snippets(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(snippets(page))], ids=lambda page: page.name)
-def test_snippets_run(page, hub, backbone, sentence_backbone, image_backbone, cli, tmp_path, monkeypatch):
+def test_snippets_run(page, hub, backbone, sentence_backbone, image_text_model, cli, tmp_path, monkeypatch):
     hub.upload(PHRASES["en"].backbone, backbone("roberta"))
     hub.upload("albert/albert-base-v2", backbone("albert"))
     hub.upload(PHRASES["en"].sentence_backbone, sentence_backbone)  # It is the English student too.
-    hub.upload(DEFAULT_IMAGE_BACKBONE, image_backbone)
+    hub.upload(PHOTO_READER_BACKBONE, image_text_model)
     starter = FewPromptModel.from_backbone(PHRASES["en"].backbone, ["negative", "neutral", "positive"], aspect=True)
     starter.save_pretrained(tmp_path / "starters" / "sentiment-en")
     monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")

@@ -102,6 +102,26 @@ def save_image_backbone(folder, architecture="test_resnet"):
     return str(folder)
 
 
+def save_image_text_model(folder, family="siglip"):
+    torch.manual_seed(2)
+    tokenizer = _tokenizer("bert")
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
+    tokens = {"pad_token_id": 0, "bos_token_id": tokenizer.cls_token_id, "eos_token_id": tokenizer.sep_token_id}
+    config = transformers.AutoConfig.for_model(
+        family,
+        text_config={**shape, **tokens, "vocab_size": len(tokenizer), "max_position_embeddings": 32},
+        vision_config={**shape, "image_size": 16, "patch_size": 8},
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    if family == "siglip":
+        processor = transformers.SiglipImageProcessor(size={"height": 16, "width": 16})
+    else:
+        processor = transformers.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size={"height": 16, "width": 16})
+    processor.save_pretrained(folder)
+    return str(folder)
+
+
 def rows(count=16, labels=LABELS, seed=0):
     """The label follows from one word: "hate", "love" or "music", in the order of `labels`."""
     chance = random.Random(seed)

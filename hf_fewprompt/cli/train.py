@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--backbone", metavar="NAME", help="a masked LM or a sentence encoder, to be used alone (default: one of each)")
     add("--sentence-backbone", metavar="NAME", help="the sentence encoder beside the masked LM, or none")
-    add("--image-backbone", metavar="NAME", help="a timm model for the photos")
+    add("--image-backbone", metavar="NAME", help="for the photos: SigLIP, CLIP, or a timm model for image tokens")
     add("--start-from", metavar="CHECKPOINT", help="a model to train further, or none (default: a starter if one fits)")
     add("--template", help="your own prompt, such as '{text} It was {mask}.'")
     add("--label-words", metavar="JSON", type=json_object, help='words for the mask, as in {"positive": ["great"]}')
@@ -71,7 +71,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("prompt", "lora", "full"),
         help="what trains: the prompt, LoRA too (default), or the whole encoders",
     )
-    add("--train-image-backbone", action="store_true", default=None, help="train the timm model too")
+    add(
+        "--train-image-backbone",
+        action="store_true",
+        default=None,
+        help="read photos as image tokens, and train the timm model too",
+    )
     add("--epochs", metavar="N", type=float, help="passes over the rows; 0 is zero-shot (default: by their number)")
     add("--batch-size", metavar="N", type=positive, help="rows in a step (default: 8)")
     add("--learning-rate", metavar="RATE", type=float, help="for the encoders (default: by tuning mode)")

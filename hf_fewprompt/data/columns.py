@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 
 from ..model.errors import FewPromptError, listed
-from ..model.rows import cannot_read, columns_for, depends_on_aspects, fold, is_blank, may_hide_aspects
+from ..model.rows import cannot_read, columns_for, depends_on_aspects, fold, is_blank, may_hide_aspects, needs_no_text
 from .table import Table
 
 logger = logging.getLogger(__name__)
@@ -38,8 +38,9 @@ def find_columns(
             if role != "label" and "label" in remembered and "label" not in chosen:
                 free = [column for column in free if fold(column) != fold(remembered["label"])] or free
             chosen[role] = _usual(table, role, free, remembered.get(role))
+    unused = [column for column in table.columns if column not in chosen.values()]
     for role in required:
-        if chosen[role] is None:
+        if chosen[role] is None and not (role == "text" and chosen.get("image") and needs_no_text(unused, remembered)):
             raise _missing(table, role, remembered.get(role, role))
     found = {role: column for role, column in chosen.items() if column is not None}
     if len(set(found.values())) < len(found):
@@ -60,7 +61,7 @@ def check_unread(
         return
     taken = {fold(column) for column in (*found.values(), *remembered.values())}
     for column in columns_for(role, [column for column in table.columns if fold(column) not in taken]):
-        pairs = ((row.get(found["text"]), row.get(column)) for _, row in table.rows())
+        pairs = ((row.get(found.get("text", "")), row.get(column)) for _, row in table.rows())
         if role == "aspect" and depends_on_aspects(pairs):
             raise FewPromptError(
                 f"{table.name} asks about the aspects in its {column!r} column, but {cannot_read(role)}. "

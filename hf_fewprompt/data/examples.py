@@ -40,8 +40,12 @@ class Example(NamedTuple):
 
     @property
     def wording(self) -> tuple[str, str]:
-        """The same for rows whose text and aspect differ only in case, or the text in spacing."""
-        return " ".join(self.text.casefold().split()), self.aspect.casefold()
+        return wording(self.text, self.aspect)
+
+
+def wording(text: str, aspect: str) -> tuple[str, str]:
+    """The same for rows whose text and aspect differ only in case, or the text in spacing."""
+    return " ".join(text.casefold().split()), aspect.casefold()
 
 
 @dataclass
@@ -82,7 +86,7 @@ class Source:
     def example(self, number: int, row: Mapping[str, Any]) -> Example:
         cells = {role: row.get(column) for role, column in self.columns.items()}
         try:
-            text, aspect = text_and_aspect(cells["text"], cells.get("aspect"))
+            text, aspect = text_and_aspect(cells.get("text"), cells.get("aspect"))
             label = _label(cells.get("label"))
         except FewPromptError as error:
             raise FewPromptError(f"{self.table.name}, row {number}: t{str(error)[1:]}") from error

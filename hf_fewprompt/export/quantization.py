@@ -14,6 +14,7 @@ _EXACT = (
     "/image/",
     "/verbalizer/",
     "/timm_model/",
+    "/image_model/",
     "head/",
     "/predictions/",
     "/vocab_transform/",

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ..model.errors import FewPromptError, listed
 from ..training.photos import with_image_features
+from .image_tokens import with_new_photo_features
+from .initial_model import initial_model
 from .options import FitOptions
 from .readings import read
 from .recipe import Recipe
@@ -27,6 +29,13 @@ def check_folds(task: Task) -> None:
         )
 
 
+def with_photo_features(task: Task, recipe: Recipe, options: FitOptions) -> Task:
+    """Encodes the photos once, for every fold and the final model."""
+    if "image" not in task.columns:
+        return task
+    return dataclasses.replace(task, train=with_image_features(initial_model(task, recipe, options).model, task.train))
+
+
 def held_out_logits(task: Task, recipe: Recipe, options: FitOptions) -> Tensor:
     """For each training row, the logits of a model trained without it. Unlabelled rows play no part."""
     folds, labelled = (
@@ -38,6 +47,6 @@ def held_out_logits(task: Task, recipe: Recipe, options: FitOptions) -> Tensor:
         logger.info(f"Cross-validation: fold {fold + 1} of {len(folds.unique())}.")
         rows, held_out = (task.train.select(part.nonzero()[:, 0].tolist()) for part in (folds != fold, folds == fold))
         model, calibration, *_ = fit_rows(labelled, rows, recipe, options)
-        scores = read(model, with_image_features(model, held_out), options.precision).logits
+        scores = read(model, with_new_photo_features(model, held_out), options.precision).logits
         logits[folds == fold] = calibration.scale * scores
     return logits

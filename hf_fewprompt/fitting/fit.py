@@ -18,7 +18,7 @@ from ..model.problem import SINGLE_LABEL
 from ..registration import FewPromptModel
 from ..tasks.grades import grade_positions
 from .calibrating import calibrate
-from .cross_validation import check_folds, held_out_logits
+from .cross_validation import check_folds, held_out_logits, with_photo_features
 from .meaning import rejects_starter, with_ratings_named
 from .options import FitOptions
 from .readings import column
@@ -51,7 +51,10 @@ def fit(train_dataset: Any, **keywords: Any) -> FewPromptModel:
     if rejects_starter(task, options):
         options = replace(options, start_from="none")
     recipe = resolve_recipe(task, options)
-    cross_validated = held_out_logits(task, recipe, options) if options.cross_validate else None
+    cross_validated = None
+    if options.cross_validate:
+        task = with_photo_features(task, recipe, options)
+        cross_validated = held_out_logits(task, recipe, options)
     fitted = fit_rows(task, task.train, recipe, options)
     validated = calibrate(fitted, task, cross_validated, options)
 
@@ -110,7 +113,7 @@ def _summary(task: Task, recipe: Recipe, fitted: Fitted) -> dict[str, Any]:
         **({"unlabeled_rows": used} if used else {}),
         "recipe": {
             "label vectors": recipe.estimator,
-            **{f"{name} reader's epochs": getattr(recipe, name).epochs for name in fitted.model.readers},
+            **{f"{name} reader's epochs": getattr(recipe, name).epochs for name in fitted.model.encoders},
         },
         "weights": {name: round(share, 3) for name, share in fitted.shares.items()},
         "scores": [

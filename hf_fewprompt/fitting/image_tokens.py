@@ -1,4 +1,4 @@
-"""Fits what reads the photos without gradients: the centre of their features, and the probe."""
+"""Fits what goes with the prompt's image tokens, without gradients: the centre of the features, and the probe."""
 
 import torch
 from datasets import Dataset
@@ -19,7 +19,7 @@ def with_new_photo_features(model: FewPromptModel, rows: Dataset) -> Dataset:
 
 def prepare_photo_modules(model: FewPromptModel, rows: Dataset) -> None:
     """Centres new photo modules on these rows, and takes out a probe that would vote on rows it was fitted to."""
-    if "image_features" in rows.column_names:
+    if "image_features" in rows.column_names and model.photo is None:
         image, present = model.prompt.image, column(rows, "image_mask").bool()
         if present.any() and not image.centre.any():
             image.centre.copy_(column(rows, "image_features")[present].mean(0))
@@ -29,7 +29,12 @@ def prepare_photo_modules(model: FewPromptModel, rows: Dataset) -> None:
 def photo_probe(model: FewPromptModel, rows: Dataset, logits: Tensor) -> Tensor | None:
     """A probe to add to these rows' `logits`, which come from their texts, if every label has a photo."""
     config = model.config
-    if "image_features" not in rows.column_names or not config.image_probe or config.train_image_backbone:
+    if (
+        "image_features" not in rows.column_names
+        or model.photo
+        or not config.image_probe
+        or config.train_image_backbone
+    ):
         return None
     present = column(rows, "image_mask").bool()
     labels = column(rows, "labels")[present]

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from transformers import set_seed
 
-from ..hub.locating import resolve_checkpoint
+from ..hub.locating import resolve_checkpoint, shipped_starters
 from ..model.backbones import set_dropout
-from ..model.building import describe_sentence_encoder, describe_task
+from ..model.building import describe_image_backbone, describe_sentence_encoder, describe_task, has_image_slot
+from ..model.calibration import Calibration
 from ..model.errors import FewPromptError
+from ..model.image_backbones import TIMM
 from ..model.layout import VECTOR_SLOTS
 from ..model.presets import phrases_for
 from ..registration import FewPromptConfig, FewPromptModel
@@ -24,7 +26,7 @@ from .task import Task
 # What describes the task or its backbones, and so is never inherited from a checkpoint as a setting.
 _TASK_FIELDS = """self kwargs text_config vision_config backbone image_backbone template template_ids token_ids
 empty_aspect_ids label_words label_map label_type method language tuning columns training_summary checkpoint_kind
-format_version best_mask lora_rank"""
+format_version best_mask lora_rank finer_labels"""
 _SENTENCE_FIELDS = ("sentence_config", "sentence_backbone", "sentence_pooling", "sentence_prefix")
 
 
@@ -63,6 +65,8 @@ def initial_model(task: Task, recipe: Recipe, options: FitOptions) -> InitialMod
         model = FewPromptModel.from_backbone(str(recipe.backbone), dropout=options.dropout, **description)
         return InitialModel(model.to(options.torch_device), (), Calibrated(1.0, zeros, zeros))
     source = _load_source(recipe.checkpoint, recipe, options)
+    if source.config.finer_labels and 2 in map(abs, task.grades or ()):
+        _take_finer_grades(source)
     transfer = label_transfer(source.config, task.labels.names, task.labels.label_map)
     model = _rebuilt(source, description, int(transfer.known.sum()) > 1, recipe, options)
     carried = _carry_over(source, model, transfer)
@@ -75,20 +79,29 @@ def initial_model(task: Task, recipe: Recipe, options: FitOptions) -> InitialMod
 
 
 def _load_source(name: str, recipe: Recipe, options: FitOptions) -> FewPromptModel:
-    known = checkpoint_config(name)
-    named = (
-        (options.backbone, known.backbone or known.sentence_backbone),
-        (recipe.sentence_backbone, known.sentence_backbone),
-    )
-    for asked, own in named:
-        if asked and own and not same_backbone(asked, own["name"]):
-            raise FewPromptError(f"{name!r} is built on {own['name']!r}, not on {str(asked)!r}.")
-    if known.sentence_config is not None and known.text_config is None and is_none(options.sentence_backbone):
-        raise FewPromptError(f"{name!r} has a sentence reader alone, so sentence_backbone cannot be 'none'.")
+    known, unread = checkpoint_config(name), {}
+    own = known.backbone or known.sentence_backbone
+    if options.backbone and own and not same_backbone(options.backbone, own["name"]):
+        raise FewPromptError(f"{name!r} is built on {own['name']!r}, not on {str(options.backbone)!r}.")
+    # A sentence encoder that will not be used is not downloaded either.
+    if known.sentence_config is not None and not recipe.keeps_sentence_reader and known.checkpoint_kind == "light":
+        known.sentence_config = known.sentence_backbone = None
+        unread = {"unread_tensors": ("sentence.", "sentence_model.")}
     for encoder_config in known.encoder_configs.values():
         set_dropout(encoder_config, options.dropout)
-    source = FewPromptModel.from_pretrained(resolve_checkpoint(name), config=known, dtype="float32")
+    source = FewPromptModel.from_pretrained(resolve_checkpoint(name), config=known, dtype="float32", **unread)
+    if unread and name in shipped_starters():  # Its prompt reader was calibrated alone before it was weighed.
+        source.calibration.scale /= known.training_summary["weights"]["prompt"]
     return source.merge_and_unload() if recipe.tuning == "full" and known.lora_rank else source
+
+
+def _take_finer_grades(starter: FewPromptModel) -> None:
+    """Makes it answer with the five grades that it has learned beside its own labels."""
+    for reader in starter.readers.values():
+        reader.verbalizer = reader.finer.verbalizer
+    scale, starter.calibration = starter.calibration.scale, Calibration(len(starter.config.finer_labels))
+    starter.calibration.scale.copy_(scale)
+    starter.config.id2label = dict(enumerate(starter.config.finer_labels))
 
 
 def _rebuilt(
@@ -99,55 +112,66 @@ def _rebuilt(
     inherited = inspect.signature(FewPromptConfig.__init__).parameters.keys() - set(_TASK_FIELDS.split())
     fields = {name: getattr(known, name) for name in inherited if is_auto and not name.startswith("sentence_")}
     parts: dict[str, Any] = {}
-    if source.retokenizer is not None and (is_auto or source.prompt is None) and not is_none(options.sentence_backbone):
+    if recipe.keeps_sentence_reader and source.retokenizer is not None:
         fields.update({name: copy.copy(getattr(known, name)) for name in _SENTENCE_FIELDS})
         parts.update(sentence_model=source.sentence_model, sentence_tokenizer=source.retokenizer.target)
     elif recipe.sentence_backbone is not None:
         fields.update(describe_sentence_encoder(recipe.sentence_backbone, None, options.dropout))
     fields.update(description, backbone=copy.copy(known.backbone))
+    keeps_prompt = is_auto and options.template is None and keeps_template
+    reads_photos = fields.pop("image") or keeps_prompt  # What it knows of photos is kept even if this data has none.
+    if reads_photos and source.image_model is not None and options.image_backbone is None:
+        fields.update(image_backbone=known.image_backbone, vision_config=known.vision_config)
+        parts["image_model"] = source.image_model
+    elif description["image"] or has_image_slot(options.template):
+        fields.update(describe_image_backbone(options.image_backbone, options.method, description))
     if known.lora_rank:
         fields.update(lora_rank=known.lora_rank, lora_alpha=known.lora_alpha)
     if options.language is None:
         fields["language"] = known.language
-    if is_auto and options.template is None and keeps_template and source.prompt is not None:
-        fields.update(template=_adapted_template(known, fields["aspect"], fields["image"]), method=known.method)
+    if keeps_prompt and source.prompt is not None:
+        fields.update(template=_adapted_template(known, fields, options), method=known.method)
         fields.setdefault("best_mask", known.best_mask if fields["template"] else 0)
     config = describe_task(tokenizer, known.text_config, **fields)
-    if config.parsed_template.count("image") and source.image_model is not None and options.image_backbone is None:
-        config.image_backbone, config.vision_config = known.image_backbone, known.vision_config
-        parts["image_model"] = source.image_model
-    model = FewPromptModel.assemble(config, tokenizer, source.language_model, options.image_backbone, **parts)
+    model = FewPromptModel.assemble(config, tokenizer, source.language_model, **parts)
     if source.published_checksums is None or (known.train_image_backbone and not config.train_image_backbone):
         model.published_checksums = None
     return model
 
 
-def _adapted_template(known: FewPromptConfig, has_aspects: bool, has_photos: bool) -> str | None:
-    """The checkpoint's own template, with the slots that this data needs; `None` if it has no place for an aspect."""
-    template, slots = str(known.template), known.parsed_template
-    if has_aspects and not slots.count("aspect"):
+def _adapted_template(known: FewPromptConfig, fields: Mapping[str, Any], options: FitOptions) -> str | None:
+    """The checkpoint's own template, with the slots that this data needs; `None` if it has no place for an aspect.
+
+    What it knows of aspects is kept even if this data has none, unless the user has turned them off.
+    """
+    template, slots, vision_config = str(known.template), known.parsed_template, fields.get("vision_config")
+    if fields["aspect"] and not slots.count("aspect"):
         return None
-    if not has_aspects:
+    if is_none(options.aspect_column):
         template = template.replace("{aspect}", phrases_for(known.language).whole)
-    return "{image:1} " + template if has_photos and not slots.count("image") else template
+    needs_tokens = vision_config is not None and vision_config.model_type == TIMM
+    return "{image:1} " + template if needs_tokens and not slots.count("image") else template
 
 
 @torch.no_grad()
 def _carry_over(source: FewPromptModel, model: FewPromptModel, transfer: Transfer) -> tuple[str, ...]:
     """Copies the prompt modules that fit, and label vectors by meaning. Returns the readers that both models have."""
+    has_same_photo_features = source.image_model is model.image_model
     for slot in VECTOR_SLOTS if model.prompt is not None else ():
         old, new = getattr(source.prompt, slot), getattr(model.prompt, slot)
-        if old is None or new is None or (slot == "image" and source.image_model is not model.image_model):
+        if old is None or new is None or (slot == "image" and not has_same_photo_features):
             continue
         state = old.state_dict()
         if slot == "image":
             state["probe"] = transfer.matrix @ old.probe
         if {n: t.shape for n, t in state.items()} == {n: t.shape for n, t in new.state_dict().items()}:
             new.load_state_dict(state)
-    shared = tuple(name for name in model.readers if name in source.readers)
-    shift = transfer.shift / source.calibration.scale / len(shared)
+    shared = [name for name in model.readers if name in source.readers and (name != "photo" or has_same_photo_features)]
+    shift = transfer.shift / source.calibration.scale / len(set(shared) - {"photo"})
     for name in shared:
         old, new = source.readers[name].verbalizer, model.readers[name].verbalizer
         weight = torch.where(transfer.known[:, None], transfer.matrix @ old.weight, new.weight)
-        new.assign(weight, torch.where(transfer.known, transfer.matrix @ old.bias + shift, new.bias))
-    return shared
+        new.assign(
+            weight, torch.where(transfer.known, transfer.matrix @ old.bias + shift * (name != "photo"), new.bias)
+        )
+    return tuple(shared)

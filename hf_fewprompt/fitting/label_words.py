@@ -16,6 +16,7 @@ def find_label_words(model: FewPromptModel, features: Tensor, labels: Tensor) ->
     with torch.no_grad():
         log_chances = decoder(features.mean(1).to(model.device)).float().log_softmax(-1).cpu()
     by_label = torch.stack([log_chances[labels == label].mean(0) for label in range(len(model.config.labels))])
+    by_label = torch.where(by_label.isnan(), log_chances.mean(0), by_label)  # A label may have no text.
     # Typical of the label, and likely enough to be a real answer at the mask.
     fitness = (by_label / 4).exp() * (by_label - by_label.mean(0))
     chosen = {label: list(words) for label, words in model.config.label_words.items()}

@@ -7,12 +7,13 @@ import torch
 
 from ..data.examples import LabelSet
 from ..hub.locating import shipped_starters
+from ..model.building import has_image_slot
 from ..tasks.grades import rating_direction, rating_map
 from .initial_model import initial_model
 from .options import FitOptions
 from .readings import column, label_vectors_of, read
 from .recipe import Schedule, requested_checkpoint, resolve_recipe
-from .samples import balanced_part
+from .samples import balanced_part, rows_where
 from .steps import fit_rows
 from .task import Task
 
@@ -22,6 +23,16 @@ ROWS_READ = 100
 # A starter is set aside if it gets less than this share of the weight, and the sentence reader more than that one.
 MIN_STARTER_SHARE = 0.02
 SENTENCE_SHARE = 0.75
+
+
+def _texts_alone(task: Task, options: FitOptions) -> tuple[Task, FitOptions]:
+    """A part of the examples, without the photos, which are dear to read."""
+    rows = rows_where(task.train.select_columns(["number", "text", "aspect", "labels"]), task.train["text"])
+    columns = {role: name for role, name in task.columns.items() if role != "image"}
+    part = dataclasses.replace(task, train=balanced_part(rows, ROWS_READ, options.seed), columns=columns, unlabeled=[])
+    return part, dataclasses.replace(
+        options, image_backbone=options.image_backbone if has_image_slot(options.template) else None
+    )
 
 
 def with_ratings_named(task: Task, options: FitOptions) -> Task:
@@ -34,9 +45,11 @@ def with_ratings_named(task: Task, options: FitOptions) -> Task:
     def named(direction: int) -> Task:
         return dataclasses.replace(task, labels=LabelSet(task.labels.labels, rating_map(names, direction)))
 
-    rising, rows = named(1), balanced_part(task.train, ROWS_READ, options.seed)
+    rising, options = _texts_alone(named(1), options)
+    if len(set((rows := rising.train)["labels"])) < len(names):
+        return task
     model = initial_model(rising, resolve_recipe(rising, options), options).model
-    reader, labels = list(model.readers)[-1], column(rows, "labels")
+    reader, labels = list(model.encoders)[-1], column(rows, "labels")
     features = read(model, rows, options.precision, reader).features
     scores = label_vectors_of(model, reader).centred(features, labels)(features)
     sentiment = scores @ torch.tensor(rising.grades, dtype=torch.float)
@@ -50,11 +63,12 @@ def with_ratings_named(task: Task, options: FitOptions) -> Task:
 def rejects_starter(task: Task, options: FitOptions) -> bool:
     """Whether neither the starter's answers nor its features tell these labels apart, as with "good" sales leads."""
     recipe = resolve_recipe(task, options)
-    if options.start_from is not None or None in (recipe.checkpoint, recipe.sentence_backbone):
+    has_sentence_reader = recipe.keeps_sentence_reader or recipe.sentence_backbone is not None
+    task, options = _texts_alone(task, options)
+    if options.start_from is not None or recipe.checkpoint is None or not has_sentence_reader or not len(task.train):
         return False
     untrained = dataclasses.replace(recipe, prompt=Schedule(0, 0), sentence=Schedule(0, 0))
-    rows = balanced_part(task.train, ROWS_READ, options.seed)
-    shares = fit_rows(dataclasses.replace(task, unlabeled=[]), rows, untrained, options).shares
+    shares = fit_rows(task, task.train, untrained, options).shares
     if shares.get("checkpoint", 0) >= MIN_STARTER_SHARE or shares.get("sentence", 0) <= SENTENCE_SHARE:
         return False
     logger.info(f"The examples show that these labels are not the sentiment that {recipe.checkpoint} knows.")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from datasets import Dataset
 from torch import Tensor
 
@@ -13,16 +12,16 @@ from ..registration import FewPromptModel
 from ..training.arguments import default_learning_rate, passing_arguments
 from ..training.progress import show_progress
 from ..training.trainer import FewPromptTrainer
+from .image_tokens import with_new_photo_features
 from .initial_model import InitialModel
 from .label_words import find_label_words
 from .options import FitOptions
-from .photos import with_new_photo_features
 from .readings import column, label_vectors_of, read_views
 from .recipe import Recipe, Schedule
-from .samples import assign_folds, balanced_part
+from .samples import balanced_part, folds_of
 
 MAX_ROWS_BEFORE_DESCENT = 1000
-MAX_FOLDS = 8
+MAX_OVERFIT = 10.0
 # A sentence encoder is tuned against the labels' plain means, with logits of this spread.
 NEAREST_MEAN_SHRINKAGE = 1e3
 STARTING_SPREAD = 1.0
@@ -58,6 +57,11 @@ def starting_vectors(initial: InitialModel, name: str, features: Tensor, labels:
     if name == "prompt" and not all(model.config.label_words.values()):
         model.set_label_words(find_label_words(model, features, labels))
     return label_vectors_of(model, name).centred(features, labels)
+
+
+def seen_spread(seen: Tensor, held_out: Tensor) -> float:
+    """The spread to give the examples' scores, for unseen rows' to be 1. Those can be spread less, and never more."""
+    return min(MAX_OVERFIT, max(1.0, spread(seen) / spread(held_out)))
 
 
 def descend(
@@ -97,12 +101,9 @@ def fit_reader(initial: InitialModel, name: str, rows: Dataset, recipe: Recipe, 
     model, sample = initial.model, rows_before_descent(rows, recipe, options.seed)
     features, labels = read_views(model, sample, options.precision, name), column(sample, "labels")
     start = starting_vectors(initial, name, features, labels)
-    folds = assign_folds(sample, max(2, min(MAX_FOLDS, int(torch.bincount(labels).max()))), options.seed)
-    held_out = held_out_scores(features, labels, start.weight, folds)
+    held_out = held_out_scores(features, labels, start.weight, folds_of(sample, options.seed))
     learned, carried, start_scores = fit_discriminant(features, labels, start.weight), start, start(features)
-    # Scores can be spread less on unseen rows than on seen ones, and never more.
-    unit = min(spread(learned(features)), max(spread(held_out), 0.1 * spread(learned(features))))
-    size = spread(learned(features)) / unit
+    size = seen_spread(learned(features), held_out)
     if (schedule := getattr(recipe, name)).epochs:
         if name == "sentence" and name not in initial.carried:
             means = fit_discriminant(features, labels, start.weight, shrinkage=NEAREST_MEAN_SHRINKAGE)

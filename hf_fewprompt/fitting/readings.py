@@ -51,7 +51,7 @@ def read_views(model: FewPromptModel, rows: Dataset, precision: str, reader: str
     Where a photo has a place in the prompt, each row is read with and without one, so that having one tells nothing.
     The mean photo stands in for those that are missing.
     """
-    if reader != "prompt" or model.image_model is None:
+    if reader != "prompt" or model.prompt.image is None:
         return read(model, rows, precision, reader).features
     photos = model.prompt.image.centre.cpu().expand(len(rows), -1)
     if "image_features" in rows.column_names:

@@ -13,7 +13,7 @@ from ..model.layout import VECTOR_SLOTS
 from ..model.presets import phrases_for
 from ..model.template import Template
 from ..registration import FewPromptModel
-from ..tasks.starters import label_transfer, matching_starter
+from ..tasks.starters import label_transfer, matching_starter, same_backbone
 from .options import FitOptions, is_none
 from .task import Task
 
@@ -50,6 +50,7 @@ class Recipe:
     estimator: Literal["names", "descent", "discriminant"]
     checkpoint: str | None
     knows_labels: bool  # The checkpoint has a vector for every label.
+    keeps_sentence_reader: bool  # The checkpoint's.
     backbone: str | None  # Each backbone is `None` unless it is to be loaded beside the checkpoint's.
     sentence_backbone: str | None
     tuning: str
@@ -87,12 +88,15 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
         prompt = prompt._replace(epochs=0)
     if is_auto and options.epochs is None and not options.asks_for_descent and _has_many_rare_labels(task):
         prompt, sentence = prompt._replace(epochs=0), sentence._replace(epochs=0)
+    keeps_sentence_reader = known is not None and _keeps_sentence_reader(str(name), known, options)
+    is_as_saved = options.epochs == 0 and knows_labels
     return Recipe(
         estimator="names" if options.epochs == 0 else "discriminant" if is_auto else "descent",
         checkpoint=name,
         knows_labels=knows_labels,
+        keeps_sentence_reader=keeps_sentence_reader,
         backbone=None if known else str(options.backbone or phrases_for(task.language).backbone),
-        sentence_backbone=_sentence_backbone(task, options, name, is_as_saved=options.epochs == 0 and knows_labels),
+        sentence_backbone=None if keeps_sentence_reader else _sentence_backbone(task, options, name, is_as_saved),
         tuning=tuning,
         prompt=prompt,
         sentence=sentence,
@@ -104,6 +108,22 @@ def _has_many_rare_labels(task: Task) -> bool:
     counts = Counter(task.train["labels"]).values()
     rare = [count for count in counts if count < min(RARE_ROWS, RARE_SHARE * max(counts))]
     return len(rare) >= MAX_RARE_LABELS * len(counts)
+
+
+def _keeps_sentence_reader(name: str, known: FewPromptConfig, options: FitOptions) -> bool:
+    """A starter's gives way to the user's choice of backbones. Their own checkpoint's is never swapped."""
+    if known.sentence_config is None:
+        return False
+    if known.text_config is None and is_none(options.sentence_backbone):
+        raise FewPromptError(f"{name!r} has a sentence reader alone, so sentence_backbone cannot be 'none'.")
+    if is_none(options.sentence_backbone) or (options.method != "auto" and known.text_config is not None):
+        return False
+    asked, own, is_starter = options.sentence_backbone, known.sentence_backbone, name in shipped_starters()
+    if asked is None:
+        return not is_starter or options.backbone is None
+    if own and not same_backbone(asked, own["name"]) and not is_starter:
+        raise FewPromptError(f"{name!r} is built on {own['name']!r}, not on {str(asked)!r}.")
+    return not own or same_backbone(asked, own["name"])
 
 
 def _sentence_backbone(task: Task, options: FitOptions, checkpoint: str | None, is_as_saved: bool) -> str | None:
@@ -122,7 +142,8 @@ def _sentence_backbone(task: Task, options: FitOptions, checkpoint: str | None, 
 
 def _has_vector_slots(task: Task, options: FitOptions, known: FewPromptConfig | None) -> bool:
     template = Template.parse(options.template) if options.template else known and known.parsed_template
-    return "image" in task.columns or bool(template and any(map(template.count, VECTOR_SLOTS)))
+    may_have_image_tokens = "image" in task.columns and (options.image_backbone or options.asks_for_descent)
+    return bool(may_have_image_tokens or (template and any(map(template.count, VECTOR_SLOTS))))
 
 
 def plan(

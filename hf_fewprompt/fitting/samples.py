@@ -2,10 +2,15 @@
 
 import random
 from collections import Counter
+from collections.abc import Iterable
 
 import torch
 from datasets import Dataset
 from torch import Tensor
+
+from ..data.examples import wording
+
+MAX_FOLDS = 8
 
 
 def balanced_part(rows: Dataset, limit: int, seed: int) -> Dataset:
@@ -24,7 +29,7 @@ def row_keys(rows: Dataset) -> list[tuple[str, str, str]]:
     """The same for copies of a row."""
     photos = rows["image"] if "image" in rows.column_names else [None] * len(rows)
     cells = zip(rows["text"], rows["aspect"], photos, strict=True)
-    return [(" ".join(text.casefold().split()), aspect.casefold(), str(photo)) for text, aspect, photo in cells]
+    return [(*wording(text, aspect), str(photo)) for text, aspect, photo in cells]
 
 
 def assign_folds(rows: Dataset, folds: int, seed: int) -> Tensor:
@@ -34,3 +39,12 @@ def assign_folds(rows: Dataset, folds: int, seed: int) -> Tensor:
     distinct = sorted(random.Random(seed).sample(list(label_of), len(label_of)), key=label_of.__getitem__)
     fold_of = {key: turn % folds for turn, key in enumerate(distinct)}
     return torch.tensor([fold_of[key] for key in keys])
+
+
+def folds_of(rows: Dataset, seed: int) -> Tensor:
+    """The folds for held-out scores: one for each row of the commonest label, up to a limit."""
+    return assign_folds(rows, max(2, min(MAX_FOLDS, max(Counter(rows["labels"]).values()))), seed)
+
+
+def rows_where(rows: Dataset, is_kept: Iterable[object]) -> Dataset:
+    return rows.select([row for row, kept in enumerate(is_kept) if kept])

@@ -1,24 +1,27 @@
 """Carries out a recipe on labelled rows: fits each reader, weighs them, and refines them on unlabelled rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from datasets import Dataset
+import torch
+from datasets import Dataset, concatenate_datasets
 from torch import Tensor
 
 from ..data.examples import as_dataset
 from ..estimators.calibration import scale_after
-from ..estimators.linear import spread
+from ..estimators.linear import Linear, spread
+from ..model.errors import FewPromptError
 from ..registration import FewPromptModel
 from ..training.photos import with_image_features
+from .image_tokens import photo_probe, prepare_photo_modules
 from .initial_model import Calibrated, InitialModel, initial_model
 from .options import FitOptions
-from .photos import photo_probe, prepare_photo_modules
+from .photos import fit_photo_reader, starting_photo_vectors
 from .readers import descend, fit_reader, rows_before_descent, starting_vectors
 from .readings import column, label_vectors_of, read, read_views
 from .recipe import Recipe
-from .samples import balanced_part
+from .samples import balanced_part, rows_where
 from .task import Task
 from .unlabeled import affordable_rows, refined
 from .weighing import Ensemble, weigh
@@ -32,8 +35,9 @@ MAX_PROBE_PHOTOS = 4000
 class Learned:
     ensemble: Ensemble
     priors: Mapping[str, Tensor]  # The vectors that each reader's labels started from.
-    probe: Tensor | None = None  # For the photos, in logits.
+    probe: Tensor | None = None  # Beside the image tokens, in logits.
     shares: Mapping[str, float] = field(default_factory=dict)
+    photo: Linear | None = None  # The photo reader's vectors, in logits.
 
 
 class Fitted(NamedTuple):
@@ -46,42 +50,58 @@ class Fitted(NamedTuple):
 def fit_rows(task: Task, rows: Dataset, recipe: Recipe, options: FitOptions) -> Fitted:
     initial = initial_model(task, recipe, options)
     model = initial.model
+    if model.photo is not None and model.config.train_image_backbone:
+        raise FewPromptError("The photo reader's backbone stays as it is, so train_image_backbone needs a timm model.")
     if recipe.estimator != "names":
         rows = with_image_features(model, rows)
         prepare_photo_modules(model, rows)
     steps = {"names": _from_names, "descent": _by_descent, "discriminant": _by_discriminant}
     learned = steps[recipe.estimator](initial, rows, recipe, options)
     ensemble, pool_logits = learned.ensemble, None
-    has_use = recipe.estimator != "names" or task.class_prior is not None
+    has_use = bool(learned.priors) or task.class_prior is not None
     if has_use and (examples := task.unlabeled[: affordable_rows(model, task.unlabeled, options.time_budget)]):
         pool = _features(model, as_dataset(examples), options)
-        if recipe.estimator != "names":
-            ensemble = refined(ensemble, learned.priors, _features(model, rows, options), column(rows, "labels"), pool)
+        if learned.priors:
+            texts = _with_texts(model, rows)
+            ensemble = refined(
+                ensemble, learned.priors, _features(model, texts, options), column(texts, "labels"), pool
+            )
         pool_logits = ensemble.logits(pool)
     for name, vectors in ensemble.vectors.items():
         model.readers[name].verbalizer.assign(vectors.weight, vectors.bias)
     if learned.probe is not None:
         model.prompt.image.probe.copy_(learned.probe / ensemble.scale)
+    if learned.photo is not None:
+        model.photo.verbalizer.assign(learned.photo.weight / ensemble.scale, learned.photo.bias / ensemble.scale)
     # The bias made up for the checkpoint's lean, which is no longer this model's once it has learned.
     bias = initial.calibration.bias * (recipe.estimator == "names")
     return Fitted(model, Calibrated(ensemble.scale, bias, initial.calibration.log_prior), learned.shares, pool_logits)
 
 
 def _features(model: FewPromptModel, rows: Dataset, options: FitOptions) -> dict[str, Tensor]:
-    return {name: read_views(model, rows, options.precision, name) for name in model.readers}
+    return {name: read_views(model, rows, options.precision, name) for name in model.encoders}
+
+
+def _with_texts(model: FewPromptModel, rows: Dataset) -> Dataset:
+    """The rows that the text readers have a say on."""
+    return rows if model.photo is None else rows_where(rows, rows["text"])
 
 
 def _from_names(initial: InitialModel, rows: Dataset, recipe: Recipe, options: FitOptions) -> Learned:
     """Zero-shot: a checkpoint as it is, or the labels' names, with each reader given the same say."""
     model, sample = initial.model, balanced_part(rows, MAX_ROWS_READ, options.seed)
-    if initial.carried:
-        own = {name: label_vectors_of(model, name) for name in model.readers}
-        return Learned(Ensemble(own, {}, initial.calibration.scale), {})
-    sample = with_image_features(model, sample)
-    features = {name: read(model, sample, options.precision, name).features for name in model.readers}
+    if model.image_model is not None and ("photo" if model.photo else "prompt") not in initial.carried:
+        sample = with_image_features(model, sample)
+    photo = model.photo and starting_photo_vectors(initial, sample)
+    sample = _with_texts(model, sample)
+    if initial.carried or not len(sample):
+        own = {name: label_vectors_of(model, name) for name in model.encoders}
+        return Learned(Ensemble(own, {}, initial.calibration.scale), {}, photo=photo)
+    features = {name: read(model, sample, options.precision, name).features for name in model.encoders}
     vectors = {name: starting_vectors(initial, name, features[name], column(sample, "labels")) for name in features}
     size = [spread(vectors[name](features[name])) for name in features][-1] / len(features)
-    return Learned(Ensemble({name: vectors[name].with_spread(size, features[name]) for name in features}, {}, 1.0), {})
+    scaled = {name: vectors[name].with_spread(size, features[name]) for name in features}
+    return Learned(Ensemble(scaled, {}, 1.0), {}, photo=photo)
 
 
 def _by_descent(initial: InitialModel, rows: Dataset, recipe: Recipe, options: FitOptions) -> Learned:
@@ -101,8 +121,23 @@ def _by_descent(initial: InitialModel, rows: Dataset, recipe: Recipe, options: F
 
 
 def _by_discriminant(initial: InitialModel, rows: Dataset, recipe: Recipe, options: FitOptions) -> Learned:
-    fits = {name: fit_reader(initial, name, rows, recipe, options) for name in initial.model.readers}
-    sample = rows_before_descent(rows, recipe, options.seed)
-    ensemble, held_out, shares = weigh(fits, column(sample, "labels"))
-    priors = {name: fit.prior for name, fit in fits.items()}
-    return Learned(ensemble, priors, photo_probe(initial.model, sample, held_out), shares)
+    model, texts = initial.model, _with_texts(initial.model, rows)
+    if len(set(texts["labels"])) < 2:  # The photos are all there is to learn from.
+        own = {name: label_vectors_of(model, name) * (name in initial.carried) for name in model.encoders}
+        learned, sample = Learned(Ensemble(own, {}, initial.calibration.scale), {}), rows.select([])
+        held_out = torch.zeros(0, len(model.config.labels))
+    else:
+        fits = {name: fit_reader(initial, name, texts, recipe, options) for name in model.encoders}
+        sample = rows_before_descent(texts, recipe, options.seed)
+        ensemble, held_out, shares = weigh(fits, column(sample, "labels"))
+        priors = {name: fit.prior for name, fit in fits.items()}
+        learned = Learned(ensemble, priors, photo_probe(model, sample, held_out), shares)
+    if model.photo is None:
+        return learned
+    blank = rows_where(rows, (not text or not len(sample) for text in rows["text"]))
+    blank = balanced_part(blank, MAX_ROWS_READ, options.seed)
+    text_logits = torch.cat([held_out, held_out.new_zeros(len(blank), held_out.shape[1])])
+    photo = fit_photo_reader(initial, rows, concatenate_datasets([sample, blank]), text_logits, options.seed)
+    shares = {**{name: (1 - photo.share) * share for name, share in learned.shares.items()}, "photo": photo.share}
+    ensemble = replace(learned.ensemble, scale=learned.ensemble.scale * photo.text_weight)
+    return replace(learned, ensemble=ensemble, shares=shares, photo=photo.vectors)

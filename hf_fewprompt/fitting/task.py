@@ -53,7 +53,7 @@ class Task:
 def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = None) -> Task:
     """`earlier` is the config of the checkpoint that training starts from; its columns and label map still apply."""
     template = None if options.template is None else Template.parse(options.template)
-    roles = ["text", "label", *(role for role in ("aspect", "image") if template is None or template.count(role))]
+    roles = ["text", "label", *(role for role in ("aspect", "image") if _can_read(role, template, options))]
     source = Source.open(
         data,
         options.columns,
@@ -119,6 +119,11 @@ def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = 
     )
 
 
+def _can_read(role: str, template: Template | None, options: FitOptions) -> bool:
+    """The photo reader needs no slot."""
+    return template is None or bool(template.count(role)) or (role == "image" and options.method == "auto")
+
+
 def _point_out_shared_rows(train: Dataset, validation: Dataset, name: str) -> None:
     seen = set(row_keys(train))
     if shared := [
@@ -141,7 +146,7 @@ def _columns_in_use(
     """The source's columns, less an aspect or image column from which nothing can be learned."""
     columns = dict(source.columns)
     for role in ("aspect", "image"):
-        if template is not None and options.columns[role] not in (None, "none") and not template.count(role):
+        if options.columns[role] not in (None, "none") and not _can_read(role, template, options):
             raise FewPromptError(f"An {role} column is named, but the template has no slot for the {role}.")
         if template is not None and template.count(role) and role not in columns:
             raise FewPromptError(
@@ -158,7 +163,7 @@ def _columns_in_use(
             f"No row labelled {listed(without)} has a photo, so merely having one would give the label away. "
             "Photos are not learned from: add some for every label."
         )
-    if template is None and not with_photos:
+    if not with_photos and (template is None or not template.count("image")):
         columns.pop("image", None)
     if options.image_backbone is not None and "image" not in columns:
         raise FewPromptError(f"An image backbone is named, but {source.table.name} has no photos; see --image-column.")

@@ -27,7 +27,7 @@ def affordable_rows(model: FewPromptModel, examples: Sequence[Example], seconds:
     tokens = sum(min(len(row) + TEMPLATE_TOKENS, model.config.max_length) for row in ids) / max(1, len(ids))
     # Counted from the layer's shape: ALBERT runs one layer's weights many times.
     per_token = sum(24 * part.num_hidden_layers * part.hidden_size**2 for part in model.config.encoder_configs.values())
-    views = 1 if model.image_model is None else 2
+    views = 2 if model.config.parsed_template.count("image") else 1
     return int(seconds * OPERATIONS_PER_SECOND / max(1, tokens * per_token * views))
 
 

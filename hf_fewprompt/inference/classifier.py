@@ -87,6 +87,7 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
         module = FewPromptModel.from_pretrained(folder, dtype=torch.float32).merge_and_unload(overwrite=True)
         processor, forward = module.processor, module.logits_of
         encoders = [encoder.base_model for encoder in module.encoders.values()]
+        encoders += [module.image_model] * (module.photo is not None)
     else:
         tokenizer = AutoTokenizer.from_pretrained(folder, config=PreTrainedConfig())
         processor = FewPromptProcessor(tokenizer, task.image_settings, task.max_length, task.reads_aspects, task.labels)

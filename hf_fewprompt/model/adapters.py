@@ -4,8 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .backbones import HUB_OPTIONS, SHARED_HUB_OPTIONS, load_image_backbone, load_masked_lm, pick
+from .backbones import HUB_OPTIONS, SHARED_HUB_OPTIONS, load_masked_lm, pick
 from .errors import FewPromptError, listed, refuse_arguments
+from .image_backbones import load_image_backbone
 from .loading import apply_arguments
 from .lora import without_lora
 from .saving import can_be_light
@@ -19,6 +20,7 @@ _PARTS = (
     "sentence_model",
     "prompt",
     "sentence",
+    "photo",
     "calibration",
     "processor",
     "retokenizer",

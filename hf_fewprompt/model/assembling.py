@@ -8,20 +8,25 @@ import torch
 
 from .backbones import (
     SHARED_HUB_OPTIONS,
-    image_backbone_id,
     load_config,
-    load_image_backbone,
     load_masked_lm,
     load_tokenizer,
-    load_vision_config,
     locate,
     set_dropout,
 )
-from .building import build_processor, build_retokenizer, describe_sentence_encoder, describe_task
+from .building import (
+    build_processor,
+    build_retokenizer,
+    describe_image_backbone,
+    describe_sentence_encoder,
+    describe_task,
+    has_image_slot,
+)
 from .configuration_fewprompt import FewPromptConfig
-from .errors import FewPromptError, refuse_arguments
+from .errors import refuse_arguments
+from .image_backbones import load_image_backbone, phrase_vectors
 from .labels import meaning_of
-from .presets import DEFAULT_IMAGE_BACKBONE
+from .photo_phrases import photo_phrases
 from .saving import frozen_checksums
 from .sentence_backbones import is_sentence_encoder, load_sentence_encoder, load_sentence_tokenizer
 from .verbalizer import label_vectors
@@ -46,7 +51,8 @@ class Assembling:
             backbone: A masked LM's Hub id or folder, or a sentence encoder's for a model with that reader alone.
             labels: The label names, in the order of the logits.
             method: `auto`, `pet`, `p-tuning`, `aprd`, `pvlm` or `hybrid`.
-            image_backbone: A timm model. Giving one, or `image=True`, selects the method's template with photos.
+            image_backbone: An image-text model for a photo reader, or a timm model for image tokens. `image=True`
+                takes the method's usual one.
             dropout: The encoders' dropout; by default their own, or 0.01 if they have none.
             sentence_backbone: A sentence encoder, to read beside the masked LM.
             **settings: `aspect=True` for the method's template with an aspect; `template`, `label_words`,
@@ -64,12 +70,13 @@ class Assembling:
             if sentence_backbone is not None:
                 settings = {**describe_sentence_encoder(sentence_backbone, None, dropout, **hub_options), **settings}
         tokenizer = load_tokenizer(source, **hub_options)
-        settings.setdefault("image", image_backbone is not None)
+        if settings.pop("image", False) or image_backbone is not None or has_image_slot(settings.get("template")):
+            settings.update(describe_image_backbone(image_backbone, method, settings, **hub_options))
         config = describe_task(tokenizer, text_config, labels, method, **settings)
         for part in config.encoder_configs.values():
             part._attn_implementation = attention
         language_model = text_config and load_masked_lm(source, config.text_config, **hub_options)
-        return cls.assemble(config, tokenizer, language_model, image_backbone, **hub_options)
+        return cls.assemble(config, tokenizer, language_model, **hub_options)
 
     @classmethod
     def assemble(
@@ -77,7 +84,6 @@ class Assembling:
         config: FewPromptConfig,
         tokenizer: Any,
         language_model: Any,
-        image_backbone: str | Path | None = None,
         image_model: Any = None,
         sentence_model: Any = None,
         sentence_tokenizer: Any = None,
@@ -87,14 +93,8 @@ class Assembling:
         if config.sentence_backbone is not None and sentence_model is None:
             sentence_model = load_sentence_encoder(config.sentence_backbone, config.sentence_config, **hub_options)
             sentence_tokenizer = load_sentence_tokenizer(config.sentence_backbone, **hub_options)
-        if config.parsed_template.count("image") and image_model is None:
-            config.image_backbone = locate(image_backbone_id(image_backbone or DEFAULT_IMAGE_BACKBONE), **hub_options)
-            config.vision_config = load_vision_config(config.image_backbone, **hub_options)
+        if config.image_backbone is not None and image_model is None:
             image_model = load_image_backbone(config.image_backbone, config.vision_config, **hub_options)
-        elif image_backbone is not None:
-            raise FewPromptError(
-                f"An image backbone is given, but the template {config.template!r} has no {{image:n}}."
-            )
         model: Any = cls(config, language_model, image_model, sentence_model)  # type: ignore[call-arg]
         model.processor = build_processor(config, tokenizer)
         model.published_checksums = frozen_checksums(model)
@@ -106,6 +106,12 @@ class Assembling:
             with model.evaluating("fp32"):
                 features = model.sentence(sentence_model, *model.retokenizer.encode(names).values()).features[:, 0]
             model.sentence.start_from_names(features, torch.tensor(list(map(bool, names))))
+        if model.photo is not None:
+            captions = phrase_vectors(
+                config.image_backbone, photo_phrases(config.labels, config.label_map), **hub_options
+            )
+            model.photo.start_from_names(captions, captions.any(1))
+            model.photo.verbalizer.bias.data.zero_()  # Photos lie far from all captions, so their centre is no guide.
         return model.eval()
 
     def set_label_words(self: Any, label_words: Mapping[str, Sequence[str]]) -> None:

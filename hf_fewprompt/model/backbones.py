@@ -12,7 +12,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from safetensors import SafetensorError
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, MODEL_MAPPING, AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
 from transformers.utils import cached_file, logging
 
 from .errors import FewPromptError, first_line, listed, not_cached
@@ -203,40 +203,3 @@ def load_masked_lm(source: dict[str, Any], config: Any, **options: Any) -> Any:
     if not fits:
         raise FewPromptError(f"The backbone {source['name']!r} has an LM head that does not end in a linear layer.")
     return masked_lm
-
-
-def image_backbone_id(name: str | Path) -> str:
-    """Takes timm's own names, such as "resnet50", as well as Hub ids and folders."""
-    try:
-        import timm
-    except ImportError as error:
-        raise FewPromptError("Images need timm: pip install timm") from error
-
-    if Path(name).is_dir() or "/" in str(name):
-        return str(name)
-    try:
-        pretrained = timm.models.get_pretrained_cfg(str(name))
-    except RuntimeError:
-        pretrained = None
-    if pretrained is None or not pretrained.hf_hub_id:
-        raise FewPromptError(f"timm has no pretrained image backbone named {str(name)!r}.")
-    return pretrained.hf_hub_id
-
-
-def load_vision_config(source: dict[str, Any], **hub_options: Any) -> Any:
-    config = load_config(source, **hub_options)
-    if config.model_type != "timm_wrapper":
-        raise FewPromptError(f"The image backbone {source['name']!r} is not a timm model.")
-    config.num_labels = 0  # ImageNet's thousand names would fill the config.
-    return config
-
-
-def load_image_backbone(source: dict[str, Any], config: Any, **options: Any) -> Any:
-    image_backbone_id(source["name"])
-    config._attn_implementation = None  # timm chooses its own.
-    return load_weights(MODEL_MAPPING, source, config, **options)
-
-
-def image_feature_size(image_backbone: Any) -> int:
-    network = image_backbone.timm_model
-    return getattr(network, "head_hidden_size", network.num_features)

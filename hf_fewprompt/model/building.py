@@ -10,10 +10,11 @@ from tokenizers import Tokenizer
 from .backbones import load_config, locate, set_dropout
 from .configuration_fewprompt import FewPromptConfig
 from .errors import FewPromptError, listed, refuse_arguments
+from .image_backbones import TIMM, image_backbone_id, load_vision_config
 from .images import image_settings
 from .labels import check_labels, default_label_words, label_type_of, sentiment_grades
 from .layout import check_room
-from .presets import phrases_for, preset
+from .presets import IMAGE_TOKEN_BACKBONE, PHOTO_READER_BACKBONE, phrases_for, preset
 from .problem import SINGLE_LABEL
 from .processing_fewprompt import FewPromptProcessor
 from .retokenizing import Retokenizer
@@ -35,7 +36,6 @@ def describe_task(
     label_words: Mapping[Any, str | Sequence[str]] | None = None,
     label_map: Mapping[Any, str] | None = None,
     aspect: bool = False,
-    image: bool = False,
     tuning: str = "lora",
     **settings: Any,
 ) -> FewPromptConfig:
@@ -49,13 +49,22 @@ def describe_task(
     check_labels(names)
     meanings = {str(label): meaning for label, meaning in (label_map or {}).items()}
     language = language or language_of(tokenizer)
-    chosen = preset(method, language, sentiment_grades(names, meanings) is not None, aspect, image)
+    vision_config = settings.get("vision_config")
+    needs_tokens = vision_config is not None and (vision_config.model_type == TIMM or method != "auto")
+    chosen = preset(method, language, sentiment_grades(names, meanings) is not None, aspect, needs_tokens)
     words = {**default_label_words(tokenizer, names, meanings, language), **_given_words(label_words, names)}
     if text_config is not None:
         template = chosen.template if template is None else template
         aspect = bool(Template.parse(template).count("aspect"))
+        if vision_config is not None and vision_config.model_type == TIMM and not has_image_slot(template):
+            raise FewPromptError(f"A timm image backbone is given, but the template {template!r} has no {{image:n}}.")
     else:
-        asked = {"template": template, "label_words": label_words, "method": method != "auto", "image": image}
+        asked = {
+            "template": template,
+            "label_words": label_words,
+            "method": method != "auto",
+            "a timm image backbone": needs_tokens,
+        }
         refuse_arguments("A sentence encoder with no masked LM beside it", asked)
         words = {}
     capacity = min(tokenizer.model_max_length, _capacity(text_config or settings["sentence_config"]))
@@ -101,6 +110,21 @@ def describe_sentence_encoder(
     config = load_config(source, **hub_options)
     set_dropout(config, dropout)
     return {"sentence_backbone": source, "sentence_config": config, **reading_settings(source, **hub_options)}
+
+
+def has_image_slot(template: str | None) -> bool:
+    return template is not None and bool(Template.parse(template).count("image"))
+
+
+def describe_image_backbone(
+    name: str | Path | None, method: str, settings: Mapping[str, Any], **hub_options: Any
+) -> dict[str, Any]:
+    """The config fields for reading photos. Unless one is named, it is a timm model only if image tokens are wanted."""
+    tunes_tokens = settings.get("train_image_backbone") or settings.keys() & {"image_bottleneck", "image_probe"}
+    wants_tokens = method != "auto" or tunes_tokens or has_image_slot(settings.get("template"))
+    usual = IMAGE_TOKEN_BACKBONE if wants_tokens else PHOTO_READER_BACKBONE
+    source = locate(image_backbone_id(name or usual), **hub_options)
+    return {"image_backbone": source, "vision_config": load_vision_config(source, **hub_options)}
 
 
 def language_of(tokenizer: Any) -> str:

@@ -9,6 +9,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from .backbones import is_local
 from .card_edits import stamped
 from .configuration_fewprompt import BACKBONE_FIELDS
+from .image_backbones import TIMM
 from .labels import meaning_of
 
 _METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "weighted_f1": "Weighted F1"}
@@ -77,7 +78,8 @@ def _usage(config: Any, model_id: str) -> str:
     if config.vision_config:
         task, note = "image-text-classification", "  # image: a path or a PIL image"
         row = {"text": text, **({"aspect": aspect} if has_aspect else {}), "image": None}
-    needs = ["transformers", "torch", *["peft"] * bool(config.lora_rank), *["timm"] * bool(config.vision_config)]
+    for_photos = ["timm" if config.vision_config.model_type == TIMM else "pillow"] if config.vision_config else []
+    needs = ["transformers", "torch", *["peft"] * bool(config.lora_rank), *for_photos]
     return f"""\
 It needs {", ".join(needs)}. The model's code is in this repository.
 
@@ -102,7 +104,7 @@ def _method(config: Any) -> str:
     summary = config.training_summary
     facts = {
         "method": config.method,
-        "readers": ", ".join(config.encoder_configs),
+        "readers": ", ".join(config.reader_names),
         "template": config.template,
         "backbones": ", ".join(_published(config)),
         "tuning": config.tuning,

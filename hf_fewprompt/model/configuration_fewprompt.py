@@ -10,10 +10,9 @@ from transformers import AutoConfig, PreTrainedConfig
 from .errors import FewPromptError, require_choice
 from .migration import migrate_vision_config
 from .problem import PROBLEMS, SINGLE_LABEL, SingleLabel
-from .readers import ENCODERS
 from .template import Template
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TUNING_MODES = ("prompt", "lora", "full")
 LABEL_TYPES = ("str", "int", "float", "bool")
 AUTO_MAP = {
@@ -32,6 +31,7 @@ FIXED_FIELDS = (
     "num_labels",
     "template",
     "label_words",
+    "finer_labels",
     "method",
     "sentence_pooling",
     "sentence_prefix",
@@ -53,7 +53,7 @@ class FewPromptConfig(PreTrainedConfig):
 
     Args:
         text_config, sentence_config, vision_config: The configs of the masked LM, the sentence encoder and the
-            timm backbone, of which a model has those that it needs.
+            image backbone, of which a model has those that it needs.
         backbone, sentence_backbone, image_backbone: `name`, `revision` and `checksum` of their published weights.
         sentence_pooling, sentence_prefix: `"mean"` or `"cls"`, and what the sentence encoder expects before a text.
         sentence_aspects: Whether the sentence reader reads an aspect.
@@ -64,6 +64,7 @@ class FewPromptConfig(PreTrainedConfig):
         max_length, max_aspect_length: Caps in tokens, on the filled template and on the aspect.
         label_words: The words that each label's vector started from.
         label_map: What the labels mean, where their spelling does not say.
+        finer_labels: A starter's finer grades. Each reader holds vectors for them, for `fit` to start from.
         label_type: The Python type that `predict` gives labels in.
         tuning: What trains: `"prompt"`, `"lora"` or `"full"`.
         lora_rank, lora_alpha: LoRA on every linear layer of the encoders; rank 0 means none.
@@ -77,8 +78,8 @@ class FewPromptConfig(PreTrainedConfig):
         biaffine_relations, biaffine_dropout: Number of relation types, and dropout on their inputs.
         image_bottleneck: Rank of the projection from image features to image tokens.
         image_dropout: Share of training rows whose photo is hidden at each step.
-        image_probe: Whether a linear probe on the photo votes beside the masks.
-        train_image_backbone: Whether the timm backbone trains.
+        image_probe: Whether a linear probe on the photo votes beside its image tokens.
+        train_image_backbone: Whether the image backbone trains.
         mask_fusion, best_mask: Predict from the `"sum"` of the masks' probabilities, or from the `"best"` mask.
         columns: The data columns that the model was trained with.
         training_summary: Row counts, settings and scores, for the model card.
@@ -137,6 +138,7 @@ class FewPromptConfig(PreTrainedConfig):
         training_summary: dict[str, Any] | None = None,
         checkpoint_kind: str = "full",
         format_version: int = FORMAT_VERSION,
+        finer_labels: list[str] | None = None,
         **kwargs: Any,
     ) -> None:
         if format_version > FORMAT_VERSION:
@@ -165,6 +167,7 @@ class FewPromptConfig(PreTrainedConfig):
         self.max_aspect_length = max_aspect_length
         self.label_words = label_words or {}
         self.label_map = label_map or {}
+        self.finer_labels = finer_labels or []
         self.label_type = label_type
         self.method = method
         self.language = language
@@ -206,9 +209,15 @@ class FewPromptConfig(PreTrainedConfig):
 
     @property
     def encoder_configs(self) -> dict[str, Any]:
-        """By the name of each reader that the model has, from the cheapest to the dearest."""
+        """By the name of each text reader that the model has, from the cheapest to the dearest."""
         configs = {"sentence": self.sentence_config, "prompt": self.text_config}
-        return {name: configs[name] for name in ENCODERS if configs[name] is not None}
+        return {name: config for name, config in configs.items() if config is not None}
+
+    @property
+    def reader_names(self) -> list[str]:
+        """Photos have a reader of their own, unless the template makes tokens of them."""
+        has_photo_reader = self.vision_config is not None and not self.parsed_template.count("image")
+        return [*self.encoder_configs, *["photo"] * has_photo_reader]
 
     @property
     def reads_aspects(self) -> bool:

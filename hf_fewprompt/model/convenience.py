@@ -65,9 +65,10 @@ class Predicting:
     def logits_of(self: Any, batch: Mapping[str, Tensor]) -> Tensor:
         inputs = {name: batch[name].to(self.device) for name in ("input_ids", "attention_mask")}
         if "image_mask" in batch and batch["image_mask"].any():
-            groups = batch["pixel_values"].to(self.device).split(PHOTOS_AT_A_TIME)
-            inputs["image_features"] = torch.cat([self.encode_images(photos) for photos in groups])
-            inputs["image_mask"] = batch["image_mask"].to(self.device)
+            present = inputs["image_mask"] = batch["image_mask"].to(self.device) != 0
+            groups = batch["pixel_values"].to(self.device)[present].split(PHOTOS_AT_A_TIME)
+            found = torch.cat([self.encode_images(photos) for photos in groups])
+            inputs["image_features"] = found.new_zeros(len(present), found.shape[1]).index_put((present,), found)
         return self(**inputs).logits
 
     def _embedded(self: Any, text: str, aspect: str | None, image: Any) -> tuple[Any, Tensor]:

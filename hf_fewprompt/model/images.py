@@ -1,4 +1,4 @@
-"""Opens users' photos and prepares them for a timm backbone, without torchvision."""
+"""Opens users' photos and prepares them for an image backbone, without torchvision."""
 
 import io
 import os
@@ -41,7 +41,9 @@ def is_absent(source: Any) -> bool:
 
 
 def image_settings(vision_config: Any) -> dict[str, Any]:
-    """What timm's evaluation transform needs, from the backbone's own record."""
+    """How to prepare a photo: as an image-text model's processor does, or timm's evaluation transform."""
+    if hasattr(vision_config, "image_settings"):
+        return dict(vision_config.image_settings)
     pretrained = vision_config.pretrained_cfg
     return {
         "size": list(pretrained["input_size"][1:]),

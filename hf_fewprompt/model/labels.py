@@ -21,8 +21,41 @@ _NAMES_BY_GRADE = {
     "正面|正向|积极|好评|好|很好|满意|正|褒义|褒義|積極|好評|滿意",
     2: "very positive|very good|strongly positive|extremely positive|excellent|great|非常好|非常正面|非常满意|极好",
 }
-_GRADES = {name: grade for grade, names in _NAMES_BY_GRADE.items() for name in names.split("|")}
-_STARS = re.compile(r"([1-5]) ?(?:stars?|星)")
+# In other languages: Spanish, Portuguese, French, Italian, German, Dutch, the Nordic ones, Polish, Czech, Russian,
+# Ukrainian, Turkish, Indonesian, Vietnamese, Arabic, Hindi, Japanese and Korean. Accents are optional.
+_FOREIGN_NAMES_BY_GRADE = {
+    -2: "pésimo|péssima|horrible|pessimo|schrecklich|ужасно|berbat|最悪",
+    -1: "negativo|negativa|malo|mala|mal|ruim|mau|négatif|négative|mauvais|mauvaise|cattivo|negativ|schlecht|"
+    "unzufrieden|insatisfecho|insatisfeito|insatisfait|negatief|slecht|negativt|negatywny|negatywna|negatywne|negativní|"
+    "негативный|негативная|негатив|отрицательный|отрицательно|плохо|негативний|olumsuz|kötü|buruk|tiêu cực|"
+    "سلبي|سلبية|سيء|سيئ|नकारात्मक|ネガティブ|否定的|否定|悪い|부정|부정적|나쁨",
+    0: "neutro|neutra|neutre|moyen|mittel|neutrale|neutraal|neutralt|nøytral|neutralny|neutralna|neutralne|neutrální|"
+    "нейтральный|нейтральная|нейтрально|нейтральний|nötr|tarafsız|netral|trung tính|trung lập|محايد|محايدة|तटस्थ|"
+    "ニュートラル|普通|중립|중립적|보통",
+    1: "positivo|positiva|bueno|buena|bien|bom|boa|positif|bon|bonne|buono|buona|positiv|gut|zufrieden|satisfecho|"
+    "satisfeito|satisfait|positief|goed|positivt|pozytywny|pozytywna|pozytywne|pozitivní|позитивный|позитивная|позитив|"
+    "положительный|положительно|хорошо|позитивний|olumlu|pozitif|iyi|baik|tích cực|إيجابي|إيجابية|جيد|सकारात्मक|"
+    "ポジティブ|肯定的|肯定|良い|긍정|긍정적|좋음",
+    2: "excelente|ótimo|ottimo|eccellente|ausgezeichnet|uitstekend|отлично|mükemmel|ممتاز|最高",
+}
+_VERY = re.compile(
+    r"(?:muy|muito|tres|molto|sehr|zeer|mycket|meget|bardzo|velmi|очень|дуже|cok|sangat|rat) (.+)|(.+) جدا"
+)
+
+
+def _unaccented(name: str) -> str:
+    return "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
+
+
+_GRADES = {
+    _unaccented(name): grade
+    for table in (_NAMES_BY_GRADE, _FOREIGN_NAMES_BY_GRADE)
+    for grade, names in table.items()
+    for name in names.split("|")
+}
+_STARS = re.compile(
+    r"([1-5]) ?(?:stars?|星|estrellas?|estrelas?|etoiles?|stell[ae]|sterne?|sterren|звезда|звезды|звезд)"
+)
 _PLACEHOLDER = re.compile(
     r"(?:label|class|cat|category|topic|group|type|cluster|[a-z])? ?[-+]?[\d.]* ?|true|false|yes|no"
 )
@@ -58,16 +91,19 @@ def check_labels(labels: Sequence[str]) -> None:
         raise FewPromptError(f"There are {len(labels):,} labels, past the limit of {MAX_LABELS:,}.")
 
 
+def _grade(label: str) -> int | None:
+    name = _unaccented(plain_name(label)).removesuffix(" sentiment")
+    if stars := _STARS.fullmatch(name):
+        return int(stars[1]) - 3
+    if (very := _VERY.fullmatch(name)) and (grade := _GRADES.get(very[1] or very[2])) in (-1, 1):
+        return 2 * grade
+    return _GRADES.get(name)
+
+
 def sentiment_grades(labels: Sequence[str], label_map: Mapping[str, str]) -> list[int] | None:
     """Each label's grade, if all are distinct grades of sentiment."""
-    grades = []
-    for label in labels:
-        name = plain_name(label_map.get(label, label)).removesuffix(" sentiment")
-        stars = _STARS.fullmatch(name)
-        if not stars and name not in _GRADES:
-            return None
-        grades.append(int(stars[1]) - 3 if stars else _GRADES[name])
-    if len(set(grades)) < len(grades):
+    grades = [grade for label in labels if (grade := _grade(label_map.get(label, label))) is not None]
+    if len(set(grades)) < len(labels):
         return None
     # Where "excellent" is the only positive label, it just means positive.
     signs = [(grade > 0) - (grade < 0) for grade in grades]

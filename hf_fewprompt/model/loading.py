@@ -14,7 +14,6 @@ from .backbones import (
     HUB_OPTIONS,
     SHARED_HUB_OPTIONS,
     is_local,
-    load_image_backbone,
     load_masked_lm,
     load_tokenizer,
     locate,
@@ -26,6 +25,7 @@ from .card_edits import CARD, read_card
 from .configuration_fewprompt import BACKBONE_FIELDS, FewPromptConfig, checked_overrides
 from .errors import FewPromptError, first_line, listed, refuse_arguments
 from .hardware import choose_device
+from .image_backbones import load_image_backbone
 from .migration import migrate_tensors
 from .own_files import SENTENCE_TOKENIZER, WEIGHTS
 from .saving import frozen_checksums, light_keys
@@ -33,7 +33,7 @@ from .sentence_backbones import load_sentence_encoder, load_sentence_tokenizer
 
 _COMMON_OPTIONS = (*HUB_OPTIONS, "dtype", "torch_dtype", "device_map")
 _OPTIONS_BY_KIND = {
-    "light": (*_COMMON_OPTIONS, "backbones"),
+    "light": (*_COMMON_OPTIONS, "backbones", "unread_tensors"),
     "full": (*_COMMON_OPTIONS, "max_memory", "offload_folder", "offload_buffers", "disable_mmap", "tqdm_class"),
 }
 # The Auto classes have acted on the first three, and loading always meets the others.
@@ -82,6 +82,7 @@ def load_light(model_class: Any, location: str, config: Any, options: dict[str, 
     except SafetensorError as error:
         raise FewPromptError(f"The checkpoint {location!r} is damaged: {first_line(error)}") from error
     migrate_tensors(state)
+    state = {key: tensor for key, tensor in state.items() if not key.startswith(options.get("unread_tensors", ()))}
     model = model_class(config, *(options.get("backbones") or _load_backbones(config, options)))
     expected, keys = model.state_dict(), light_keys(model)
     refuse_keys(

@@ -10,18 +10,17 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 
 from .adapters import NamedAdapters
 from .assembling import Assembling
-from .backbones import (
-    image_feature_size,
-)
 from .calibration import Calibration
 from .checkpointing import Checkpointing
 from .configuration_fewprompt import FewPromptConfig
 from .convenience import Predicting
 from .errors import FewPromptError, refuse_arguments, require_choice
 from .hardware import own_precision
+from .image_backbones import image_feature_size, pooled_features
 from .layout import Layout, lay_out
 from .lora import add_lora, has_lora, is_lora, without_lora
 from .migration import migrate_tensors
+from .photo import PhotoReader
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
 from .prompt import PromptReader
 from .readers import ENCODERS, Reader, Reading
@@ -74,9 +73,10 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
             feature_size=language_model.get_output_embeddings().weight.shape[1],
             image_size=0 if image_model is None else image_feature_size(image_model),
         )
-        self.sentence: Any = sentence_model and SentenceReader(
-            len(config.labels), config.sentence_config.hidden_size, config.sentence_pooling
-        )
+        self.sentence: Any = sentence_model and SentenceReader(config)
+        self.photo: Any = None
+        if "photo" in config.reader_names:
+            self.photo = PhotoReader(len(config.labels), image_feature_size(image_model))
         self.calibration = Calibration(len(config.labels))
         self.retokenizer: Retokenizer | None = None
         self.processor: Any = None
@@ -94,7 +94,7 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
     @property
     def readers(self) -> dict[str, Reader]:
         """By name, from the cheapest to the dearest."""
-        return {name: getattr(self, name) for name in self.config.encoder_configs}
+        return {name: getattr(self, name) for name in self.config.reader_names}
 
     @property
     def encoders(self) -> dict[str, Any]:
@@ -118,7 +118,8 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         """Sets `requires_grad` as `config.tuning` says."""
         tuning = self.config.tuning
         for name, encoder in self.encoders.items():
-            self.readers[name].requires_grad_(True)
+            for key, parameter in self.readers[name].named_parameters():
+                parameter.requires_grad_(not key.startswith("finer."))
             for key, parameter in encoder.named_parameters():
                 parameter.requires_grad_(tuning == "full" or (tuning == "lora" and is_lora(key)))
         # The verbalizer replaces the LM's last layer, and a parameter with no gradient stalls distributed training.
@@ -140,7 +141,7 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
     def encode_images(self, pixel_values: Tensor) -> Tensor:
         """The image backbone's pooled features, `[batch, features]`."""
         with own_precision(pixel_values.device, self.dtype):
-            features = self.image_model.timm_model(pixel_values.to(self.image_model.dtype))
+            features = pooled_features(self.image_model, pixel_values.to(self.image_model.dtype))
         return features.float() if features.dtype == torch.float16 else features  # The caller's autocast may be on.
 
     def fill_template(
@@ -152,12 +153,24 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         image_features: Tensor | None = None,
     ) -> tuple[Layout, Tensor | None]:
         """The prompt reader's inputs: the layout, and the photos' features."""
+        if self.photo is not None:
+            pixel_values = image_features = None
+        image_features, has_image = self._photos(input_ids, pixel_values, image_mask, image_features)
+        return lay_out(self.config, input_ids, self._real_tokens(input_ids, attention_mask), has_image), image_features
+
+    def _photos(
+        self, input_ids: Tensor, pixel_values: Tensor | None, image_mask: Tensor | None, image_features: Tensor | None
+    ) -> tuple[Tensor | None, Tensor]:
+        """The photos' features, and which rows have one."""
         if image_features is None and pixel_values is not None:
             image_features = self.encode_images(pixel_values)
         has_image = torch.full_like(input_ids[:, 0], int(image_features is not None)) != 0
-        if image_mask is not None:
-            has_image = has_image & (image_mask != 0)
-        return lay_out(self.config, input_ids, self._real_tokens(input_ids, attention_mask), has_image), image_features
+        return image_features, has_image if image_mask is None else has_image & (image_mask != 0)
+
+    def _has_text(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        real, tokens = self._real_tokens(input_ids, attention_mask), self.config.token_ids
+        before_separator = (real & (input_ids == tokens["sep"])).long().cumsum(1) == 0
+        return (real & before_separator & (input_ids != tokens["start"])).long().sum(1) > 0
 
     def _real_tokens(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
         return input_ids != self.config.token_ids["pad"] if attention_mask is None else attention_mask != 0
@@ -195,10 +208,10 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
             image_mask: `[batch]`, 0 for a row with no photo.
             image_features: `[batch, features]` from `encode_images`, in place of `pixel_values`.
             labels: `[batch]` ids. The loss is the cross-entropy, averaged over rows and masks.
-            output_hidden_states, output_attentions: The dearest reader's: for the prompt reader, over the positions
-                of the filled template.
+            output_hidden_states, output_attentions: The dearest text reader's: for the prompt reader, over the
+                positions of the filled template.
             sentence_input_ids, sentence_attention_mask: The sentence encoder's ids. By default, made from `input_ids`.
-            reader: `"sentence"` or `"prompt"`, for that reader's scores alone.
+            reader: `"sentence"`, `"prompt"` or `"photo"`, for that reader's scores alone.
         """
         refuse_arguments("forward", kwargs, accepted=["num_items_in_batch"])
         if input_ids is None:
@@ -216,7 +229,7 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         outputs = {name: getattr(self.config, name) if value is None else value for name, value in asked.items()}
         readings: list[Reading] = []
         with own_precision(input_ids.device, self.dtype):
-            if self.sentence is not None and reader != "prompt":
+            if self.sentence is not None and reader in (None, "sentence"):
                 if sentence_input_ids is None:
                     sentence_input_ids, sentence_attention_mask = self.sentence_inputs(
                         input_ids, attention_mask
@@ -226,12 +239,22 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
                 readings.append(
                     self.sentence(self.sentence_model, sentence_input_ids, sentence_attention_mask, **outputs)
                 )
-            if self.prompt is not None and reader != "sentence":
+            if self.prompt is not None and reader in (None, "prompt"):
                 filled = self.fill_template(input_ids, attention_mask, pixel_values, image_mask, image_features)
                 readings.append(self.prompt(self.language_model, *filled, **outputs))
+            if self.photo is not None and reader in (None, "photo"):
+                image_features, has_image = self._photos(input_ids, pixel_values, image_mask, image_features)
+                if image_features is None:
+                    image_features = self.photo.verbalizer.weight.new_zeros(
+                        len(input_ids), image_feature_size(self.image_model)
+                    )
+                # What the text readers make of an empty text must not outvote the photo.
+                is_read = (self._has_text(input_ids, attention_mask) | ~has_image)[:, None, None]
+                readings = [reading._replace(scores=reading.scores * is_read) for reading in readings]
+                readings.insert(0, self.photo(image_features, has_image))
         features, scores, encoded = readings.pop()
         scores = sum((reading.scores for reading in readings), scores)
-        takes_best = self.config.mask_fusion == "best" and reader != "sentence"
+        takes_best = self.config.mask_fusion == "best" and reader in (None, "prompt")
         mask_logits = self.calibration(scores)
         loss = None if labels is None else problem.loss(mask_logits, labels)
         output = FewPromptOutput(

@@ -92,10 +92,8 @@ def score_rows(
             probabilities[rows] = SINGLE_LABEL.probabilities(compute_logits(batch)).cpu().numpy()
             has_photo = batch.get("image_mask", torch.zeros(len(rows))).tolist()
             for row, photo in zip(rows, has_photo, strict=True):
-                if cleaned[row]:
-                    continue
-                problems[row] = "; ".join(filter(None, [BLANK_TEXT, problems.get(row)]))
-                if not photo:
+                if not cleaned[row] and not photo:
+                    problems[row] = "; ".join(filter(None, [BLANK_TEXT, problems.get(row)]))
                     probabilities[row] = np.nan
             (progress or bar.update)(len(rows))
     return Scores(probabilities, dict(sorted(problems.items())))

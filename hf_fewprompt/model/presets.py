@@ -7,7 +7,8 @@ from .errors import require_choice
 
 METHODS = ("auto", "pet", "p-tuning", "aprd", "pvlm", "hybrid")
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-DEFAULT_IMAGE_BACKBONE = "timm/resnet18.a1_in1k"
+PHOTO_READER_BACKBONE = "google/siglip-base-patch16-224"
+IMAGE_TOKEN_BACKBONE = "timm/resnet18.a1_in1k"
 
 
 @dataclass(frozen=True)

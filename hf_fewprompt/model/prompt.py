@@ -17,7 +17,7 @@ class PromptReader(Reader):
     """Each vector slot is the neutral token's embedding plus a residual that starts at zero."""
 
     def __init__(self, config: FewPromptConfig, embedding_size: int, feature_size: int, image_size: int) -> None:
-        super().__init__(len(config.labels), feature_size)
+        super().__init__(len(config.labels), feature_size, len(config.finer_labels))
         template, hidden = config.parsed_template, config.prompt_hidden_size
         self.neutral_id = config.token_ids["neutral"]
         self.snaps_to_tokens = config.adaptive_output == "vocabulary"

@@ -123,6 +123,11 @@ def may_hide_aspects(columns: Iterable[str], remembered: Mapping[str, str]) -> b
     return any(fold(column) not in known for column in columns)
 
 
+def needs_no_text(unused: Iterable[str], remembered: Mapping[str, str]) -> bool:
+    """Whether rows of photos may lack a text column: the model had none, or no other column could be it."""
+    return (bool(remembered) and "text" not in remembered) or not may_hide_aspects(unused, remembered)
+
+
 def cannot_read(role: str) -> str:
     return f"this model was trained without {'photos' if role == 'image' else 'aspects'}, and cannot read them"
 
@@ -206,6 +211,8 @@ def read_rows(
     data = list(data) if isinstance(data, Iterator) else data
     given = {"aspect": aspects, "image": images}
     cells = {role: as_list(values, f"{role}s") for role, values in given.items() if values is not None}
+    if data is None and "image" in cells:
+        data = [""] * len(cells["image"])
     records = records_in(data, remembered.get("text"))
     if not records:
         return Rows(as_list(data, "texts") if records is None else [], cells.get("aspect"), cells.get("image"))
@@ -224,9 +231,9 @@ def read_rows(
 
 
 def cells_by_role(
-    records: Sequence[Record], roles: Iterable[str], remembered: Mapping[str, str]
+    records: Sequence[Record], roles: Collection[str], remembered: Mapping[str, str]
 ) -> tuple[dict[str, list[object]], list[str]]:
-    """The cells of each role that has a column, and the columns left over. The text must have one."""
+    """The cells of each role that has a column, and the columns left over. The text needs one, unless photos do."""
     columns = list(dict.fromkeys(name for record in records for name in record))
     unused, cells = list(columns), {}
     for role in roles:
@@ -237,9 +244,11 @@ def cells_by_role(
         if matches:
             cells[role] = [record.get(matches[0]) for record in records]
             unused.remove(matches[0])
-        elif role == "text":
-            name = remembered.get(role, role)
+    if "text" in roles and "text" not in cells:
+        if "image" not in cells or not needs_no_text(unused, remembered):
+            name = remembered.get("text", "text")
             raise FewPromptError(f"The rows have no {name!r} column; their columns are {listed(columns)}.")
+        cells["text"] = [""] * len(records)
     return cells, unused
 
 

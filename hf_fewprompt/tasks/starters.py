@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from ..data.examples import label_key
+from ..data.language import OTHER as MULTILINGUAL
 from ..hub.locating import shipped_starters
 from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.labels import sentiment_grades
+from ..model.presets import phrases_for
 
 # A grade that the checkpoint lacks is placed on its axis from negative to positive, in logits.
 EXTREME_SLOPE = 0.5
@@ -34,10 +36,12 @@ def same_backbone(first: str | Path, second: str | Path) -> bool:
 
 
 def matching_starter(language: str, backbone: str | Path | None) -> str | None:
-    for name, folder in shipped_starters().items():
-        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        if config["language"] == language and (backbone is None or same_backbone(backbone, config["backbone"]["name"])):
-            return name
+    """The language's own starter, or else a multilingual one, on the named backbone or the language's usual one."""
+    configs = {name: json.loads((folder / "config.json").read_bytes()) for name, folder in shipped_starters().items()}
+    for wanted, on in ((language, backbone), (MULTILINGUAL, backbone or phrases_for(language).backbone)):
+        for name, config in configs.items():
+            if config["language"] == wanted and (on is None or same_backbone(on, config["backbone"]["name"])):
+                return name
     return None
 
 

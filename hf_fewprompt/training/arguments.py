@@ -22,7 +22,7 @@ UNSUPPORTED = ("fsdp", "deepspeed", "parallelism_config", "use_liger_kernel")
 
 def default_learning_rate(config: Any, reader: str | None = None) -> float:
     """ALBERT runs one layer many times, so a step on its LoRA goes that much further."""
-    text = config.encoder_configs[reader] if reader else config.text_config or config.sentence_config
+    text = config.encoder_configs.get(reader) or config.text_config or config.sentence_config
     reuse = text.num_hidden_layers / getattr(text, "num_hidden_groups", text.num_hidden_layers)
     return LEARNING_RATES[config.tuning] / (math.sqrt(reuse) if config.tuning == "lora" else 1)
 
@@ -40,7 +40,7 @@ class FewPromptTrainingArguments(TrainingArguments):
         default=None, metadata={"help": "Weight of the R-Drop term; 0 for one pass. Default: the model's method's."}
     )
     reader: str | None = field(
-        default=None, metadata={"help": "'sentence' or 'prompt', to train that reader alone. Default: their sum."}
+        default=None, metadata={"help": "'sentence', 'prompt' or 'photo', to train it alone. Default: their sum."}
     )
     balance_labels: bool = field(
         default=True, metadata={"help": "Add the log of each label's share to its logit in the loss."}

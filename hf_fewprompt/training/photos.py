@@ -10,8 +10,8 @@ from datasets import Dataset, Image
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..model.backbones import image_feature_size
 from ..model.errors import FewPromptError
+from ..model.image_backbones import image_feature_size
 from ..model.images import is_absent as has_no_photo
 from ..model.images import load_pixels
 

@@ -14,10 +14,11 @@ MAX_PADDING = 48
 class SimilarLengthSampler(Sampler[int]):
     """The order depends on the seed and the epoch alone, so a resumed run repeats it."""
 
-    def __init__(self, lengths: Sequence[int], batch_size: int, seed: int) -> None:
+    def __init__(self, lengths: Sequence[int], batch_size: int, seed: int, noise: float = LENGTH_NOISE) -> None:
         self.lengths = torch.tensor(lengths, dtype=torch.float)
         self.batch_size = batch_size
         self.seed = seed
+        self.noise = noise
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -28,7 +29,7 @@ class SimilarLengthSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         generator = torch.Generator().manual_seed(self.seed * 100_003 + self.epoch)
-        noisy = self.lengths * (torch.randn(len(self), generator=generator) * LENGTH_NOISE).exp()
+        noisy = self.lengths * (torch.randn(len(self), generator=generator) * self.noise).exp()
         shuffled = torch.randperm(len(self), generator=generator)
         # The remainder stays last: anywhere else it would shift every batch after it.
         whole = len(self) - len(self) % self.batch_size

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.hub.locating import locate_model
 from hf_fewprompt.inference.classifier import load_classifier
+from hf_fewprompt.model.configuration_fewprompt import FORMAT_VERSION
 
 from .. import tiny
 from .test_checkpoints import INPUTS
@@ -30,7 +31,7 @@ def test_checkpoints_open_and_save_with_the_same_scores(version, kind, monkeypat
     model.save_pretrained(tmp_path)
     for loaded in (model, FewPromptModel.from_pretrained(tmp_path)):
         assert torch.allclose(tiny.logits(loaded, *INPUTS), recorded("logits.json"), atol=1e-3)
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == FORMAT_VERSION
 
 
 @pytest.mark.parametrize("kind", ["calibrated", "student", "onnx"])
