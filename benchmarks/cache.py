@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
@@ -14,12 +14,14 @@ from torch import Tensor
 
 from hf_fewprompt import FewPromptModel
 from hf_fewprompt.estimators.linear import Linear
-from hf_fewprompt.fitting import readers, readings, steps
+from hf_fewprompt.fitting import descriptions, readers, readings, steps
 from hf_fewprompt.fitting.options import FitOptions
 from hf_fewprompt.fitting.recipe import Schedule
+from hf_fewprompt.fitting.samples import second_texts
+from hf_fewprompt.training import photos
 
 Value = TypeVar("Value")
-_descend = readers.descend
+_descend, _encode_photos = readers.descend, photos.encode_photos
 
 
 def cached(identity: object, compute: Callable[[], Value]) -> Value:
@@ -46,15 +48,33 @@ def _identity(model: FewPromptModel, reader: str, rows: Dataset) -> tuple[object
     shaping = (t for name, t in tensors.items() if "verbalizer" not in name and (has_effect or "lora" not in name))
     digest = hashlib.sha256(b"".join(tensor.detach().cpu().numpy().tobytes() for tensor in shaping)).hexdigest()
     template = config.template if reader == "prompt" else config.sentence_backbone
-    return config.backbone, template, config.max_length, digest, list(rows["text"]), list(rows["aspect"])
+    return config.backbone, template, config.max_length, digest, list(rows["text"]), second_texts(rows)
+
+
+def has_long_rows(model: FewPromptModel, rows: Dataset) -> bool:
+    ids = model.processor.tokenize(list(rows["text"]), second_texts(rows))
+    return any(len(model.processor.windows.split(row)) > 1 for row in ids)
 
 
 def shared_features(model: FewPromptModel, rows: Dataset, precision: str, reader: str) -> Tensor:
-    if reader == "prompt" and model.prompt.image is not None:
+    """Image tokens, and the weights of a long row's windows, depend on more than is in the identity."""
+    if (reader == "prompt" and model.prompt.image is not None) or has_long_rows(model, rows):
         return readings.read_views(model, rows, precision, reader)
     return cached(
         (_identity(model, reader, rows), precision), lambda: readings.read_views(model, rows, precision, reader)
     )
+
+
+def shared_photos(model: FewPromptModel, images: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    """A frozen backbone's features of these photos, whatever their order."""
+    paths = [image["path"] if isinstance(image, dict) else image for image in images]
+    if model.config.train_image_backbone:
+        return _encode_photos(model, images)
+    features, present = cached(
+        (model.config.image_backbone, distinct := sorted(set(paths))), lambda: _encode_photos(model, distinct)
+    )
+    order = list(map(distinct.index, paths))
+    return features[order], present[order]
 
 
 def _shared_descent(
@@ -78,5 +98,7 @@ def sharing_work() -> Iterator[None]:
         mock.patch.object(readers, "descend", _shared_descent),
         mock.patch.object(readers, "read_views", shared_features),
         mock.patch.object(steps, "read_views", shared_features),
+        mock.patch.object(descriptions, "read_views", shared_features),
+        mock.patch.object(photos, "encode_photos", shared_photos),
     ):
         yield

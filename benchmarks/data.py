@@ -17,14 +17,17 @@ SENTIMENT = ("eprstmt", "sst2", "sst5", *TWEETS)
 TOPICS = ("banking77", "snips", "trec", "ag_news", "emotion_ekman", "subj")
 MORE_TOPICS = ("clinc150", "tnews", "csldcp")
 OTHER_LANGUAGES = ("sib200_russian", "xlmt_spanish", "xlmt_german", "xlmt_arabic")
-SUITE = (*SENTIMENT, *TOPICS, *MORE_TOPICS, *OTHER_LANGUAGES)
+PAIRS = ("sick", "bustm")
+SEVERAL_LABELS = ("nlupp_banking", "go_emotions")
+ASPECTS = ("mams_atsa", "zh_aspects_phone")
+SUITE = (*SENTIMENT, *TOPICS, *MORE_TOPICS, *OTHER_LANGUAGES, "bbc_news", *PAIRS, *SEVERAL_LABELS, *ASPECTS)
 SAMPLES = {
     **dict.fromkeys(SUITE, 3),
     **dict.fromkeys(("eprstmt", "sst2", "sst5"), 5),
     **dict.fromkeys(TWEETS, 2),
     **dict.fromkeys(("tnews", "weibo"), 1),
 }
-CHINESE_TASKS = ("eprstmt", "tnews", "csldcp", "weibo")
+CHINESE_TASKS = ("eprstmt", "tnews", "csldcp", "weibo", "bustm", "zh_aspects_phone")
 CHINESE_LABELS = {"0": "Negative", "1": "Positive"}
 EMOTICON = re.compile(r"\[[^\[\]]{1,10}\]")
 MIGRATION_MIX = {

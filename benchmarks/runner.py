@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from sklearn.metrics import accuracy_score, f1_score
 
-from hf_fewprompt.evaluation.metrics import calibration_error
+from hf_fewprompt.evaluation.metrics import calibration_error, multi_label_scores
 
 from .cache import sharing_work
 from .data import Rows, few_shot
@@ -31,7 +31,7 @@ class Answers:
     probabilities: np.ndarray
 
 
-Predictor = Callable[[Rows], Answers]
+Predictor = Callable[[Rows], Answers | dict[str, float]]  # Or the scores themselves, where a row has no one label.
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,19 @@ class Run:
         return self.system.name, Path(self.backbone).name, self.task, self.sample, self.split
 
 
-def scores(answers: Answers, test: Rows) -> dict[str, float]:
+def scores(answers: Answers | dict[str, float], test: Rows) -> dict[str, float]:
+    if isinstance(answers, dict):
+        return {name: round(value, 4) for name, value in answers.items()}
+    if isinstance(test[0]["label"], list):
+        truth = np.array([[label in row["label"] for label in answers.labels] for row in test])
+        return scores(multi_label_scores(answers.probabilities > 0.5, truth), test)
     truth = np.array([list(answers.labels).index(row["label"]) for row in test])
     predicted = answers.probabilities.argmax(1)
     found = {
         "accuracy": accuracy_score(truth, predicted),
         "macro_f1": f1_score(truth, predicted, average="macro"),
         "weighted_f1": f1_score(truth, predicted, average="weighted"),
-        "calibration_error": calibration_error(answers.probabilities, truth),
+        "calibration_error": calibration_error(answers.probabilities.max(1), predicted == truth),
     }
     return {name: round(float(value), 4) for name, value in found.items()}
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hf_fewprompt.export.graph import random_rows, write_graph
 from hf_fewprompt.inference.onnx_session import onnx_function
-from hf_fewprompt.model.prediction import batches_by_length
+from hf_fewprompt.model.batching import batches_by_length
 
 
 class _Embedder(nn.Module):

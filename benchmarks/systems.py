@@ -18,11 +18,12 @@ from transformers import (
 )
 
 import hf_fewprompt
+from hf_fewprompt.evaluation.metrics import aspect_scores
 from hf_fewprompt.inference.suggestion import uncertain_and_varied
 from hf_fewprompt.model.hardware import autocast, choose_device, uses_bf16
 from hf_fewprompt.model.presets import ANY_LANGUAGE, PHRASES
 
-from .cache import cached, shared_features
+from .cache import cached, has_long_rows, shared_features, shared_photos
 from .data import Rows
 from .runner import Answers, Predictor
 
@@ -30,21 +31,31 @@ SUGGESTION_POOL = 400
 SETFIT_MAX_STEPS = 500
 
 
-def probabilities_of(model: hf_fewprompt.FewPromptModel, rows: Rows) -> np.ndarray:
-    """`predict_proba`, except that runs whose encoders are the same share their features, on disk."""
+def probabilities_of(model: hf_fewprompt.FewPromptModel, rows: Rows, reader: str | None = None) -> np.ndarray:
+    """`predict_proba`, or one reader's, except that runs whose encoders are the same share their features, on disk."""
     roles = model.processor.roles
-    if "image" in roles:
-        return model.predict_proba([{role: row.get(role) for role in roles} for row in rows])
     texts = Dataset.from_list(
-        [{"text": row["text"], "aspect": row.get("aspect", "") * ("aspect" in roles)} for row in rows]
+        [{role: row.get(role, "") * (role in roles) for role in ("text", "aspect", "text_pair")} for row in rows]
     )
-    features = {name: shared_features(model, texts, "auto", name).to(model.device) for name in model.readers}
+    if model.config.parsed_template.count("image") or has_long_rows(model, texts):
+        return model.merge_and_unload().predict_proba([{role: row.get(role) for role in roles} for row in rows])
+
+    def features(name: str) -> torch.Tensor:
+        if name == "photo":
+            return torch.nn.functional.normalize(shared_photos(model, [row["image"] for row in rows])[0])[:, None]
+        return shared_features(model, texts, "auto", name)
+
     with torch.no_grad():
-        scores = sum(reader.verbalizer(features[name]) for name, reader in model.readers.items())
-        return model.calibration(model.config.problem.fuse(scores)).softmax(-1).cpu().numpy()
+        parts = (
+            part.verbalizer(features(name).to(model.device))
+            for name, part in model.readers.items()
+            if reader in (None, name)
+        )
+        problem = model.config.problem
+        return problem.probabilities(model.calibration(problem.fuse(sum(parts)))).cpu().numpy()
 
 
-def fitted(rows: Rows, backbone: str, **options: Any) -> hf_fewprompt.FewPromptModel:
+def fitted(rows: Rows | None, backbone: str, **options: Any) -> hf_fewprompt.FewPromptModel:
     """`auto` is left to choose a language's usual backbone, since naming one would leave the sentence reader out."""
     is_usual = "method" not in options and backbone in (
         phrases.backbone for phrases in (*PHRASES.values(), ANY_LANGUAGE)
@@ -52,9 +63,36 @@ def fitted(rows: Rows, backbone: str, **options: Any) -> hf_fewprompt.FewPromptM
     return hf_fewprompt.fit(rows, backbone=None if is_usual else backbone, **options)
 
 
-def ours(rows: Rows, **options: Any) -> Predictor:
+def ours(rows: Rows | None, reader: str | None = None, **options: Any) -> Predictor:
     model = fitted(rows, **options)
-    return lambda test: Answers(model.config.labels, probabilities_of(model, test))
+    return lambda test: Answers(model.config.labels, probabilities_of(model, test, reader))
+
+
+def from_names(rows: Rows, **options: Any) -> Predictor:
+    """Of the examples, it takes only the labels' names."""
+    return ours(None, labels=labels_of(rows), **options)
+
+
+def finding_aspects(rows: Rows, **options: Any) -> Predictor:
+    model = fitted(rows, find_aspects=True, **options).merge_and_unload()
+
+    def entries(test: Rows, lists: list[Any]) -> list[tuple[str, str, str]]:
+        return [(row["text"], a["term"], a["label"]) for row, aspects in zip(test, lists, strict=True) for a in aspects]
+
+    return lambda test: aspect_scores(
+        entries(test, model.find_aspects([row["text"] for row in test])),
+        entries(test, [row["aspects"] for row in test]),
+    )
+
+
+def commonest_label(rows: Rows, **options: Any) -> Predictor:
+    """The commonest in the test rows, which no fixed answer can beat."""
+
+    def predict(test: Rows) -> Answers:
+        labels, counts = np.unique([row["label"] for row in test], return_counts=True)
+        return Answers(list(labels), np.tile(counts / counts.sum(), (len(test), 1)))
+
+    return predict
 
 
 def with_more_labels(rows: Rows, unlabeled_file: Rows, pick: str, count: int = 30, **options: Any) -> Predictor:
@@ -74,7 +112,7 @@ def peer_texts(rows: Rows) -> list[str]:
 
 
 def labels_of(rows: Rows) -> list[str]:
-    return sorted({row["label"] for row in rows})
+    return sorted({n for row in rows for n in (row["label"] if isinstance(row["label"], list) else [row["label"]])})
 
 
 def fine_tuning(
@@ -86,7 +124,12 @@ def fine_tuning(
     model = AutoModelForSequenceClassification.from_pretrained(backbone, num_labels=len(labels))
 
     def encoded(part: Rows) -> Dataset:
-        tokens = tokenizer(peer_texts(part), truncation=True, max_length=max_length)
+        tokens = tokenizer(
+            peer_texts(part),
+            [row["text_pair"] for row in part] if "text_pair" in part[0] else None,
+            truncation=True,
+            max_length=max_length,
+        )
         return Dataset.from_dict({**tokens, "labels": [labels.index(row["label"]) for row in part]})
 
     with tempfile.TemporaryDirectory() as folder:
@@ -115,12 +158,15 @@ def train_setfit(rows: Rows, backbone: str, seed: int = 0, max_steps: int = -1) 
     """SetFit with its default settings, apart from an optional cap on steps."""
     import setfit
 
-    model = setfit.SetFitModel.from_pretrained(backbone)
+    targets, has_several = [row["label"] for row in rows], isinstance(rows[0]["label"], list)
+    if has_several:
+        targets = [[int(label in own) for label in labels_of(rows)] for own in targets]
+    model = setfit.SetFitModel.from_pretrained(backbone, multi_target_strategy="one-vs-rest" if has_several else None)
     with tempfile.TemporaryDirectory() as folder:
         arguments = setfit.TrainingArguments(
             output_dir=folder, seed=seed, max_steps=max_steps, save_strategy="no", report_to="none"
         )
-        dataset = Dataset.from_dict({"text": peer_texts(rows), "label": [row["label"] for row in rows]})
+        dataset = Dataset.from_dict({"text": peer_texts(rows), "label": targets})
         setfit.Trainer(model=model, args=arguments, train_dataset=dataset).train()
     return model
 
@@ -129,7 +175,7 @@ def setfit_defaults(rows: Rows, backbone: str, seed: int) -> Predictor:
     # Its default trains on every pair, which for 240 rows is 3,400 steps.
     device = choose_device()
     with torch.autocast(device.type, torch.bfloat16, uses_bf16(device), cache_enabled=False):
-        model = train_setfit(rows, backbone, seed, max_steps=SETFIT_MAX_STEPS if len(rows) > 100 else -1)
+        model = train_setfit(rows, backbone, seed, max_steps=SETFIT_MAX_STEPS if len(rows) > 90 else -1)
     return lambda test: Answers(labels_of(rows), model.predict_proba(peer_texts(test), as_numpy=True))
 
 

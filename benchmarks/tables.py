@@ -8,10 +8,20 @@ from typing import Any
 from hf_fewprompt.model.presets import preset
 
 from . import data
-from .data import MORE_TOPICS, OTHER_LANGUAGES, SENTIMENT, TOPICS, TWEETS
+from .data import ASPECTS, MORE_TOPICS, OTHER_LANGUAGES, PAIRS, SENTIMENT, SEVERAL_LABELS, TOPICS, TWEETS
 from .release import first_release
 from .runner import System
-from .systems import fine_tuning, frozen_encoder, ours, setfit_defaults, with_more_labels, zero_shot_nli
+from .systems import (
+    commonest_label,
+    finding_aspects,
+    fine_tuning,
+    from_names,
+    frozen_encoder,
+    ours,
+    setfit_defaults,
+    with_more_labels,
+    zero_shot_nli,
+)
 from .trials import with_adaptive_sentence_reader, with_class_mix, with_self_training, with_wording_search
 
 ABLATED = TWEETS[1:]  # The second paper's Table 4 leaves Twitter-15 out.
@@ -50,15 +60,28 @@ AUTO = System("auto", ours)
 WITH_POOL = System("auto, unlabelled", ours, uses_unlabeled=True)
 FIRST_RELEASE = System("release 1", first_release)
 SETFIT = System("setfit", setfit_defaults)
+
+
+def _starter_alone(tasks: Sequence[str]) -> list[Line]:
+    untrained = {"epochs": 0, "image_column": "none"}
+    return [
+        Line("The starter alone, text only", System("starter", ours, untrained), tasks, max_samples=1),
+        *(
+            Line(
+                f"Its {name} reader alone",
+                System(f"starter, {name}", ours, {**untrained, "reader": name}),
+                tasks,
+                max_samples=1,
+            )
+            for name in ("prompt", "sentence")
+        ),
+    ]
+
+
 DEFAULTS = [
     Line("Defaults", AUTO, SENTIMENT),
     Line("With unlabelled rows", WITH_POOL, SENTIMENT),
-    Line(
-        "The starter alone, text only",
-        System("starter", ours, {"epochs": 0, "image_column": "none"}),
-        SENTIMENT,
-        max_samples=1,
-    ),
+    *_starter_alone(SENTIMENT),
     Line("Release 0.1", FIRST_RELEASE, SENTIMENT),
     Line(
         "Release 0.1, with unlabelled rows",
@@ -86,7 +109,41 @@ def _with_peers(tasks: Sequence[str]) -> list[Line]:
     ]
 
 
-_defaults, _, *_peers, _ = _with_peers((*MORE_TOPICS, *OTHER_LANGUAGES))
+_XLMT = OTHER_LANGUAGES[1:]
+LANGUAGES = [Line("Defaults", AUTO, _XLMT), *_starter_alone(_XLMT), *_with_peers(_XLMT)[2:4]]
+PHOTOS = [
+    Line(title, system, ["mvsa_single"])
+    for title, system in {
+        "Defaults": AUTO,
+        "Text alone": System("auto, no photos", ours, {"image_column": "none"}),
+        "Photos shuffled among the rows": System("auto, shuffled photos", ours, load=data.shuffled_photos),
+        **{
+            f"Its {name} reader alone": System(f"auto, {name}", ours, {"reader": name})
+            for name in ("photo", "prompt", "sentence")
+        },
+    }.items()
+]
+LONG_TEXTS = [Line("Defaults", AUTO, ["bbc_news"])]
+PAIR_LINES = [
+    Line("Defaults", AUTO, PAIRS),
+    Line("Plain fine-tuning", System("fine-tuning", fine_tuning), PAIRS),
+    Line("Always the commonest label", System("commonest", commonest_label), PAIRS, max_samples=1),
+]
+SEVERAL_LABEL_LINES = [
+    Line("Defaults", AUTO, SEVERAL_LABELS),
+    Line("No gradient descent", System("No gradient descent", ours, {"tuning": "prompt"}), SEVERAL_LABELS),
+    Line("SetFit, one-vs-rest", SETFIT, SEVERAL_LABELS, backbones=SETFIT_BACKBONES),
+]
+_NAMED = ("banking77", "snips", "ag_news")
+NAMES_ALONE = [
+    Line("Names alone", System("names", from_names), _NAMED, max_samples=1),
+    Line("With unlabelled rows", System("names, unlabelled", from_names, uses_unlabeled=True), _NAMED),
+]
+FINDING = [
+    Line("Defaults", System("finding", finding_aspects), ASPECTS),
+    Line("No starter", System("finding, no starter", finding_aspects, {"start_from": "none"}), ASPECTS),
+]
+_defaults, _, *_peers, _ = _with_peers((*MORE_TOPICS, OTHER_LANGUAGES[0]))
 MORE_TASKS = [
     _defaults,
     Line("No gradient descent", System("No gradient descent", ours, {"tuning": "prompt"}), ["csldcp"]),
@@ -318,6 +375,13 @@ TABLES = {
     "defaults": DEFAULTS,
     "topics": _with_peers(TOPICS),
     "more-tasks": MORE_TASKS,
+    "languages": LANGUAGES,
+    "photos": PHOTOS,
+    "long-texts": LONG_TEXTS,
+    "pairs": PAIR_LINES,
+    "several-labels": SEVERAL_LABEL_LINES,
+    "names-alone": NAMES_ALONE,
+    "finding-aspects": FINDING,
     "growth": GROWTH,
     "reader-trials": READER_TRIALS,
     "unlabelled-trials": UNLABELED_TRIALS,

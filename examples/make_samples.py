@@ -69,6 +69,43 @@ ASPECTS = {
     "speaker": ("sounds full and clear", "crackles at any volume"),
 }
 TRAIN_ROWS_PER_LABEL = 16
+REMARKS = {
+    "price": "It costs far too much|A bargain at this price|The monthly fee went up again|"
+    "Cheaper than I feared|I was charged extra|Good value",
+    "delivery": "The parcel took a month|It came the next morning|The courier left it in the rain|"
+    "Tracking never updated|Shipping was free and fast|It went to the wrong house",
+    "quality": "The seams split at once|It feels solid and well made|The plastic is flimsy|"
+    "It still looks new|The hinge snapped|The fabric is thick and soft",
+}
+TICKETS = {
+    "Billing": "Charged twice this month|Invoice has the wrong address|Where is my refund|"
+    "Card payment declined|Need a receipt for March",
+    "Login": "Cannot reset my password|Locked out of my account|Sign-in code never arrives|"
+    "Forgot my user name|Logged out every minute",
+    "Shipping": "Parcel has not arrived|Wrong delivery address|Box came crushed|"
+    "Tracking number is dead|Courier missed me twice",
+}
+TICKET_BODIES = (
+    "Please look into this soon.",
+    "This is my second message.",
+    "Thanks for any help.",
+    "Could someone call me?",
+    "It started last week.",
+)
+NEUTRAL = (
+    "The box holds the unit, a cable and a leaflet. It was ordered on a Monday and stands on a shelf in the hall. "
+    "There are two buttons on the front and a socket at the back. The leaflet is in four languages. "
+)
+QUESTIONS = (
+    ("How do I reset my password?", "I forgot my password, what now?"),
+    ("When will my order arrive?", "How long does delivery take?"),
+    ("Can I pay by card?", "Do you accept credit cards?"),
+    ("How do I cancel my plan?", "I want to end my subscription."),
+    ("Is there a student discount?", "Do students pay less?"),
+    ("Where is my invoice?", "How can I download a receipt?"),
+    ("Can I change my address?", "I have moved, how do I update my details?"),
+    ("Do you ship abroad?", "Can you deliver to other countries?"),
+)
 
 
 def write_csv(path: Path, rows: list[dict[str, str]]) -> None:
@@ -115,6 +152,39 @@ def write_samples(folder: Path) -> None:
             )
     write_csv(folder / "posts_train.csv", posts[:30])
     write_csv(folder / "posts_test.csv", posts[30:])
+    write_other_jobs(folder, reviews[2 * TRAIN_ROWS_PER_LABEL :], [post["text"] for post in posts[30::2]])
+
+
+def write_other_jobs(folder: Path, reviews: list[dict[str, str]], posts: list[str]) -> None:
+    """Long texts, titles, pairs, several labels, and texts whose aspects are still to be found."""
+    placed = [(NEUTRAL * (n % 3 * 6), review, NEUTRAL * (12 - n % 3 * 6)) for n, review in enumerate(reviews[:6])]
+    write_csv(
+        folder / "long.csv",
+        [{**review, "text": f"{before}{review['text']} {after}".strip()} for before, review, after in placed],
+    )
+    subjects = [(subject, team) for team, lines in TICKETS.items() for subject in lines.split("|")]
+    bodies = (TICKET_BODIES[(n + n // 5) % 5] for n in range(len(subjects)))
+    write_csv(
+        folder / "tickets.csv",
+        [{"Subject": s, "Body": b, "Team": t} for (s, t), b in zip(subjects, bodies, strict=True)],
+    )
+    pairs = [
+        (first, QUESTIONS[(n + step) % len(QUESTIONS)][1], step)
+        for n, (first, _) in enumerate(QUESTIONS)
+        for step in (0, 3)
+    ]
+    write_csv(
+        folder / "pairs.csv",
+        [{"text": a, "text_pair": b, "label": "different" if step else "same"} for a, b, step in pairs],
+    )
+    remarks = {topic: lines.split("|") for topic, lines in REMARKS.items()}
+    survey = [{"text": f"{line}.", "label": topic} for topic, lines in remarks.items() for line in lines[:4]]
+    for n, (first, second) in enumerate(zip(remarks, [*remarks][1:] + [*remarks][:1], strict=True)):
+        for line in (4, 5):
+            text = f"{remarks[first][line]}. {remarks[second][(line + n) % 4]}."
+            survey.append({"text": text, "label": f"{first}; {second}"})
+    write_csv(folder / "survey.csv", [*survey, {"text": "Nothing to add.", "label": "none"}])
+    write_csv(folder / "posts_new.csv", [{"text": text} for text in posts])
 
 
 if __name__ == "__main__":

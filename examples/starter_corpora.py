@@ -4,6 +4,7 @@ import random
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hf_fewprompt.data.examples import Example, LabelSet, Source
+from hf_fewprompt.data.examples import Example, Source
+from hf_fewprompt.data.label_set import LabelSet
 from hf_fewprompt.model.labels import sentiment_grades
 from hf_fewprompt.tasks.grades import SCALES
 
@@ -51,12 +53,8 @@ def held_out_texts(folder: Path, patterns: list[str]) -> set[str]:
 def _texts(corpus: dict[str, Any], folder: Path) -> Iterator[list[Example]]:
     """For each text, its labelled examples: one, or one for each aspect."""
     columns = {role: corpus.get(f"{role}_column") for role in ("text", "label")}
-    source = Source.open(folder / corpus["file"], columns, required=["text"])
-    for number, row in source.table.rows():
-        whole = source.example(number, row)
-        aspects = [whole._replace(aspect=entry["term"], label=entry["label"]) for entry in row.get("aspects", ())]
-        if examples := aspects or [whole] * (whole.label is not None):
-            yield examples
+    labelled = (example for example in Source.open(folder / corpus["file"], columns) if example.label is not None)
+    return (list(examples) for _, examples in groupby(labelled, lambda example: example.number))
 
 
 def _excerpts(corpus: dict[str, Any], text: str) -> list[str]:

@@ -7,6 +7,7 @@ from .hub.locating import resolve_checkpoint
 from .model.configuration_fewprompt import FewPromptConfig
 from .model.errors import FewPromptError
 from .model.modeling_fewprompt import FewPromptModel
+from .model.pipeline_aspects import AspectFindingPipeline
 from .model.pipeline_fewprompt import FewPromptPipeline
 from .model.processing_fewprompt import FewPromptProcessor
 
@@ -17,5 +18,6 @@ AutoModel.register(FewPromptConfig, FewPromptModel, exist_ok=True)
 AutoModelForSequenceClassification.register(FewPromptConfig, FewPromptModel, exist_ok=True)
 AutoProcessor.register(FewPromptConfig, FewPromptProcessor, exist_ok=True)
 PIPELINE_REGISTRY.register_pipeline("image-text-classification", pipeline_class=FewPromptPipeline, pt_model=AutoModel)
+PIPELINE_REGISTRY.register_pipeline("aspect-finding", pipeline_class=AspectFindingPipeline, pt_model=AutoModel)
 FewPromptConfig.pipeline_is_installed = True
 FewPromptModel.resolve_name = staticmethod(resolve_checkpoint)

@@ -1,6 +1,7 @@
 """Teach a small, fast stock classifier to answer as a model does."""
 
 import argparse
+import dataclasses
 import logging
 from pathlib import Path
 
@@ -39,7 +40,13 @@ def run(arguments: argparse.Namespace) -> None:
     examples = draw_unlabeled(source, arguments.max_rows, arguments.seed)
     if len(examples) < MIN_ROWS:
         raise FewPromptError(f"Distilling needs at least {MIN_ROWS} different texts, and there are {len(examples)}.")
-    distillation = Distillation(located.task, arguments.student, arguments.layers, arguments.seed)
+    if located.task.finds_aspects and "aspect" not in source.columns:
+        raise FewPromptError(
+            "A student judges given aspects and does not find them: give it rows with an aspect column."
+        )
+    # A student that has seen no aspects must not be asked about them.
+    task = dataclasses.replace(located.task, reads_aspects=any(example.aspect for example in examples))
+    distillation = Distillation(task, arguments.student, arguments.layers, arguments.seed)
     if "image" in source.columns:
         logger.info("The teacher sees the photos; the student reads text only.")
     logger.info(f"Labelling {len(examples):,} rows.")

@@ -29,38 +29,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import numpy as np
-
-    from ..data.examples import LabelSet, usable
+    from ..data.checks import usable
     from ..evaluation.plots import plot_files, save_plots
-    from ..evaluation.report import Report
     from ..hub.locating import locate_model
-    from ..inference.classifier import load_classifier
-    from ..tasks.grades import grade_positions
 
     if arguments.overwrite and not arguments.plots:
         raise FewPromptError("--overwrite needs --plots.")
     plots = plot_files(arguments.plots, arguments.overwrite) if arguments.plots else []
     located = locate_model(arguments.model)
     source = open_for_model(arguments, located.task, labels="required")
-    name, labels = source.table.name, LabelSet(located.task.labels, located.task.label_map)
-    rows = usable(source, name)
+    name, rows = source.table.name, usable(source, source.table.name)
     examples = [example for example in rows if example.label is not None]
-    references = np.array(labels.ids(examples, name))
+    targets = located.task.label_set.targets(examples, name)
     if not examples:
         raise FewPromptError(f"{name} has no labelled rows.")
-    if len(examples) < len(rows):
-        logger.warning(f"{name}: left out {len(rows) - len(examples)} row(s) with no label.")
-    scores = load_classifier(located, arguments.device, arguments.precision).score(examples, arguments.batch_size)
-    scored = np.flatnonzero(~np.isnan(scores.probabilities[:, 0]))
-    if not len(scored):
-        raise FewPromptError(f"{name} has no labelled rows.")
-    if scores.warnings:
-        row, problem = next(iter(scores.warnings.items()))
-        logger.warning(f"{len(scores.warnings)} row(s) had a problem. First, row {examples[row].number}: {problem}.")
-    texts, numbers = [examples[row].text for row in scored], [examples[row].number for row in scored]
-    grades = grade_positions(labels.names, labels.label_map)
-    report = Report(labels.names, scores.probabilities[scored], references[scored], texts, numbers, grades)
+    if left_out := len(rows) - len(examples) - len(source.without_aspects()):
+        advice = " For a row that has none of the labels, write none." * located.task.is_multi_label
+        logger.warning(f"{name}: left out {left_out} row(s) with no label.{advice}")
+
+    from ..inference.classifier import load_classifier
+    from ..inference.evaluating import report_on, with_found_aspects
+
+    classifier = load_classifier(located, arguments.device, arguments.precision)
+    report = report_on(classifier, examples, targets, name, arguments.batch_size)
+    if located.task.finds_aspects and "aspect" in source.columns:
+        report = with_found_aspects(report, classifier, [*examples, *source.without_aspects()], arguments.batch_size)
     mistakes = max(0, arguments.mistakes)
     print(json.dumps(report.to_dict(mistakes), ensure_ascii=False) if arguments.json else report.to_text(mistakes))
     if plots:

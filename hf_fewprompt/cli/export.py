@@ -1,6 +1,7 @@
 """Export a model to ONNX, for faster prediction."""
 
 import argparse
+import logging
 from pathlib import Path
 
 from ..model.errors import FewPromptError
@@ -28,6 +29,10 @@ def run(arguments: argparse.Namespace) -> None:
     if located.task.kind == "onnx":
         raise FewPromptError(f"{arguments.model} is an export already; give the model that it was made from.")
     check_output_folder(arguments.output_dir, "onnx", EXPORT_FILES)
+    if located.task.finds_aspects:
+        logging.getLogger(__name__).warning(
+            "The export will judge the aspects that it is given, and will not find them."
+        )
     classifier = load_classifier(located, "cpu", "fp32")
     export_onnx(classifier.module, classifier.processor, located.task, arguments.output_dir, arguments.int8)
     print(f"Saved the export to {arguments.output_dir}. Use it as MODEL in fewprompt predict and evaluate.")

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _COLUMNS = {
-    "text": "the text",
+    "text": "the text; repeat it to read several, in that order",
     "label": "the label",
     "aspect": "what to judge within the text",
     "image": "a photo's path, relative to the file",
+    "pair": "a second text, to compare with the first",
 }
 
 
@@ -35,6 +36,18 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
+def json_labels(text: str) -> list[Any] | dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, list | dict):
+        raise argparse.ArgumentTypeError(
+            f"""{text!r} is neither a JSON list, such as '["billing", "sales"]' in single quotes, nor an object"""
+        )
+    return value
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
@@ -45,19 +58,20 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model's folder or Hub id, or a starter such as sentiment-en")
 
 
-def add_file(parser: argparse.ArgumentParser, holding: str) -> None:
+def add_file(parser: argparse.ArgumentParser, holding: str, is_optional: bool = False) -> None:
     kinds = (
         "CSV, TSV, Excel, ODS, JSON, JSON Lines, Parquet or text, compressed or not; - for standard input; "
         "an image folder; or a Hub data set, NAME[:SUBSET]:SPLIT"
     )
-    parser.add_argument("file", metavar="FILE", help=f"{holding}: {kinds}")
+    parser.add_argument("file", metavar="FILE", nargs="?" if is_optional else None, help=f"{holding}: {kinds}")
     group = parser.add_argument_group(
         "reading the file",
         "Columns with usual names are found by themselves, and a model remembers those that it was trained with. "
         "Give a name, a position counted from 1, or none.",
     )
-    for role, meaning in _COLUMNS.items():
-        group.add_argument(f"--{role}-column", metavar="COLUMN", help=f"the column that holds {meaning}")
+    for name, meaning in _COLUMNS.items():
+        action = "append" if name == "text" else "store"
+        group.add_argument(f"--{name}-column", metavar="COLUMN", action=action, help=f"the column that holds {meaning}")
     group.add_argument("--encoding", help="the file's encoding, such as shift_jis (default: detected)")
     group.add_argument("--sheet", metavar="NAME", help="the workbook's sheet to read, if several have rows")
     group.add_argument("--no-header", action="store_true", help="the first row is data; give columns by position")
@@ -82,15 +96,22 @@ def open_for_model(
     """The rows, read as the model's task needs them. `labels` is "required", "optional" or "ignored"."""
     from ..data.columns import check_unread
     from ..data.examples import Source
+    from ..model.rows import ROLES
 
-    given = {role: getattr(arguments, f"{role}_column") for role in _COLUMNS} if file is None else {}
+    given = {role: getattr(arguments, f"{role.removeprefix('text_')}_column") for role in ROLES} if file is None else {}
     roles = [*task.roles, *["label"] * (labels != "ignored")]
-    required = ["text", *["label"] * (labels == "required")]
-    reading = {"sheet": arguments.sheet, "no_header": arguments.no_header, "is_extra": file is not None}
+    required = ["text", *["label"] * (labels == "required"), *["text_pair"] * task.reads_pairs]
+    reading = {
+        "sheet": arguments.sheet,
+        "no_header": arguments.no_header,
+        "is_extra": file is not None,
+        "finds_aspects": task.finds_aspects,
+    }
     source = Source.open(
         file or arguments.file, given, task.columns, roles, required, arguments.encoding, split, **reading
     )
-    for role in ("aspect", "image"):
+    source.label_lists = task.label_set.lists
+    for role in ("aspect", "image", "text_pair"):
         if role not in roles and file is None:
             check_unread(source.table, role, given[role], source.columns, task.columns)
     if labels == "ignored" and given.get("label") not in (None, "none"):

@@ -6,14 +6,33 @@ import shlex
 from typing import Any
 
 from ..model.presets import METHODS
-from .options import add_file, add_hardware, json_object, positive
+from .options import add_file, add_hardware, json_labels, json_object, positive
 
 SUSPECT_CONFIDENCE = 0.7
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output-dir", metavar="DIR", required=True, help="where to save the model")
-    add_file(parser, "labelled rows, in which a blank label means unlabelled")
+    add_file(parser, "labelled rows, in which a blank label means unlabelled", is_optional=True)
+
+    add = parser.add_argument_group("the job").add_argument
+    add(
+        "--labels",
+        metavar="JSON",
+        type=json_labels,
+        help="a list of names, or {name: description}; FILE is then optional",
+    )
+    add(
+        "--multi-label",
+        action=argparse.BooleanOptionalAction,
+        help='a row has any number of labels (default: if cells are like "price; delivery")',
+    )
+    add(
+        "--find-aspects",
+        action="store_true",
+        default=None,
+        help="learn to find the aspects in a text, as well as to judge them",
+    )
 
     add = parser.add_argument_group("what else you have or know").add_argument
     add(
@@ -52,7 +71,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--start-from", metavar="CHECKPOINT", help="a model to train further, or none (default: a starter if one fits)")
     add("--template", help="your own prompt, such as '{text} It was {mask}.'")
     add("--label-words", metavar="JSON", type=json_object, help='words for the mask, as in {"positive": ["great"]}')
-    add("--max-length", metavar="TOKENS", type=positive, help="tokens read, prompt included (default: 256)")
+    add(
+        "--max-length",
+        metavar="TOKENS",
+        type=positive,
+        help="tokens in a window of a long text, prompt included (default: 256)",
+    )
     add(
         "--mask-fusion",
         choices=("sum", "best"),
@@ -104,6 +128,8 @@ def _summary(model: Any, folder: str) -> str:
     backbones = [source["name"] for field in BACKBONE_FIELDS if (source := getattr(config, field))]
     choices = {
         "Labels": ", ".join(f"{n} ({config.label_map[n]})" if n in config.label_map else n for n in config.labels),
+        "Answer": "any number of labels for a row" * config.is_multi_label
+        or "aspects, each with a label" * bool(config.finder_layers),
         "Columns": ", ".join(f"{role}: {column}" for role, column in config.columns.items()),
         "Backbones": ", ".join(backbones),
         "Started from": facts["started_from"] or "the backbones alone (no starter)",
@@ -134,4 +160,4 @@ def _summary(model: Any, folder: str) -> str:
         f"fewprompt evaluate {quoted} OTHER_LABELLED_ROWS",
         f"fewprompt suggest {quoted} YOUR_ROWS --output to_label.csv",
     ]
-    return "\n\n".join([*parts, "\n  ".join(["Next:", *steps])])
+    return "\n\n".join([*parts, "\n  ".join(["Next:", *(steps if facts["rows"] else steps[::-1])])])

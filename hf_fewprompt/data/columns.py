@@ -1,32 +1,60 @@
-"""Finds which of a table's columns hold the text, the label, the aspect and the image."""
+"""Finds which of a table's columns hold the text, the label, the aspect, the second text and the image."""
 
 import logging
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 from ..model.errors import FewPromptError, listed
-from ..model.rows import cannot_read, columns_for, depends_on_aspects, fold, is_blank, may_hide_aspects, needs_no_text
+from ..model.rows import (
+    cannot_read,
+    columns_for,
+    depends_on_aspects,
+    fold,
+    is_blank,
+    may_hide_aspects,
+    needs_no_text,
+    titles_among,
+)
 from .table import Table
 
 logger = logging.getLogger(__name__)
 
 NO_COLUMN = "none"
+ROWS_EXAMINED = 200
+PROSE_WORDS = 3
+
+
+Given = Mapping[str, Any]  # For each role a name, a position from 1, or "none". The text may have a list of them.
+
+
+def option_for(role: str) -> str:
+    return f"--{role.removeprefix('text_')}-column"
 
 
 def find_columns(
     table: Table,
     roles: Collection[str],
     required: Collection[str],
-    given: Mapping[str, str | None],
+    given: Given,
     remembered: Mapping[str, str] | None = None,
+    finds_aspects: bool = False,
 ) -> dict[str, str]:
-    """The column of each role that the table has.
+    """The column of each role that the table has, and of the titles that are read in front of its text.
 
     Args:
-        given: The user's choices: a name, a position from 1, or "none".
+        given: The user's choices.
         remembered: The columns that the model was trained with.
+        finds_aspects: Whether a table with no aspects is as it should be. Their places are counted in one column.
     """
-    remembered = remembered or {}
+    remembered, texts = remembered or {}, given.get("text")
+    *first_texts, last_text = texts if isinstance(texts, list | tuple) and texts else [texts or None]
+    if first_texts and finds_aspects:
+        raise FewPromptError("Aspects are found in one column of text, so give --text-column once.")
+    given = {**given, "text": last_text}
     chosen = {role: _named(table, role, name) for role in roles if (name := given.get(role)) is not None}
+    titles = [column for name in first_texts if (column := _named(table, "text", str(name)))]
     if table.header_is_short:
         problem = f"The header of {table.name} has one name fewer than its rows have cells"
         if not all(chosen.get(role) for role in required):
@@ -34,30 +62,76 @@ def find_columns(
         logger.warning(f"{problem}; the names are taken to belong to the last cells.")
     for role in roles:
         if role not in chosen:
-            free = [column for column in table.columns if column not in chosen.values()]
-            if role != "label" and "label" in remembered and "label" not in chosen:
-                free = [column for column in free if fold(column) != fold(remembered["label"])] or free
+            free = [column for column in table.columns if column not in (*chosen.values(), *titles)]
+            others = {fold(name) for other, name in remembered.items() if other != role and other not in chosen}
+            others -= {fold(remembered.get(role, role))}
+            free = [column for column in free if fold(column) not in others] or free
             chosen[role] = _usual(table, role, free, remembered.get(role))
-    unused = [column for column in table.columns if column not in chosen.values()]
+    unused = [column for column in table.columns if column not in (*chosen.values(), *titles)]
+    if not titles and not finds_aspects and (last_text is None or "text" in remembered):
+        titles = _usual_titles(table, unused, remembered)
+        if titles and chosen["text"] is None and "text" not in remembered:
+            chosen["text"] = titles.pop()
     for role in required:
         if chosen[role] is None and not (role == "text" and chosen.get("image") and needs_no_text(unused, remembered)):
             raise _missing(table, role, remembered.get(role, role))
-    found = {role: column for role, column in chosen.items() if column is not None}
+    found = {f"text_{number}": column for number, column in enumerate(titles, 1)}
+    found.update({role: column for role, column in chosen.items() if column is not None})
     if len(set(found.values())) < len(found):
         raise FewPromptError(f"One column cannot serve twice: {found}.")
-    for role in ("aspect", "image"):
+    for role in ("image", *["aspect"] * (not finds_aspects)):
         if role in roles and role in remembered and role not in found and given.get(role) is None:
             _check_absence(table, role, found, remembered)
     return found
 
 
+def _usual_titles(table: Table, unused: Sequence[str], remembered: Mapping[str, str]) -> list[str]:
+    titles, missing = titles_among(unused, remembered)
+    if missing:
+        logger.warning(f"{table.name} has no {listed(missing)} column, so its rows are read without it.")
+    if "text" in remembered:
+        return titles
+    # A "subject" with a few values is a class, such as a school subject, and may give the label away.
+    classes = [
+        column for column in titles if _repeats(cells := _first_cells(table, column)) and not _is_wordy(cells, 2)
+    ]
+    if classes:
+        logger.warning(f"{table.name}: {listed(classes)} looks like a class, and is not read; see --text-column.")
+    return [column for column in titles if column not in classes]
+
+
+def _first_cells(table: Table, column: str) -> list[str]:
+    cells = (row.get(column) for _, row in islice(table.rows(), ROWS_EXAMINED))
+    return [cell for cell in cells if isinstance(cell, str) and not is_blank(cell)]
+
+
+def _repeats(cells: Sequence[str]) -> bool:
+    return len(set(map(fold, cells))) * 3 < len(cells)
+
+
+def _is_wordy(cells: Sequence[str], words: int) -> bool:
+    """Whether half of the cells have this many words. Two Chinese characters count as one."""
+    counts = sorted(len(re.findall(r"[\u3040-\u9fff]{2}|(?<!\S)[^\W\d_]\S*", cell)) for cell in cells)
+    return bool(counts) and counts[len(counts) // 2] >= words
+
+
+def point_out_prose(table: Table, used: Collection[str]) -> None:
+    """Names the columns of prose that training leaves out."""
+    unused = {column: _first_cells(table, column) for column in table.columns if column not in used}
+    if prose := [name for name, cells in unused.items() if _is_wordy(cells, PROSE_WORDS) and not _repeats(cells)]:
+        logger.warning(
+            f"{table.name}: the text in {listed(prose)} is left out. To read it, give --text-column once for each "
+            "column, or --pair-column to compare two texts."
+        )
+
+
 def check_unread(
     table: Table, role: str, given: str | None, found: Mapping[str, str], remembered: Mapping[str, str]
 ) -> None:
-    """Refuses or points out the aspects or photos of a table when the model cannot read them."""
+    """Refuses or points out the aspects, photos or second texts of a table when the model cannot read them."""
     if given is not None:
         if fold(given) != NO_COLUMN:
-            raise FewPromptError(f"Leave out --{role}-column: {cannot_read(role)}.")
+            raise FewPromptError(f"Leave out {option_for(role)}: {cannot_read(role)}.")
         return
     taken = {fold(column) for column in (*found.values(), *remembered.values())}
     for column in columns_for(role, [column for column in table.columns if fold(column) not in taken]):
@@ -89,7 +163,7 @@ def _usual(table: Table, role: str, free: list[str], remembered: str | None) -> 
     matches = columns_for(role, free, remembered)
     if len(matches) > 1:
         raise FewPromptError(
-            f"In {table.name}, the {role} could be any of {listed(matches)}; choose with --{role}-column."
+            f"In {table.name}, the {role} could be any of {listed(matches)}; choose with {option_for(role)}."
         )
     return matches[0] if matches else None
 
@@ -105,5 +179,5 @@ def _missing(table: Table, role: str, name: str, alternative: str = "") -> FewPr
     alternative += ", and give --no-header if that row is data" * table.header_is_unknown
     return FewPromptError(
         f"{table.name} has no {name!r} column; its columns are {listed(table.columns, 30)}. "
-        f"Name the {role}'s with --{role}-column{alternative}."
+        f"Name the {role}'s with {option_for(role)}{alternative}."
     )

@@ -130,7 +130,9 @@ def _write_workbook(path: Path, grid: Iterable[Sequence[object]]) -> None:
         return made
 
     try:
-        for cells in grid:
+        for count, cells in enumerate(grid):
+            if count > EXCEL_ROWS:
+                raise FewPromptError(f"An Excel sheet holds {EXCEL_ROWS:,} rows, and the output has more; write CSV.")
             if len(cells) > EXCEL_COLUMNS:
                 raise FewPromptError(f"An Excel sheet holds {EXCEL_COLUMNS:,} columns, not {len(cells):,}; write CSV.")
             sheet.append([cell(value) for value in cells])

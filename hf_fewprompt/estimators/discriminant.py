@@ -10,6 +10,10 @@ from .linear import Linear
 SHRINKAGE = 1.0
 # A label's prior direction counts as this many of its examples.
 PRIOR_ROWS = 2.0
+# A label with no example lies along its prior direction, at this share of the others' distance from their centre.
+UNSEEN_LENGTH = 0.6
+# Added to the covariance of features whose mean squared length is 1, when every label is a guess.
+SOFT_SHRINKAGE = 0.015
 
 
 def fit_discriminant(
@@ -42,6 +46,7 @@ def fit_discriminant(
 
     directions = functional.normalize((prior - prior.mean(0)).double(), eps=1e-3 * float(prior.norm()) + 1e-12)
     means = (means - centre) * (counts > 0)[:, None] / length + prior_rows / counts.mean() * directions
+    means[counts == 0] = UNSEEN_LENGTH * means[counts > 0].norm(dim=1).mean() * directions[counts == 0]
     weight = means @ precision
     # A mean of few rows lies further out than the true one, which would silence a rare label. Its expected excess
     # is the variance of an unseen row over the count, and leave-one-out leverages give that variance.
@@ -59,3 +64,15 @@ def held_out_scores(features: Tensor, labels: Tensor, prior: Tensor, folds: Tens
         if (others := folds != fold).any():
             scores[~others] = fit_discriminant(features[others], labels[others], prior)(features[~others])
     return scores
+
+
+def fit_soft_discriminant(features: Tensor, probabilities: Tensor, shrinkage: float = SOFT_SHRINKAGE) -> Linear:
+    """The M step of a Gaussian mixture with one shared covariance, for labels that are equally common."""
+    points, shares = features.mean(1).double(), probabilities.double()
+    centre = points.mean(0)
+    length = (points - centre).square().sum(1).mean().sqrt().clamp(min=1e-4)
+    points, counts = (points - centre) / length, shares.sum(0)[:, None]
+    means = shares.T @ points / counts.clamp(min=1e-9)
+    covariance = (points.T @ points - means.T @ (counts * means)) / len(points)
+    weight = torch.linalg.solve(covariance + shrinkage * torch.eye(len(covariance)), means.T).T
+    return Linear((weight / length).float(), (-(weight * means).sum(1) / 2 - weight @ centre / length).float())

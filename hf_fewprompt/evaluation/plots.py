@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ..data.outputs import Output
 from ..model.errors import FewPromptError
 from .metrics import reliability
+from .multi_label import OUTCOMES, MultiLabelReport
 from .report import Report, printable
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ def _confusion(report: Report, names: list[str]) -> "Figure":
     figure = Figure(figsize=(side, side))
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+    columns = OUTCOMES if isinstance(report, MultiLabelReport) else names
+    axes.set_xticks(range(len(columns)), columns, rotation=45, ha="right")
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="Predicted", ylabel="True label", title="Confusion matrix (rows)")
     for row in range(len(names) if len(names) <= MAX_ANNOTATED_LABELS else 0):
@@ -74,7 +76,7 @@ def _confusion(report: Report, names: list[str]) -> "Figure":
 def _calibration(report: Report) -> "Figure":
     from matplotlib.figure import Figure
 
-    bands = reliability(report.probabilities, report.references)
+    bands = reliability(*report.judged)
     figure = Figure(figsize=(4.5, 4.5))
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], "--", color="grey", label="Perfect calibration")

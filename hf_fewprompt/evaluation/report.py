@@ -2,20 +2,29 @@
 
 import math
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
-from ..model.problem import SINGLE_LABEL
+from ..model.problem import SINGLE_LABEL, Problem
 from .metrics import calibration_error, classification_scores
 
 Z_95 = 1.96
 RESAMPLES = 1000
 SHOWN_CHARACTERS = 70
+TITLES = {
+    "term_f1": "Aspects found, F1",
+    "pair_f1": "Found and rightly labelled, F1",
+    "accuracy": "Accuracy",
+    "micro_f1": "Micro-F1",
+    "macro_f1": "Macro-F1",
+    "weighted_f1": "Weighted F1",
+    "calibration_error": "Calibration error",
+}
 
 
 def wilson_interval(successes: int, trials: int) -> list[float]:
@@ -27,8 +36,8 @@ def wilson_interval(successes: int, trials: int) -> list[float]:
     return [max(0.0, centre - reach), min(1.0, centre + reach)]
 
 
-def _f1_by_class(confusion: np.ndarray) -> np.ndarray:
-    return 2 * np.diag(confusion) / np.maximum(confusion.sum(0) + confusion.sum(1), 1e-9)
+def f1_by_class(right: np.ndarray, truly: np.ndarray, said: np.ndarray) -> np.ndarray:
+    return 2 * right / np.maximum(truly + said, 1e-9)
 
 
 @dataclass
@@ -39,53 +48,76 @@ class Report:
     texts: Sequence[str]
     row_numbers: Sequence[int]
     grades: Sequence[float] | None = None  # Each label's place on its scale, if the labels are ordered.
+    more_scores: Mapping[str, float] = field(default_factory=dict)
+
+    problem: ClassVar[Problem] = SINGLE_LABEL
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return self.problem.decide(self.probabilities)
+
+    @cached_property
+    def is_right(self) -> np.ndarray:
+        return (self.predicted == self.references).reshape(len(self.references), -1).all(1)
 
     @cached_property
     def confusion(self) -> np.ndarray:
         """Rows are true labels, and columns predicted ones."""
-        return confusion_matrix(
-            self.references, SINGLE_LABEL.decide(self.probabilities), labels=range(len(self.labels))
-        )
+        return confusion_matrix(self.references, self.predicted, labels=range(len(self.labels)))
+
+    @property
+    def counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each label: how often it was rightly given, how many rows have it, and how often it was given."""
+        return np.diag(self.confusion), self.confusion.sum(1), self.confusion.sum(0)
+
+    @property
+    def judged(self) -> tuple[np.ndarray, np.ndarray]:
+        """The confidence of each answer that calibration is measured on, and whether it is right."""
+        return self.problem.confidence(self.probabilities), self.is_right
 
     @cached_property
     def scores(self) -> dict[str, Any]:
-        predicted = SINGLE_LABEL.decide(self.probabilities)
-        scores = classification_scores(predicted, self.references)
-        scores["calibration_error"] = calibration_error(self.probabilities, self.references)
+        scores = classification_scores(self.predicted, self.references)
+        scores["calibration_error"] = calibration_error(*self.judged)
         if self.grades is not None:
             grades = np.array(self.grades)
-            scores["mean_grade_error"] = float(abs(grades[predicted] - grades[self.references]).mean())
-        return scores
+            scores["mean_grade_error"] = float(abs(grades[self.predicted] - grades[self.references]).mean())
+        return {**scores, **self.more_scores}
 
-    def macro_f1_interval(self) -> list[float]:
+    def intervals(self) -> dict[str, list[float]]:
         """A Bayesian bootstrap. Two imagined mistakes keep a small flawless sample from claiming certainty."""
         seen = np.flatnonzero(self.confusion.sum(0) + self.confusion.sum(1))
         counts = self.confusion[np.ix_(seen, seen)].astype(float)
         generator, estimates = np.random.default_rng(0), []
         for _ in range(RESAMPLES if len(seen) < 100 else RESAMPLES // 10):
             drawn = generator.gamma(counts + 2 / counts.size)
-            estimates.append(_f1_by_class(drawn).mean())
+            estimates.append(f1_by_class(np.diag(drawn), drawn.sum(1), drawn.sum(0)).mean())
+        return {"macro_f1_interval": self.around("macro_f1", estimates)}
+
+    def around(self, score: str, estimates: Sequence[float]) -> list[float]:
         low, high = np.percentile(estimates, [2.5, 97.5]).tolist()
-        return [min(low, self.scores["macro_f1"]), max(high, self.scores["macro_f1"])]
+        return [min(low, self.scores[score]), max(high, self.scores[score])]
+
+    def named(self, answer: np.ndarray) -> Any:
+        return self.labels[int(answer)]
 
     def mistakes(self, count: int, min_confidence: float = 0.0) -> list[dict[str, Any]]:
         """The wrong answers that the model was surest of. Some will be wrong labels."""
-        predicted, confidence = SINGLE_LABEL.decide(self.probabilities), self.probabilities.max(-1)
-        wrong = np.flatnonzero((predicted != self.references) & (confidence >= min_confidence))
+        confidence = self.problem.confidence(self.probabilities)
+        wrong = np.flatnonzero(~self.is_right & (confidence >= min_confidence))
         return [
             {
                 "row": int(self.row_numbers[row]),
                 "text": self.texts[row],
-                "label": self.labels[self.references[row]],
-                "prediction": self.labels[predicted[row]],
+                "label": self.named(self.references[row]),
+                "prediction": self.named(self.predicted[row]),
                 "confidence": float(confidence[row]),
             }
             for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:count]
         ]
 
     def to_dict(self, mistakes: int = 5) -> dict[str, Any]:
-        right, truly, said = np.diag(self.confusion), self.confusion.sum(1), self.confusion.sum(0)
-        f1 = _f1_by_class(self.confusion)
+        (right, truly, said), f1 = self.counts, f1_by_class(*self.counts)
         classes = {
             label: {
                 "rows": int(truly[index]),
@@ -100,8 +132,8 @@ class Report:
         return {
             **self.scores,
             "rows": len(self.references),
-            "accuracy_interval": wilson_interval(int(right.sum()), len(self.references)),
-            "macro_f1_interval": self.macro_f1_interval(),
+            "accuracy_interval": wilson_interval(int(self.is_right.sum()), len(self.references)),
+            **self.intervals(),
             "classes": classes,
             "confusion": self.confusion.tolist(),
             "mistakes": self.mistakes(mistakes),
@@ -113,20 +145,18 @@ class Report:
         report = self.to_dict()
 
         def ranged(scores: dict[str, Any], name: str) -> str:
-            low, high = scores[f"{name}_interval"]
-            return f"{scores[name]:.1%} ({low:.0%} to {high:.0%})"
+            interval = scores.get(f"{name}_interval")
+            return f"{scores[name]:.1%}" + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")
 
-        overall = [
-            ["Rows", str(report["rows"])],
-            ["Accuracy", ranged(report, "accuracy")],
-            ["Macro-F1", ranged(report, "macro_f1")],
-            ["Weighted F1", f"{report['weighted_f1']:.1%}"],
-            ["Calibration error", f"{report['calibration_error']:.1%}"],
-        ]
+        def shown(answer: Any) -> str:
+            return "; ".join(answer) or "none" if isinstance(answer, list) else answer
+
+        titles = TITLES | ({"accuracy": "Rows wholly right"} if "micro_f1" in report else {})
+        overall = [["Rows", str(report["rows"])], *([t, ranged(report, n)] for n, t in titles.items() if n in report)]
         if "mean_grade_error" in report:
             overall.append(["Mean error in grades", f"{report['mean_grade_error']:.2f}"])
         by_class = [
-            [label, str(scores["rows"]), ranged(scores, "precision"), ranged(scores, "recall"), f"{scores['f1']:.1%}"]
+            [label, str(scores["rows"]), *(ranged(scores, name) for name in ("precision", "recall", "f1"))]
             for label, scores in report["classes"].items()
         ]
         parts = [
@@ -134,7 +164,10 @@ class Report:
             aligned([["Label", "Rows", "Precision", "Recall", "F1"], *by_class]) + "\nRanges are 95% intervals.",
         ]
         if worst := self.mistakes(mistakes, min_confidence):
-            rows = [[str(m["row"]), m["label"], m["prediction"], f"{m['confidence']:.0%}", m["text"]] for m in worst]
+            rows = [
+                [str(m["row"]), shown(m["label"]), shown(m["prediction"]), f"{m['confidence']:.0%}", m["text"]]
+                for m in worst
+            ]
             parts.append(f"{mistakes_title}:\n" + aligned([["Row", "Label", "Predicted", "Confidence", "Text"], *rows]))
         return "\n\n".join(parts)
 

@@ -63,7 +63,7 @@ def export_onnx(model: nn.Module, processor: Any, task: TaskDescription, folder:
             retokenizer.save(staging)
         write_graph(model, sample, staging / ONNX_FILE, int8)
         save_tokenizer(processor.tokenizer, staging)
-        dataclasses.replace(task, kind="onnx").save(staging)
+        dataclasses.replace(task, kind="onnx", finds_aspects=False).save(staging)
         replace_card(_card(task), folder, staging)
 
 
@@ -96,8 +96,8 @@ def write_graph(model: nn.Module, sample: Mapping[str, Tensor], file: Path, int8
 
 def _trace(model: nn.Module, sample: Mapping[str, Tensor], file: Path) -> None:
     axes = {name: {0: "batch"} for name in sample}
-    for name in [name for name, tensor in sample.items() if tensor.ndim == 2]:
-        axes[name][1] = "sentence_tokens" if name.startswith("sentence_") else "tokens"
+    for name in [name for name in sample if name.endswith(("input_ids", "attention_mask"))]:
+        axes[name][sample[name].ndim - 1] = "sentence_tokens" if name.startswith("sentence_") else "tokens"
     with warnings.catch_warnings(), quiet_transformers(), torch.no_grad():
         warnings.simplefilter("ignore")
         # The tracing exporter, because the filled template's length depends on the data.

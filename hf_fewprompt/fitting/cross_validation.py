@@ -20,10 +20,15 @@ from .task import Task
 
 logger = logging.getLogger(__name__)
 
+MIN_ROWS = 4
+
 
 def check_folds(task: Task) -> None:
-    counts = Counter(dict(zip(row_keys(task.train), task.train["labels"], strict=True)).values())
-    if scarce := [name for label, name in enumerate(task.labels.names) if counts[label] < 2]:
+    distinct = dict(zip(row_keys(task.train), task.train["labels"], strict=True))
+    if len(distinct) < MIN_ROWS:
+        raise FewPromptError(f"Cross-validation needs {MIN_ROWS} different examples, and there are {len(distinct)}.")
+    counts = Counter(() if task.labels.is_multi_label else distinct.values())
+    if scarce := [name for label, name in enumerate(task.labels.names) if counts[label] == 1]:
         raise FewPromptError(
             f"Cross-validation needs two different examples of each label, and {listed(scarce)} has fewer."
         )
@@ -48,5 +53,5 @@ def held_out_logits(task: Task, recipe: Recipe, options: FitOptions) -> Tensor:
         rows, held_out = (task.train.select(part.nonzero()[:, 0].tolist()) for part in (folds != fold, folds == fold))
         model, calibration, *_ = fit_rows(labelled, rows, recipe, options)
         scores = read(model, with_new_photo_features(model, held_out), options.precision).logits
-        logits[folds == fold] = calibration.scale * scores
+        logits[folds == fold] = calibration.scale * scores + calibration.bias * task.labels.is_multi_label
     return logits

@@ -11,22 +11,30 @@ from torch import Tensor
 
 from ..evaluation.report import Report
 from ..hub.output_folder import MODEL_FILES, check_output_folder
-from ..model.errors import FewPromptError
+from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.hardware import uses_bf16
 from ..model.own_files import code_files
-from ..model.problem import SINGLE_LABEL
+from ..model.problem import MULTI_LABEL, SINGLE_LABEL
 from ..registration import FewPromptModel
-from ..tasks.grades import grade_positions
+from ..tasks.reporting import report_for
 from .calibrating import calibrate
 from .cross_validation import check_folds, held_out_logits, with_photo_features
+from .finder import check_aspects, fit_finder
 from .meaning import rejects_starter, with_ratings_named
 from .options import FitOptions
 from .readings import column
 from .recipe import Recipe, checkpoint_config, requested_checkpoint, resolve_recipe
+from .samples import second_texts
 from .steps import Fitted, fit_rows
 from .task import Task, read_task
 
 logger = logging.getLogger(__name__)
+
+_WHY_NO_POOL = {
+    "names": "nothing trains in 0 epochs",
+    "descriptions": "the checkpoint knows these labels, or --time-budget is too small",
+    "regression": "they are not learned from where a row has several labels",
+}
 
 
 @dataclass
@@ -37,12 +45,12 @@ class FitReports:
     cross_validation: Report | None = None
 
 
-def fit(train_dataset: Any, **keywords: Any) -> FewPromptModel:
+def fit(train_dataset: Any = None, **keywords: Any) -> FewPromptModel:
     """Trains a classifier, and returns it with its `fit_reports`.
 
     Args:
         train_dataset: A `Dataset`, `DataFrame`, list of dicts, path or Hub data set name. Rows with a blank label
-            count as unlabelled.
+            count as unlabelled. With `labels`, it may be left out.
         **keywords: The options of `fewprompt train`, such as `method="aprd"` or `unlabeled_file=rows`, and any
             `FewPromptConfig` setting. With `output_dir`, the model is saved too.
     """
@@ -59,10 +67,13 @@ def fit(train_dataset: Any, **keywords: Any) -> FewPromptModel:
     validated = calibrate(fitted, task, cross_validated, options)
 
     model = fitted.model
+    if options.find_aspects or (model.finder is not None and options.epochs != 0 and any(task.train["aspect"])):
+        model.finder.load_state_dict(fit_finder(model, task, options.precision))
     # The folds are reported as they scored: a temperature fitted to those very rows would flatter them.
     model.fit_reports = FitReports(
         _report(task, task.validation, validated), _report(task, task.train, cross_validated)
     )
+    _point_out_unused(task, recipe, fitted)
     model.config.training_summary.update(_summary(task, recipe, fitted))
     if options.output_dir is not None:
         model.save_pretrained(options.output_dir, is_main_process=os.environ.get("RANK", "0") == "0")
@@ -81,27 +92,48 @@ def _checked_task(data: Any, options: FitOptions) -> Task:
         raise FewPromptError("mask_fusion 'best' chooses the mask on validation rows; give --eval-file.")
     if options.cross_validate:
         check_folds(task)
+    if options.find_aspects:
+        check_aspects(task)
+    if not len(task.train):
+        asked = {
+            name: getattr(options, name) or None for name in ("epochs", "learning_rate", "dropout", "find_aspects")
+        }
+        refuse_arguments(
+            "Training with no examples", {**asked, "rdrop_alpha": options.settings.get("rdrop_alpha") or None}
+        )
     return task
 
 
 def _report(task: Task, rows: Dataset | None, logits: Tensor | None) -> Report | None:
     if rows is None or logits is None:
         return None
-    names, probabilities = task.labels.names, SINGLE_LABEL.probabilities(logits).numpy()
-    grades = grade_positions(names, task.labels.label_map)
-    return Report(
-        names, probabilities, column(rows, "labels").numpy(), list(rows["text"]), list(rows["number"]), grades
+    probabilities = (MULTI_LABEL if task.labels.is_multi_label else SINGLE_LABEL).probabilities(logits).numpy()
+    return report_for(
+        task.labels, probabilities, column(rows, "labels").numpy(), list(rows["text"]), list(rows["number"])
     )
+
+
+def _point_out_unused(task: Task, recipe: Recipe, fitted: Fitted) -> None:
+    """Says what the user gave, and the model did not read or learn from."""
+    used, model = 0 if fitted.pool_logits is None else len(fitted.pool_logits), fitted.model
+    if used < len(task.unlabeled):
+        reason = "see --time-budget" if used else _WHY_NO_POOL.get(recipe.estimator, "see --time-budget")
+        logger.warning(f"Used {used:,} of the {len(task.unlabeled):,} unlabelled rows; {reason}.")
+    if used and len(task.train) and any(example.image is not None for example in task.unlabeled):
+        logger.warning("Only the texts of the unlabelled rows were learned from, and not their photos.")
+    if task.descriptions and recipe.knows_labels:
+        logger.warning(f"{recipe.checkpoint} knows these labels, so their descriptions are not used; see --start-from.")
+    for rows in filter(None, (task.train, task.validation)):
+        cuts: dict[int, str] = {}
+        model.processor.tokenize(list(rows["text"]), second_texts(rows), cuts)
+        if cuts:
+            numbers = listed(rows["number"][row] for row in cuts)
+            logger.warning(f"Row(s) {numbers} are past a limit. In the first, {cuts[min(cuts)]}.")
 
 
 def _summary(task: Task, recipe: Recipe, fitted: Fitted) -> dict[str, Any]:
     """The facts that the card and `fewprompt train` show."""
     used = 0 if fitted.pool_logits is None else len(fitted.pool_logits)
-    if used < len(task.unlabeled):
-        reason = "nothing trains in 0 epochs" if recipe.estimator == "names" and not used else "see --time-budget"
-        logger.warning(f"Used {used:,} of the {len(task.unlabeled):,} unlabelled rows; {reason}.")
-    if used and any(example.image is not None for example in task.unlabeled):
-        logger.warning("Only the texts of the unlabelled rows were learned from, and not their photos.")
     is_local = recipe.checkpoint is not None and Path(recipe.checkpoint).exists()
     reports = {
         "validation": fitted.model.fit_reports.validation,

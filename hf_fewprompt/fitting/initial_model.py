@@ -17,6 +17,7 @@ from ..model.errors import FewPromptError
 from ..model.image_backbones import TIMM
 from ..model.layout import VECTOR_SLOTS
 from ..model.presets import phrases_for
+from ..model.problem import MULTI_LABEL, SINGLE_LABEL
 from ..registration import FewPromptConfig, FewPromptModel
 from ..tasks.starters import Transfer, label_transfer, same_backbone
 from .options import FitOptions, is_none
@@ -54,7 +55,11 @@ def initial_model(task: Task, recipe: Recipe, options: FitOptions) -> InitialMod
         "label_words": options.label_words,
         "label_map": task.labels.label_map,
         "aspect": "aspect" in task.columns,
+        "pair": "text_pair" in task.columns,
         "image": "image" in task.columns,
+        "find_aspects": options.find_aspects,
+        "label_descriptions": task.descriptions,
+        "problem_type": (MULTI_LABEL if task.labels.is_multi_label else SINGLE_LABEL).name,
         "tuning": recipe.tuning,
         "columns": task.columns,
         **options.settings,
@@ -95,7 +100,7 @@ def _load_source(name: str, recipe: Recipe, options: FitOptions) -> FewPromptMod
     return source.merge_and_unload() if recipe.tuning == "full" and known.lora_rank else source
 
 
-def _take_finer_grades(starter: FewPromptModel) -> None:
+def _take_finer_grades(starter: Any) -> None:
     """Makes it answer with the five grades that it has learned beside its own labels."""
     for reader in starter.readers.values():
         reader.verbalizer = reader.finer.verbalizer
@@ -127,6 +132,11 @@ def _rebuilt(
         fields.update(describe_image_backbone(options.image_backbone, options.method, description))
     if known.lora_rank:
         fields.update(lora_rank=known.lora_rank, lora_alpha=known.lora_alpha)
+    if not known.reads_aspects or is_none(options.aspect_column) or not (keeps_prompt or fields["aspect"]):
+        fields["finder_layers"] = None
+    fields["label_descriptions"] = fields["label_descriptions"] or {
+        label: text for label, text in known.label_descriptions.items() if label in map(str, fields["labels"])
+    }
     if options.language is None:
         fields["language"] = known.language
     if keeps_prompt and source.prompt is not None:
@@ -145,7 +155,7 @@ def _adapted_template(known: FewPromptConfig, fields: Mapping[str, Any], options
     What it knows of aspects is kept even if this data has none, unless the user has turned them off.
     """
     template, slots, vision_config = str(known.template), known.parsed_template, fields.get("vision_config")
-    if fields["aspect"] and not slots.count("aspect"):
+    if (fields["aspect"] and not slots.count("aspect")) or fields["pair"] != known.reads_pairs:
         return None
     if is_none(options.aspect_column):
         template = template.replace("{aspect}", phrases_for(known.language).whole)
@@ -166,12 +176,15 @@ def _carry_over(source: FewPromptModel, model: FewPromptModel, transfer: Transfe
             state["probe"] = transfer.matrix @ old.probe
         if {n: t.shape for n, t in state.items()} == {n: t.shape for n, t in new.state_dict().items()}:
             new.load_state_dict(state)
+    if model.finder is not None and source.config.finder_layers == model.config.finder_layers:
+        model.finder.load_state_dict(source.finder.state_dict())
+    if source.config.reads_pairs != model.config.reads_pairs:
+        return ()
     shared = [name for name in model.readers if name in source.readers and (name != "photo" or has_same_photo_features)]
     shift = transfer.shift / source.calibration.scale / len(set(shared) - {"photo"})
     for name in shared:
         old, new = source.readers[name].verbalizer, model.readers[name].verbalizer
         weight = torch.where(transfer.known[:, None], transfer.matrix @ old.weight, new.weight)
-        new.assign(
-            weight, torch.where(transfer.known, transfer.matrix @ old.bias + shift * (name != "photo"), new.bias)
-        )
+        bias = torch.where(transfer.known, transfer.matrix @ old.bias + shift * (name != "photo"), new.bias)
+        new.assign(weight, bias, centre=not model.config.is_multi_label)
     return tuple(shared)

@@ -5,7 +5,7 @@ import logging
 
 import torch
 
-from ..data.examples import LabelSet
+from ..data.label_set import LabelSet
 from ..hub.locating import shipped_starters
 from ..model.building import has_image_slot
 from ..tasks.grades import rating_direction, rating_map
@@ -27,7 +27,9 @@ SENTENCE_SHARE = 0.75
 
 def _texts_alone(task: Task, options: FitOptions) -> tuple[Task, FitOptions]:
     """A part of the examples, without the photos, which are dear to read."""
-    rows = rows_where(task.train.select_columns(["number", "text", "aspect", "labels"]), task.train["text"])
+    rows = rows_where(
+        task.train.select_columns(["number", "text", "aspect", "text_pair", "labels"]), task.train["text"]
+    )
     columns = {role: name for role, name in task.columns.items() if role != "image"}
     part = dataclasses.replace(task, train=balanced_part(rows, ROWS_READ, options.seed), columns=columns, unlabeled=[])
     return part, dataclasses.replace(
@@ -39,6 +41,7 @@ def with_ratings_named(task: Task, options: FitOptions) -> Task:
     """Names the labels as grades if the examples' sentiment, read with no training, rises or falls with them."""
     names = task.labels.names
     is_open = options.method == "auto" and options.epochs != 0 and not (task.labels.label_map or options.label_words)
+    is_open = is_open and not (task.descriptions or task.labels.is_multi_label or "text_pair" in task.columns)
     if not is_open or rating_map(names) is None or requested_checkpoint(options) not in (None, *shipped_starters()):
         return task
 

@@ -1,7 +1,7 @@
 """The options of `fit`, which mirror those of `fewprompt train`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from ..model.errors import FewPromptError, require_choice
 from ..model.hardware import choose_device
 from ..model.presets import METHODS
+from ..model.problem import MULTI_LABEL, PROBLEMS
 from ..model.rows import ROLES
 from ..model.template import Template
 from ..training.arguments import PROMPT_LEARNING_RATE
@@ -28,6 +29,9 @@ class FitOptions:
     """`None` leaves a choice to the method and the data. docs/reference.md explains each."""
 
     output_dir: str | Path | None = None
+    labels: Sequence[Any] | Mapping[Any, str] | None = None
+    multi_label: bool | None = None
+    find_aspects: bool = False
     method: str = "auto"
     backbone: str | Path | None = None
     sentence_backbone: str | Path | None = None
@@ -51,10 +55,11 @@ class FitOptions:
     seed: int = 0
     device: str | None = None
     precision: str = "auto"
-    text_column: str | None = None
+    text_column: str | Sequence[str] | None = None
     label_column: str | None = None
     aspect_column: str | None = None
     image_column: str | None = None
+    pair_column: str | None = None
     encoding: str | None = None
     sheet: str | None = None
     no_header: bool = False
@@ -66,6 +71,9 @@ class FitOptions:
         given = {name: value for name, value in keywords.items() if value is not None}
         others = {name: value for name, value in given.items() if name not in own}
         settings = {**given.pop("settings", {}), **others}
+        if (problem := settings.pop("problem_type", None)) is not None:
+            require_choice("problem_type", problem, PROBLEMS)
+            given.setdefault("multi_label", problem == MULTI_LABEL.name)
         return cls(**{name: value for name, value in given.items() if name in own}, settings=settings)
 
     def __post_init__(self) -> None:
@@ -106,5 +114,5 @@ class FitOptions:
         return device
 
     @property
-    def columns(self) -> dict[str, str | None]:
-        return {role: getattr(self, f"{role}_column") for role in ROLES}
+    def columns(self) -> dict[str, Any]:
+        return {role: getattr(self, f"{role.removeprefix('text_')}_column") for role in ROLES}

@@ -48,7 +48,8 @@ def starting_photo_vectors(initial: InitialModel, rows: Dataset) -> Linear:
     if not len(rows):
         return start
     features = _features(rows)
-    start = start.centred(features, column(rows, "labels"))
+    is_balanced = "labels" in rows.column_names and not initial.model.config.is_multi_label
+    start = start.centred(features, column(rows, "labels") if is_balanced else torch.zeros(len(rows), dtype=torch.long))
     return start * (1 / max(spread(start(features)), MIN_SPREAD * spread(start.weight.T)))
 
 

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
-from datasets import Dataset
+import torch
+from datasets import Dataset, concatenate_datasets
 from torch import Tensor
 
+from ..data.examples import Example, as_dataset
 from ..estimators.discriminant import fit_discriminant, held_out_scores
 from ..estimators.linear import Linear, spread
-from ..model.labels import meaning_of
+from ..model.labels import described
 from ..registration import FewPromptModel
 from ..training.arguments import default_learning_rate, passing_arguments
+from ..training.collator import FewPromptCollator
 from ..training.progress import show_progress
 from ..training.trainer import FewPromptTrainer
 from .image_tokens import with_new_photo_features
@@ -68,7 +71,7 @@ def descend(
     model: FewPromptModel, name: str, start: Linear, rows: Dataset, schedule: Schedule, options: FitOptions
 ) -> Linear:
     """Trains one reader alone from these label vectors, and returns them as trained."""
-    model.readers[name].verbalizer.assign(start.weight, start.bias)
+    model.readers[name].verbalizer.assign(start.weight, start.bias, centre=not model.config.is_multi_label)
     rate = default_learning_rate(model.config, name) * schedule.rate_share
     settings = {
         "reader": name,
@@ -79,18 +82,27 @@ def descend(
         "seed": options.seed,
     }
     with passing_arguments(options.torch_device, options.precision, **settings) as arguments:
-        trainer = FewPromptTrainer(model, arguments, train_dataset=rows)
+        trainer = FewPromptTrainer(model, arguments, FewPromptCollator(model.processor, {"text": "text"}), rows)
         show_progress(trainer, f"Training the {name} reader")
         trainer.train()
     model.eval()
     return label_vectors_of(model, name)
 
 
-def _with_names(model: FewPromptModel, rows: Dataset) -> Dataset:
-    """To a sentence encoder, each label's name is one more example."""
-    names = (meaning_of(label, model.config.label_map) for label in model.config.labels)
-    added = [{"text": name, "aspect": "", "labels": label} for label, name in enumerate(names) if name]
-    return Dataset.from_list([*rows.select_columns(["text", "aspect", "labels"]), *added])
+def label_texts(model: FewPromptModel) -> Dataset:
+    """Each label's name and description, as an example of it."""
+    config = model.config
+    texts = [described(label, config.label_map, config.label_descriptions) for label in config.labels]
+    targets = torch.eye(len(texts)).tolist() if config.is_multi_label else range(len(texts))
+    named = [(Example(0, text, "", None, None), target) for text, target in zip(texts, targets, strict=True) if text]
+    return as_dataset([example for example, _ in named], [target for _, target in named])
+
+
+def with_names(model: FewPromptModel, rows: Dataset) -> Dataset:
+    """To a sentence encoder, each label's name is one more example, unless it compares pairs."""
+    names = label_texts(model)
+    rows = rows.select_columns(names.column_names)
+    return rows if model.config.reads_pairs or not len(names) else concatenate_datasets([rows, names])
 
 
 def fit_reader(initial: InitialModel, name: str, rows: Dataset, recipe: Recipe, options: FitOptions) -> ReaderFit:
@@ -109,7 +121,7 @@ def fit_reader(initial: InitialModel, name: str, rows: Dataset, recipe: Recipe, 
             means = fit_discriminant(features, labels, start.weight, shrinkage=NEAREST_MEAN_SHRINKAGE)
             carried = means.with_spread(STARTING_SPREAD, features)
         carried = descend(
-            model, name, carried, _with_names(model, rows) if name == "sentence" else rows, schedule, options
+            model, name, carried, with_names(model, rows) if name == "sentence" else rows, schedule, options
         )
     if schedule.epochs or len(sample) < len(rows):
         features = read_views(model, with_new_photo_features(model, rows), options.precision, name)

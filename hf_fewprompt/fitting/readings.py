@@ -8,8 +8,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..estimators.linear import Linear
-from ..model.prediction import DEFAULT_BATCH_SIZE, batches_by_length
+from ..model.batching import DEFAULT_BATCH_SIZE, batches_by_length
 from ..registration import FewPromptModel
+from .samples import second_texts
 
 
 class Readings(NamedTuple):
@@ -31,7 +32,7 @@ def read(
     model: FewPromptModel, rows: Dataset, precision: str = "auto", reader: str | None = None, **photos: Tensor
 ) -> Readings:
     """Photos count if the rows hold their `image_features` and `image_mask`, or if those are given."""
-    ids = model.processor.tokenize(list(rows["text"]), list(rows["aspect"]))
+    ids = model.processor.tokenize(list(rows["text"]), second_texts(rows), {})
     held = {name: column(rows, name) for name in ("image_features", "image_mask") if name in rows.column_names}
     batches, parts = list(batches_by_length([len(row) for row in ids], DEFAULT_BATCH_SIZE)), []
     with model.evaluating(precision):

@@ -17,7 +17,8 @@ from ..tasks.starters import label_transfer, matching_starter, same_backbone
 from .options import FitOptions, is_none
 from .task import Task
 
-MAX_EPOCHS = 8
+MIN_EPOCHS, MAX_EPOCHS = 2, 8
+USUAL_TEXT_BYTES = 500
 MIN_STEPS = 24
 # Many labels make many steps. On dev data, those past this number bought no accuracy, so half the epochs may go.
 ENOUGH_STEPS = 128
@@ -38,6 +39,9 @@ RARE_ROWS, RARE_SHARE = 8, 1 / 5
 MAX_RARE_LABELS = 1 / 4
 
 
+Estimator = Literal["names", "descriptions", "descent", "discriminant", "regression"]
+
+
 class Schedule(NamedTuple):
     epochs: float
     rate_share: float  # Of the default learning rate.
@@ -45,9 +49,13 @@ class Schedule(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """`estimator` says what gives the label vectors: the names alone, gradient descent, or a discriminant after it."""
+    """`estimator` says what gives the label vectors.
 
-    estimator: Literal["names", "descent", "discriminant"]
+    They come from the names as they are, from the names and unlabelled rows if there are no examples, from gradient
+    descent, or from a discriminant after it, which for several labels is a regression.
+    """
+
+    estimator: Estimator
     checkpoint: str | None
     knows_labels: bool  # The checkpoint has a vector for every label.
     keeps_sentence_reader: bool  # The checkpoint's.
@@ -78,20 +86,24 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     knows_labels = (
         known is not None
         and options.label_words is None
+        and (known.is_multi_label, known.reads_pairs) == (task.labels.is_multi_label, "text_pair" in task.columns)
         and bool(label_transfer(known, task.labels.names, task.labels.label_map).known.all())
     )
     # LoRA on a full checkpoint could not be saved light, since its weights are published nowhere.
     tuning = options.tuning or ("full" if known and known.checkpoint_kind == "full" else "lora")
     earlier_rows = (known.training_summary.get("rows") or 0) if known and knows_labels else None
-    prompt, sentence = plan(len(task.train), len(task.labels.names), tuning, options, earlier_rows)
+    prompt, sentence = plan(max(1, len(task.train)), len(task.labels.names), tuning, options, earlier_rows)
+    if options.epochs is None:
+        prompt, sentence = (_for_length(schedule, task) for schedule in (prompt, sentence))
     if is_auto and tuning == "prompt" and not _has_vector_slots(task, options, known):
         prompt = prompt._replace(epochs=0)
-    if is_auto and options.epochs is None and not options.asks_for_descent and _has_many_rare_labels(task):
+    may_skip_descent = is_auto and options.epochs is None and not options.asks_for_descent
+    if not len(task.train) or (may_skip_descent and _has_many_rare_labels(task)):
         prompt, sentence = prompt._replace(epochs=0), sentence._replace(epochs=0)
     keeps_sentence_reader = known is not None and _keeps_sentence_reader(str(name), known, options)
-    is_as_saved = options.epochs == 0 and knows_labels
+    is_as_saved = (options.epochs == 0 or not len(task.train)) and knows_labels
     return Recipe(
-        estimator="names" if options.epochs == 0 else "discriminant" if is_auto else "descent",
+        estimator=_estimator(task, options, knows_labels),
         checkpoint=name,
         knows_labels=knows_labels,
         keeps_sentence_reader=keeps_sentence_reader,
@@ -103,11 +115,28 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     )
 
 
+def _estimator(task: Task, options: FitOptions, knows_labels: bool) -> Estimator:
+    if not len(task.train):
+        return "descriptions"
+    if task.labels.is_multi_label:
+        return "regression" if options.epochs != 0 else "names" if knows_labels else "descriptions"
+    return "names" if options.epochs == 0 else "discriminant" if options.method == "auto" else "descent"
+
+
+def _for_length(schedule: Schedule, task: Task) -> Schedule:
+    """Long texts get fewer passes, so that training still takes minutes."""
+    size = sum(len(text.encode()) for text in task.train["text"]) / max(1, len(task.train))
+    fewer = max(MIN_EPOCHS, round(schedule.epochs * USUAL_TEXT_BYTES / max(1, size), 2))
+    return schedule._replace(epochs=min(schedule.epochs, fewer))
+
+
 def _has_many_rare_labels(task: Task) -> bool:
     """A tuned encoder memorises a rare label's rows and then finds no others, which no later step can measure."""
+    if task.labels.is_multi_label:
+        return False
     counts = Counter(task.train["labels"]).values()
     rare = [count for count in counts if count < min(RARE_ROWS, RARE_SHARE * max(counts))]
-    return len(rare) >= MAX_RARE_LABELS * len(counts)
+    return len(counts) < len(task.labels.names) or len(rare) >= MAX_RARE_LABELS * len(counts)
 
 
 def _keeps_sentence_reader(name: str, known: FewPromptConfig, options: FitOptions) -> bool:
@@ -151,7 +180,7 @@ def plan(
 ) -> tuple[Schedule, Schedule]:
     """The prompt and sentence readers' schedules. `earlier_rows` taught a checkpoint that knows the labels."""
     steps_per_epoch = math.ceil(rows / options.batch_size)
-    usual = max(2, min(MAX_EPOCHS, round(MAX_EPOCHS * math.sqrt(16 * labels / rows))))
+    usual = max(MIN_EPOCHS, min(MAX_EPOCHS, round(MAX_EPOCHS * math.sqrt(16 * labels / rows))))
     usual = min(usual, max(MAX_EPOCHS // 2, ENOUGH_STEPS // steps_per_epoch))
     epochs: float
     if earlier_rows is None:

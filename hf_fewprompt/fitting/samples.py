@@ -9,27 +9,34 @@ from datasets import Dataset
 from torch import Tensor
 
 from ..data.examples import wording
+from ..model.labels import MAX_LABELS
 
 MAX_FOLDS = 8
 
 
 def balanced_part(rows: Dataset, limit: int, seed: int) -> Dataset:
     """About `limit` rows, taken from each label in turn, and two of each at least."""
-    labels = list(rows["labels"])
+    labels = list(map(str, rows["labels"]))
     order = random.Random(seed).sample(range(len(rows)), len(rows))
-    taken: Counter[int] = Counter()
+    taken: Counter[str] = Counter()
     turns = {}
     for row in order:
         taken[labels[row]] += 1
         turns[row] = taken[labels[row]]
-    return rows.select(sorted(sorted(order, key=turns.__getitem__)[: max(limit, 2 * len(taken))]))
+    return rows.select(sorted(sorted(order, key=turns.__getitem__)[: max(limit, 2 * min(len(taken), MAX_LABELS))]))
+
+
+def second_texts(rows: Dataset) -> list[str]:
+    """The aspects, or the second texts of pairs."""
+    has_pairs = "text_pair" in rows.column_names and any(rows["text_pair"])
+    return list(rows["text_pair" if has_pairs else "aspect"])
 
 
 def row_keys(rows: Dataset) -> list[tuple[str, str, str]]:
     """The same for copies of a row."""
     photos = rows["image"] if "image" in rows.column_names else [None] * len(rows)
-    cells = zip(rows["text"], rows["aspect"], photos, strict=True)
-    return [(*wording(text, aspect), str(photo)) for text, aspect, photo in cells]
+    cells = zip(rows["text"], second_texts(rows), photos, strict=True)
+    return [(*wording(text, second), str(photo)) for text, second, photo in cells]
 
 
 def assign_folds(rows: Dataset, folds: int, seed: int) -> Tensor:

@@ -1,7 +1,7 @@
 """Carries out a recipe on labelled rows: fits each reader, weighs them, and refines them on unlabelled rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -10,12 +10,15 @@ from torch import Tensor
 
 from ..data.examples import as_dataset
 from ..estimators.calibration import scale_after
-from ..estimators.linear import Linear, spread
+from ..estimators.linear import spread
 from ..model.errors import FewPromptError
 from ..registration import FewPromptModel
 from ..training.photos import with_image_features
+from .descriptions import from_descriptions
 from .image_tokens import photo_probe, prepare_photo_modules
 from .initial_model import Calibrated, InitialModel, initial_model
+from .learned import Learned
+from .multi_label import by_regression
 from .options import FitOptions
 from .photos import fit_photo_reader, starting_photo_vectors
 from .readers import descend, fit_reader, rows_before_descent, starting_vectors
@@ -28,16 +31,8 @@ from .weighing import Ensemble, weigh
 
 MAX_ROWS_READ = 512
 ROWS_FOR_SCALE = 16
+PHOTOS_FOR_CENTRE = 64
 MAX_PROBE_PHOTOS = 4000
-
-
-@dataclass(frozen=True)
-class Learned:
-    ensemble: Ensemble
-    priors: Mapping[str, Tensor]  # The vectors that each reader's labels started from.
-    probe: Tensor | None = None  # Beside the image tokens, in logits.
-    shares: Mapping[str, float] = field(default_factory=dict)
-    photo: Linear | None = None  # The photo reader's vectors, in logits.
 
 
 class Fitted(NamedTuple):
@@ -49,33 +44,55 @@ class Fitted(NamedTuple):
 
 def fit_rows(task: Task, rows: Dataset, recipe: Recipe, options: FitOptions) -> Fitted:
     initial = initial_model(task, recipe, options)
-    model = initial.model
+    model, pool = initial.model, dict[str, Tensor]()
     if model.photo is not None and model.config.train_image_backbone:
         raise FewPromptError("The photo reader's backbone stays as it is, so train_image_backbone needs a timm model.")
-    if recipe.estimator != "names":
-        rows = with_image_features(model, rows)
-        prepare_photo_modules(model, rows)
-    steps = {"names": _from_names, "descent": _by_descent, "discriminant": _by_discriminant}
-    learned = steps[recipe.estimator](initial, rows, recipe, options)
-    ensemble, pool_logits = learned.ensemble, None
-    has_use = bool(learned.priors) or task.class_prior is not None
-    if has_use and (examples := task.unlabeled[: affordable_rows(model, task.unlabeled, options.time_budget)]):
-        pool = _features(model, as_dataset(examples), options)
-        if learned.priors:
-            texts = _with_texts(model, rows)
-            ensemble = refined(
-                ensemble, learned.priors, _features(model, texts, options), column(texts, "labels"), pool
-            )
-        pool_logits = ensemble.logits(pool)
-    for name, vectors in ensemble.vectors.items():
-        model.readers[name].verbalizer.assign(vectors.weight, vectors.bias)
-    if learned.probe is not None:
-        model.prompt.image.probe.copy_(learned.probe / ensemble.scale)
+    unlabeled = as_dataset(task.unlabeled[: affordable_rows(model, task.unlabeled, options.time_budget)])
+    if recipe.estimator == "descriptions":
+        texts = rows if len(rows) else unlabeled
+        if initial.carried and task.class_prior is None:  # A checkpoint that knows the labels has no use for them.
+            texts = texts.select([])
+        photos = with_image_features(
+            model,
+            balanced_part(rows, PHOTOS_FOR_CENTRE, options.seed)
+            if len(rows)
+            else unlabeled.take(min(len(unlabeled), PHOTOS_FOR_CENTRE)),
+        )
+        learned, pool = from_descriptions(initial, texts, photos, options)
+        pool = {} if len(rows) else pool
+    else:
+        if recipe.estimator != "names":
+            rows = with_image_features(model, rows)
+            prepare_photo_modules(model, rows)
+        steps = {
+            "names": _from_names,
+            "descent": _by_descent,
+            "discriminant": _by_discriminant,
+            "regression": by_regression,
+        }
+        learned = steps[recipe.estimator](initial, rows, recipe, options)
+        if len(unlabeled) and (learned.priors or task.class_prior is not None):
+            pool = _features(model, unlabeled, options)
+    ensemble = learned.ensemble
+    if pool and learned.priors:
+        texts = _with_texts(model, rows)
+        ensemble = refined(ensemble, learned.priors, _features(model, texts, options), column(texts, "labels"), pool)
+    _install(model, replace(learned, ensemble=ensemble))
+    # A checkpoint's bias made up for its lean, which is no longer this model's once it has learned.
+    is_as_saved = recipe.estimator in ("names", "descriptions")
+    bias = initial.calibration.bias * is_as_saved if learned.bias is None else learned.bias
+    calibration = Calibrated(ensemble.scale, bias, initial.calibration.log_prior)
+    return Fitted(model, calibration, learned.shares, ensemble.logits(pool) if pool else None)
+
+
+def _install(model: FewPromptModel, learned: Learned) -> None:
+    vectors, scale = learned.ensemble.vectors, learned.ensemble.scale
     if learned.photo is not None:
-        model.photo.verbalizer.assign(learned.photo.weight / ensemble.scale, learned.photo.bias / ensemble.scale)
-    # The bias made up for the checkpoint's lean, which is no longer this model's once it has learned.
-    bias = initial.calibration.bias * (recipe.estimator == "names")
-    return Fitted(model, Calibrated(ensemble.scale, bias, initial.calibration.log_prior), learned.shares, pool_logits)
+        vectors["photo"] = learned.photo * (1 / scale)
+    for name, part in vectors.items():
+        model.readers[name].verbalizer.assign(part.weight, part.bias, centre=not model.config.is_multi_label)
+    if learned.probe is not None:
+        model.prompt.image.probe.copy_(learned.probe / scale)
 
 
 def _features(model: FewPromptModel, rows: Dataset, options: FitOptions) -> dict[str, Tensor]:

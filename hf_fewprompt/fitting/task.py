@@ -4,35 +4,32 @@ import logging
 import math
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from datasets import Dataset
 from torch import Tensor
 
-from ..data.examples import (
-    Example,
-    LabelSet,
-    Source,
-    as_dataset,
-    label_key,
-    point_out_conflicts,
-    point_out_typos,
-    usable,
-)
+from ..data.checks import point_out_conflicts, point_out_typos, usable
+from ..data.columns import option_for, point_out_prose
+from ..data.examples import Example, Source, as_dataset
+from ..data.label_cells import find_label_lists
+from ..data.label_set import LabelSet
 from ..data.language import detect_language
 from ..model.configuration_fewprompt import FewPromptConfig
-from ..model.errors import FewPromptError, listed
+from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.labels import sentiment_grades
 from ..model.template import Template
 from ..training.photos import check_photos
-from .options import FitOptions
+from .labels import descriptions_of, label_set_of, listed_labels
+from .options import FitOptions, is_none
 from .samples import row_keys
 
 logger = logging.getLogger(__name__)
 
 MAX_UNLABELED_ROWS = 20_000
+_EMPTY = {"aspect": "", "image": None, "text_pair": ""}  # The optional parts of a row.
 
 
 @dataclass
@@ -44,54 +41,60 @@ class Task:
     class_prior: Tensor | None
     columns: dict[str, str]
     language: str
+    descriptions: dict[str, str]
+    without_aspects: list[str]  # Texts that are known to have none.
 
     @property
     def grades(self) -> list[int] | None:
-        return sentiment_grades(self.labels.names, self.labels.label_map)
+        """If the task is one of sentiment."""
+        is_other = self.labels.is_multi_label or "text_pair" in self.columns
+        return None if is_other else sentiment_grades(self.labels.names, self.labels.label_map)
 
 
 def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = None) -> Task:
     """`earlier` is the config of the checkpoint that training starts from; its columns and label map still apply."""
+    if data is None and options.labels is None:
+        raise FewPromptError("Give a file of labelled rows, or the names of the labels with --labels.")
     template = None if options.template is None else Template.parse(options.template)
-    roles = ["text", "label", *(role for role in ("aspect", "image") if _can_read(role, template, options))]
-    source = Source.open(
-        data,
-        options.columns,
-        earlier.columns if earlier else None,
-        roles,
-        encoding=options.encoding,
-        sheet=options.sheet,
-        no_header=options.no_header,
-    )
-    name = source.table.name
-    examples = usable(source, name)
+    source = _main_source(data, template, options, earlier)
+    name = source.table.name if source else "labels"
+    examples = usable(source, name) if source and data is not None else []
     labelled = [example for example in examples if example.label is not None]
-    label_map = options.label_map
-    if (
-        label_map is None
-        and earlier
-        and {label_key(row.label) for row in labelled} & set(map(label_key, earlier.label_map))
-    ):
-        label_map = earlier.label_map
-    labels = LabelSet.found_in(labelled, name, label_map)
+    is_multi_label = bool(source and source.label_lists) or bool(options.multi_label)
+    labels = label_set_of(labelled, name, is_multi_label, options, earlier)
     ids = labels.ids(labelled, name)
     point_out_conflicts(labelled, ids, name)
     point_out_typos(labels, ids, name)
-    columns = _columns_in_use(source, labelled, ids, labels, options, template)
+    if not is_multi_label and len({own[0] for own in ids}) == 1:
+        logger.warning(f"All the examples in {name} have one label, so they count as unlabelled.")
+        examples, labelled, ids = [example._replace(label=None) for example in examples], [], []
+    negatives = {example.number: example.text for example in (source.without_aspects() if source else ())}
+    unlabeled = [example for example in examples if example.label is None and example.number not in negatives]
+    if is_multi_label and unlabeled and labelled:
+        logger.warning(f"{name}: a blank label means unlabelled. For a row that has none of the labels, write none.")
+    if source and data is None:
+        unlabeled = _drawn(source, random.Random(options.seed))
+    columns = _columns_in_use(source, labelled or unlabeled, ids, labels, options, template) if source else {}
 
     def kept(rows: Sequence[Example]) -> list[Example]:
-        dropped = {role: empty for role, empty in (("aspect", ""), ("image", None)) if role not in columns}
+        dropped = {role: empty for role, empty in _EMPTY.items() if role not in columns}
         return [example._replace(**dropped) for example in rows]  # type: ignore[arg-type]
 
     def open_other(other: Any, required: Sequence[str], split: str) -> Source:
-        wanted = [*required, *columns.keys() & {"aspect", "image"}]
-        return Source.open(
-            other, None, columns, wanted, required, options.encoding, split, no_header=options.no_header, is_extra=True
+        wanted = [*required, *columns.keys() & _EMPTY.keys()]
+        reading: dict[str, Any] = {
+            "no_header": options.no_header,
+            "is_extra": True,
+            "finds_aspects": options.find_aspects,
+        }
+        opened = Source.open(
+            other, None, columns, wanted, [*required, *{"text_pair"} & {*wanted}], options.encoding, split, **reading
         )
+        return replace(opened, label_lists=labels.lists)
 
     def checked(rows: Sequence[Example], file_name: str) -> Dataset:
         check_photos([example.image for example in rows], lambda row: f"{file_name}, row {rows[row].number}")
-        return as_dataset(rows, labels.ids(rows, file_name))
+        return as_dataset(rows, labels.targets(rows, file_name))
 
     train, validation = checked(kept(labelled), name), None
     if options.eval_file is not None:
@@ -102,12 +105,14 @@ def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = 
         validation = checked(kept(rows), held_out.table.name)
         _point_out_shared_rows(train, validation, held_out.table.name)
     shuffler = random.Random(options.seed)
-    unlabeled = [example for example in examples if example.label is None]
-    if options.unlabeled_file is not None:
-        pool = open_other(options.unlabeled_file, ("text",), "train")
-        drawn = set(shuffler.sample(range(pool.table.count), min(pool.table.count, MAX_UNLABELED_ROWS)))
-        unlabeled += [pool.example(*row) for index, row in enumerate(pool.table.rows()) if index in drawn]
+    if options.unlabeled_file is not None and data is not None:
+        unlabeled += _drawn(open_other(options.unlabeled_file, ("text",), "train"), shuffler)
     shuffler.shuffle(unlabeled)
+    if options.find_aspects and (bare := sum(not example.aspect for example in unlabeled)):
+        logger.warning(f"Left out {bare:,} unlabelled row(s) with no aspect: finding aspects is learned from examples.")
+        unlabeled = [example for example in unlabeled if example.aspect]
+    descriptions = descriptions_of(labels, options)
+    samples = [example.text for example in (examples or unlabeled)[:500]] or [*labels.names, *descriptions.values()]
     return Task(
         labels=labels,
         train=train,
@@ -115,8 +120,45 @@ def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = 
         unlabeled=kept([example for example in unlabeled if example.text][:MAX_UNLABELED_ROWS]),
         class_prior=_class_prior(options.class_prior, labels),
         columns=columns,
-        language=options.language or detect_language(example.text for example in examples[:500]),
+        language=options.language or detect_language(samples),
+        descriptions=descriptions,
+        without_aspects=list(negatives.values()),
     )
+
+
+def _main_source(
+    data: Any, template: Template | None, options: FitOptions, earlier: FewPromptConfig | None
+) -> Source | None:
+    """The examples' file, or with none the unlabelled one, to which the options for reading then apply."""
+    if data is None:
+        reading = {f"{role} column": name for role, name in options.columns.items()}
+        reading.update(encoding=options.encoding, sheet=options.sheet, no_header=options.no_header)
+        unused = {"label column": options.label_column} if options.unlabeled_file is not None else reading
+        refuse_arguments("Training with no examples", {**unused, "find_aspects": options.find_aspects})
+        if options.unlabeled_file is None:
+            return None
+    source = Source.open(
+        options.unlabeled_file if data is None else data,
+        options.columns,
+        earlier.columns if earlier else None,
+        ["text", *["label"] * (data is not None), *(role for role in _EMPTY if _can_read(role, template, options))],
+        ["text", *["label"] * (options.labels is None or options.find_aspects)],
+        encoding=options.encoding,
+        sheet=options.sheet,
+        no_header=options.no_header,
+        finds_aspects=options.find_aspects,
+    )
+    point_out_prose(source.table, source.columns.values())
+    if data is not None and "label" not in source.columns and not is_none(options.label_column):
+        logger.warning(f"{source.table.name} has no label column, so its rows count as unlabelled.")
+    asked = True if options.multi_label is None and earlier and earlier.is_multi_label else options.multi_label
+    source.label_lists = find_label_lists(source.cells("label"), asked, list(listed_labels(options.labels)))
+    return source
+
+
+def _drawn(pool: Source, shuffler: random.Random) -> list[Example]:
+    drawn = set(shuffler.sample(range(pool.table.count), min(pool.table.count, MAX_UNLABELED_ROWS)))
+    return [pool.example(*row) for index, row in enumerate(pool.table.rows()) if index in drawn]
 
 
 def _can_read(role: str, template: Template | None, options: FitOptions) -> bool:
@@ -137,42 +179,53 @@ def _point_out_shared_rows(train: Dataset, validation: Dataset, name: str) -> No
 
 def _columns_in_use(
     source: Source,
-    labelled: Sequence[Example],
-    ids: Sequence[int],
+    rows: Sequence[Example],
+    ids: Sequence[Sequence[int]],
     labels: LabelSet,
     options: FitOptions,
     template: Template | None,
 ) -> dict[str, str]:
-    """The source's columns, less an aspect or image column from which nothing can be learned."""
-    columns = dict(source.columns)
-    for role in ("aspect", "image"):
-        if options.columns[role] not in (None, "none") and not _can_read(role, template, options):
-            raise FewPromptError(f"An {role} column is named, but the template has no slot for the {role}.")
-        if template is not None and template.count(role) and role not in columns:
+    """The source's columns, less those from which nothing can be learned. `ids` are the rows' labels, if any."""
+    columns, name = dict(source.columns), source.table.name
+    for role, empty in _EMPTY.items():
+        has_slot, option = bool(template and template.count(role)), option_for(role)
+        if (
+            options.columns[role] is not None
+            and not is_none(options.columns[role])
+            and not _can_read(role, template, options)
+        ):
+            raise FewPromptError(f"{option} names a column, but the template has no slot for the {role}.")
+        if has_slot and role not in columns:
             raise FewPromptError(
-                f"The template has a slot for the {role}, but {source.table.name} has no {role!r} column; its "
-                f"columns are {listed(source.table.columns)}. Name one with --{role}-column."
+                f"The template has a slot for the {role}, but {name} has no {role!r} column; its "
+                f"columns are {listed(source.table.columns)}. Name one with {option}."
             )
-    if template is None and not any(example.aspect for example in labelled):
-        columns.pop("aspect", None)
-    with_photos = {label for example, label in zip(labelled, ids, strict=True) if example.image is not None}
-    without = [name for label, name in enumerate(labels.names) if label not in with_photos]
-    if with_photos and without:
-        check_photos([row.image for row in labelled], lambda row: f"{source.table.name}, row {labelled[row].number}")
+        if not has_slot and all(
+            getattr(row, role) is None if empty is None else not getattr(row, role) for row in rows
+        ):
+            columns.pop(role, None)
+    shown = {label for row, own in zip(rows, ids, strict=False) if row.image is not None for label in own}
+    without = [labels.names[label] for label in sorted({label for own in ids for label in own} - shown)]
+    if shown and without and not labels.is_multi_label:
+        check_photos([row.image for row in rows], lambda row: f"{name}, row {rows[row].number}")
         logger.warning(
             f"No row labelled {listed(without)} has a photo, so merely having one would give the label away. "
             "Photos are not learned from: add some for every label."
         )
-    if not with_photos and (template is None or not template.count("image")):
-        columns.pop("image", None)
     if options.image_backbone is not None and "image" not in columns:
-        raise FewPromptError(f"An image backbone is named, but {source.table.name} has no photos; see --image-column.")
+        raise FewPromptError(f"An image backbone is named, but {name} has no photos; see --image-column.")
+    if options.find_aspects and "aspect" not in columns:
+        raise FewPromptError(
+            f"To find aspects, {name} needs an 'aspect' column, or an 'aspects' list of {{\"term\", \"label\"}}."
+        )
     return columns
 
 
 def _class_prior(shares: Mapping[Any, float] | None, labels: LabelSet) -> Tensor | None:
     if shares is None:
         return None
+    if labels.is_multi_label:
+        raise FewPromptError("class_prior is a mix of single labels, and these rows may have several.")
     prior = torch.zeros(len(labels.names))
     for label, share in shares.items():
         if not isinstance(share, int | float) or not 0 < share < math.inf:

@@ -23,8 +23,8 @@ GUESSED_ROWS = 10
 def affordable_rows(model: FewPromptModel, examples: Sequence[Example], seconds: float) -> int:
     """How many rows can be read in this time."""
     sample = examples[:200]
-    ids = model.processor.tokenize([row.text for row in sample], [row.aspect for row in sample])
-    tokens = sum(min(len(row) + TEMPLATE_TOKENS, model.config.max_length) for row in ids) / max(1, len(ids))
+    ids = model.processor.tokenize([row.text for row in sample], [row.second for row in sample], {})
+    tokens = sum(len(row) + TEMPLATE_TOKENS for row in ids) / max(1, len(ids))
     # Counted from the layer's shape: ALBERT runs one layer's weights many times.
     per_token = sum(24 * part.num_hidden_layers * part.hidden_size**2 for part in model.config.encoder_configs.values())
     views = 2 if model.config.parsed_template.count("image") else 1

@@ -67,6 +67,7 @@ def locate_model(name: str | Path) -> LocatedModel:
 def _described_by_config(folder: Path) -> TaskDescription:
     from ..model.configuration_fewprompt import FewPromptConfig
     from ..model.images import image_settings
+    from ..model.layout import windows_for
 
     config = FewPromptConfig.from_json_file(folder / "config.json")
     return TaskDescription(
@@ -80,4 +81,9 @@ def _described_by_config(folder: Path) -> TaskDescription:
         reads_aspects=config.reads_aspects,
         image_settings=image_settings(config.vision_config) if config.vision_config else None,
         sentence_prefix=None if config.sentence_config is None else config.sentence_prefix,
+        reads_pairs=config.reads_pairs,
+        is_multi_label=config.is_multi_label,
+        finds_aspects=bool(config.finder_layers),
+        has_seen_examples=config.training_summary.get("rows") != 0,
+        windows=list(windows_for(config)),
     )

@@ -5,10 +5,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..data.label_set import LabelSet
 from ..model.errors import FewPromptError
+from ..model.labels import as_spelled
 from ..model.own_files import SIDECAR
+from ..model.rows import roles_read
 
-SIDECAR_VERSION = 2
+SIDECAR_VERSION = 3
 
 
 @dataclass
@@ -23,6 +26,11 @@ class TaskDescription:
     reads_aspects: bool
     image_settings: dict[str, Any] | None
     sentence_prefix: str | None = None  # `None` unless the model has a sentence reader.
+    reads_pairs: bool = False
+    is_multi_label: bool = False
+    finds_aspects: bool = False
+    has_seen_examples: bool = True
+    windows: list[Any] | None = None  # The fields of `Windows`, in order.
     format_version: int = SIDECAR_VERSION
 
     def save(self, folder: Path) -> None:
@@ -41,4 +49,9 @@ class TaskDescription:
     @property
     def roles(self) -> list[str]:
         """The columns that the model reads."""
-        return ["text", *["aspect"] * self.reads_aspects, *["image"] * (self.image_settings is not None)]
+        return roles_read(self.reads_aspects, self.reads_pairs, self.image_settings is not None)
+
+    @property
+    def label_set(self) -> LabelSet:
+        labels = [as_spelled(label, self.label_type) for label in self.labels]
+        return LabelSet(labels, self.label_map, self.is_multi_label)

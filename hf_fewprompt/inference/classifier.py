@@ -10,14 +10,19 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedConfig
 
-from ..data.examples import Example, LabelSet
+from ..data.examples import Example
+from ..data.label_set import LabelSet
 from ..hub.locating import ONNX_FILE, LocatedModel
+from ..hub.sidecar import TaskDescription
 from ..model.backbones import quiet_transformers
+from ..model.batching import DEFAULT_BATCH_SIZE
 from ..model.errors import FewPromptError
+from ..model.finding import find_aspects
 from ..model.hardware import autocast, choose_device, uses_bf16
-from ..model.labels import as_spelled
 from ..model.own_files import SENTENCE_TOKENIZER
-from ..model.prediction import DEFAULT_BATCH_SIZE, Scores, score_rows
+from ..model.pooling import in_windows
+from ..model.prediction import Scores, score_rows
+from ..model.problem import MULTI_LABEL, SINGLE_LABEL
 from ..model.retokenizing import Retokenizer
 from ..registration import FewPromptModel, FewPromptProcessor
 from .onnx_session import onnx_function
@@ -44,11 +49,11 @@ class Classifier:
     processor: FewPromptProcessor
     compute_logits: Callable[[Mapping[str, Tensor]], Tensor]
     module: Any = None  # The PyTorch model, if there is one.
+    precision: str = "auto"
 
     @property
     def labels(self) -> LabelSet:
-        task = self.located.task
-        return LabelSet([as_spelled(label, task.label_type) for label in task.labels], task.label_map)
+        return self.located.task.label_set
 
     def score(
         self,
@@ -56,8 +61,13 @@ class Classifier:
         batch_size: int = DEFAULT_BATCH_SIZE,
         progress: Callable[[int], object] | None = None,
     ) -> Scores:
-        texts, aspects, images = ([getattr(row, name) for row in examples] for name in ("text", "aspect", "image"))
+        texts, aspects, images = ([getattr(row, name) for row in examples] for name in ("text", "second", "image"))
         return score_rows(self.processor, self.compute_logits, texts, aspects, images, batch_size, progress)
+
+    def find(self, texts: Sequence[Any], images: Sequence[Any], batch_size: int = DEFAULT_BATCH_SIZE) -> Scores:
+        """Each text's aspects, in `details`. Their places are counted in the text as it is given."""
+        with self.module.evaluating(self.precision):
+            return find_aspects(self.module, self.compute_logits, texts, images, batch_size)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
@@ -65,6 +75,17 @@ class Classifier:
             with file.open("rb") as opened:
                 digest.update(hashlib.file_digest(opened, "sha256").digest())
         return digest.hexdigest()
+
+
+def processor_for(task: TaskDescription, tokenizer: Any) -> FewPromptProcessor:
+    """For an export or a student, which has no config of ours."""
+    problem = MULTI_LABEL if task.is_multi_label else SINGLE_LABEL
+    fields = (task.image_settings, task.max_length, task.reads_aspects, task.labels, task.reads_pairs)
+    return FewPromptProcessor(tokenizer, *fields, problem.name, task.windows, task.columns)
+
+
+def reading_long_rows(compute_logits: Callable[[Mapping[str, Tensor]], Tensor], processor: FewPromptProcessor) -> Any:
+    return in_windows(compute_logits, processor.windows, processor.tokenizer.pad_token_id, processor.problem)
 
 
 def _exported_function(
@@ -76,7 +97,9 @@ def _exported_function(
     if not (file := located.folder / SENTENCE_TOKENIZER).exists():
         raise FewPromptError(f"The export {located.folder} is damaged: it lacks {SENTENCE_TOKENIZER}.")
     own, source = Tokenizer.from_file(str(file)), tokenizer.backend_tokenizer
-    retokenize = Retokenizer(source, tokenizer.sep_token_id, own, task.sentence_prefix, task.reads_aspects)
+    retokenize = Retokenizer(
+        source, tokenizer.sep_token_id, own, task.sentence_prefix, task.reads_aspects, task.reads_pairs
+    )
     return lambda batch: run({**batch, **retokenize(batch["input_ids"], batch["attention_mask"] != 0)})
 
 
@@ -90,15 +113,19 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
         encoders += [module.image_model] * (module.photo is not None)
     else:
         tokenizer = AutoTokenizer.from_pretrained(folder, config=PreTrainedConfig())
-        processor = FewPromptProcessor(tokenizer, task.image_settings, task.max_length, task.reads_aspects, task.labels)
+        processor = processor_for(task, tokenizer)
         if task.kind == "onnx":
-            return Classifier(located, processor, _exported_function(located, tokenizer, device))
+            return Classifier(
+                located, processor, reading_long_rows(_exported_function(located, tokenizer, device), processor)
+            )
         with quiet_transformers():
             module = Student(AutoModelForSequenceClassification.from_pretrained(folder), tokenizer)
         encoders = [module.classifier.base_model]
 
-        def forward(batch: Mapping[str, Tensor]) -> Tensor:
-            return module(batch["input_ids"].to(place), batch["attention_mask"].to(place))
+        def read_window(batch: Mapping[str, Tensor]) -> Tensor:
+            return module(batch["input_ids"].to(place), batch["attention_mask"].to(place)).cpu()
+
+        forward = reading_long_rows(read_window, processor)
 
     place = choose_device(device)
     module.requires_grad_(False).eval().to(place)
@@ -111,4 +138,4 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
         with torch.inference_mode(), autocast(place, precision):
             return forward(batch)
 
-    return Classifier(located, processor, compute_logits, module)
+    return Classifier(located, processor, compute_logits, module, precision)

@@ -58,9 +58,11 @@ def _page(classifier: Classifier) -> Any:
         with gradio.Row():
             with gradio.Column():
                 text = gradio.Textbox(label="Text", lines=3)
-                aspect = gradio.Textbox(
-                    label="Aspect", info="What to judge. Leave it empty for the whole text.", visible="aspect" in roles
-                )
+                if "text_pair" in roles:
+                    aspect = gradio.Textbox(label="Second text", lines=2)
+                else:
+                    hint = "What to judge. Leave it empty for the whole text."
+                    aspect = gradio.Textbox(label="Aspect", info=hint, visible="aspect" in roles)
                 photo = gradio.Image(
                     label="Photo",
                     type="filepath",

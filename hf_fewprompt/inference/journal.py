@@ -95,11 +95,11 @@ class Journal:
         for _ in range(self.chunks):
             if (line := next(lines, None)) is None:
                 raise FewPromptError(f"{self.path} changed while it was being read; run the command again.")
-            probabilities, warnings = line[0]
-            yield Scores(np.array(probabilities, dtype=np.float32), dict(warnings))
+            probabilities, warnings, details = line[0]
+            yield Scores(np.array(probabilities, dtype=np.float32), dict(warnings), details)
 
     def append(self, scores: Scores) -> None:
-        self._write([scores.probabilities.tolist(), list(scores.warnings.items())])
+        self._write([scores.probabilities.tolist(), list(scores.warnings.items()), dict(scores.details)])
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)

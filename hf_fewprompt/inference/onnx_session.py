@@ -37,7 +37,7 @@ def onnx_function(file: Path, device: str | None = None) -> Callable[[Mapping[st
         for prefix in ("", "sentence_"):
             if (mask := piece.get(f"{prefix}attention_mask")) is not None:
                 for name in (f"{prefix}input_ids", f"{prefix}attention_mask"):
-                    piece[name] = piece[name][:, : mask.sum(1).max()]
+                    piece[name] = piece[name][..., : mask.sum(-1).max()]
         return session.run(None, {given.name: piece[given.name] for given in session.get_inputs()})[0]
 
     def run(batch: Mapping[str, Tensor]) -> Tensor:

@@ -4,9 +4,8 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-import numpy as np
 from accelerate import PartialState
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
@@ -20,7 +19,7 @@ from ..model.hardware import leave_process_group_at_exit
 from ..model.prediction import Scores
 from .classifier import Classifier
 from .journal import Journal, input_fingerprint
-from .results import ResultColumns
+from .results import AspectColumns, ResultColumns
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +82,9 @@ def predict_file(
             pass
         return
 
-    results = ResultColumns(source.table.columns, classifier.labels, is_flat(output))
+    results = (AspectColumns if _finds(classifier, source) else ResultColumns)(
+        source.table.columns, classifier.labels, is_flat(output)
+    )
     for usual, name in results.names.items():
         if name != usual:
             logger.info(f"The file has its own {usual!r} column, so ours is {name!r}.")
@@ -92,14 +93,13 @@ def predict_file(
 
     def result_chunks() -> Iterator[list[Row]]:
         nonlocal warned
-        for chunk, (probabilities, warnings) in scored:
-            warned += len(warnings)
-            first_warnings.extend(f"row {chunk[row][0]}: {problem}" for row, problem in warnings.items())
+        for chunk, scores in scored:
+            warned += len(scores.warnings)
+            first_warnings.extend(f"row {chunk[row][0]}: {problem}" for row, problem in scores.warnings.items())
             del first_warnings[WARNINGS_SHOWN:]
-            yield [results.add(row, probabilities[index], warnings.get(index)) for index, (_, row) in enumerate(chunk)]
+            yield [line for index, (_, row) in enumerate(chunk) for line in results.add(row, scores, index)]
 
-    typical = results.add({}, np.ones(len(classifier.labels.names)), "a warning")
-    write_answers(output, source.table, typical, result_chunks())
+    write_answers(output, source.table, results.typical, result_chunks())
     if journal and output:
         journal.remove()
         logger.info(f"Wrote {source.table.count:,} rows to {output.path}.")
@@ -108,6 +108,22 @@ def predict_file(
         logger.warning(
             f"{warned:,} row(s) have a warning; see the {column!r} column. First, {'; '.join(first_warnings)}."
         )
+
+
+def _finds(classifier: Classifier, source: Source) -> bool:
+    return classifier.located.task.finds_aspects and "aspect" not in source.columns
+
+
+def _score(
+    classifier: Classifier, source: Source, chunk: Chunk, batch_size: int, progress: Callable[[int], object]
+) -> Scores:
+    examples = [source.example(*row) for row in chunk]
+    if not _finds(classifier, source):
+        return classifier.score(examples, batch_size, progress)
+    texts = [row.get(source.columns["text"]) for _, row in chunk]
+    scores = classifier.find(texts, [example.image for example in examples], batch_size)
+    progress(len(chunk))
+    return scores
 
 
 def _scored_chunks(
@@ -130,7 +146,7 @@ def _scored_chunks(
     with tqdm(total=total, initial=done, unit="row", smoothing=0, delay=1, disable=rank > 0, file=sys.stderr) as bar:
         for round_chunks in chunked(chunks, size):
             mine = round_chunks[rank : rank + 1]
-            found = [classifier.score([source.example(*row) for row in rows], batch_size, bar.update) for rows in mine]
+            found = [_score(classifier, source, rows, batch_size, bar.update) for rows in mine]
             bar.update(sum(map(len, round_chunks)) - sum(map(len, mine)))
             for chunk, scores in zip(round_chunks, gather_object(found) if processes else found, strict=True):
                 if journal:

@@ -1,6 +1,7 @@
 """Picks the rows most worth labelling next: those that the model is unsure of, and that differ from each other."""
 
 import logging
+import math
 import os
 import random
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from ..data.examples import Example, Source
+from ..data.label_cells import JOINER, NO_LABELS
 from ..data.table import Row
 from ..model.errors import FewPromptError
 from ..model.images import is_url
@@ -22,9 +24,21 @@ SHORTLIST_FACTOR = 10
 
 
 def uncertain_and_varied(texts: Sequence[str], probabilities: np.ndarray, count: int) -> list[int]:
-    """Greedily takes the row with the best product of doubt and unlikeness to those already taken."""
     second, best = np.sort(probabilities, axis=1)[:, -2:].T
-    doubt = 1 - (best - second) + 1e-6
+    return _varied(texts, 1 - (best - second) + 1e-6, count)
+
+
+def first_batch(texts: Sequence[str], probabilities: np.ndarray, count: int) -> list[int]:
+    """For a model that has seen no example: varied rows from each label in turn, by how likely they are to have it."""
+    turns = [
+        _varied(texts, chances + 1e-6, math.ceil(2 * count / probabilities.shape[1])) for chances in probabilities.T
+    ]
+    in_turn = [row for rows in zip(*turns, strict=True) for row in rows]
+    return list(dict.fromkeys([*in_turn, *range(len(texts))]))[:count]
+
+
+def _varied(texts: Sequence[str], doubt: np.ndarray, count: int) -> list[int]:
+    """Greedily takes the row with the best product of `doubt` and unlikeness to those already taken."""
     shortlist = np.argsort(-doubt, kind="stable")[: SHORTLIST_FACTOR * count]
     # Character n-grams need no word boundaries, so they serve Chinese too.
     vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)).fit_transform([texts[row] for row in shortlist])
@@ -62,11 +76,18 @@ def draw_unlabeled(source: Source, limit: int, seed: int, known: Sequence[Exampl
 
 
 def pick_rows(classifier: Classifier, pool: Sequence[Example], count: int) -> list[Example]:
-    probabilities, warnings = classifier.score(pool)
+    probabilities, warnings, _ = classifier.score(pool)
     if warnings:
         row, problem = next(iter(warnings.items()))
         logger.warning(f"{len(warnings)} row(s) had a problem. First, row {pool[row].number}: {problem}.")
-    return [pool[row] for row in uncertain_and_varied([row.text for row in pool], probabilities, count)]
+    texts, task = [f"{row.text} {row.text_pair}" for row in pool], classifier.located.task
+    if not task.has_seen_examples:
+        picked = first_batch(texts, probabilities, count)
+    elif task.is_multi_label:
+        picked = _varied(texts, 1 - classifier.processor.problem.confidence(probabilities) + 1e-6, count)
+    else:
+        picked = uncertain_and_varied(texts, probabilities, count)
+    return [pool[row] for row in picked]
 
 
 def rows_to_label(
@@ -91,7 +112,8 @@ def rows_to_label(
         for example in examples:
             original = originals[example.number]
             cells = {role: original.get(column) for role, column in origin.columns.items()}
-            cells["label"] = example.label
+            is_list = isinstance(example.label, tuple)
+            cells["label"] = JOINER.join(map(str, example.label)) or NO_LABELS[0] if is_list else example.label
             if isinstance(example.image, str) and not is_url(example.image):
                 cells["image"] = os.path.relpath(example.image, folder)
             renamed = {column for role, column in origin.columns.items() if column != columns[role]}

@@ -21,6 +21,7 @@ _PARTS = (
     "prompt",
     "sentence",
     "photo",
+    "finder",
     "calibration",
     "processor",
     "retokenizer",

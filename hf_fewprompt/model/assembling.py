@@ -25,7 +25,7 @@ from .building import (
 from .configuration_fewprompt import FewPromptConfig
 from .errors import refuse_arguments
 from .image_backbones import load_image_backbone, phrase_vectors
-from .labels import meaning_of
+from .labels import described, pair_relations
 from .photo_phrases import photo_phrases
 from .saving import frozen_checksums
 from .sentence_backbones import is_sentence_encoder, load_sentence_encoder, load_sentence_tokenizer
@@ -55,8 +55,9 @@ class Assembling:
                 takes the method's usual one.
             dropout: The encoders' dropout; by default their own, or 0.01 if they have none.
             sentence_backbone: A sentence encoder, to read beside the masked LM.
-            **settings: `aspect=True` for the method's template with an aspect; `template`, `label_words`,
-                `label_map`, `language`, `tuning` and any other `FewPromptConfig` field; Hub options such as `token`.
+            **settings: `aspect=True` or `pair=True` for the method's template with an aspect or a second text;
+                `template`, `label_words`, `label_map`, `language`, `tuning`, `problem_type` and
+                any other `FewPromptConfig` field; Hub options such as `token`.
         """
         hub_options = {name: settings.pop(name) for name in SHARED_HUB_OPTIONS if name in settings}
         source = locate(backbone, revision, **hub_options)
@@ -102,13 +103,18 @@ class Assembling:
             model.set_label_words(config.label_words)
         if model.sentence is not None:
             model.retokenizer = build_retokenizer(config, tokenizer, sentence_tokenizer)
-            names = [meaning_of(label, config.label_map) for label in config.labels]
+        if config.sentence_pairs:
+            model.sentence.start_from_relations(pair_relations(config.labels, config.label_map))
+        elif model.sentence is not None:
+            names = [described(label, config.label_map, config.label_descriptions) for label in config.labels]
             with model.evaluating("fp32"):
                 features = model.sentence(sentence_model, *model.retokenizer.encode(names).values()).features[:, 0]
             model.sentence.start_from_names(features, torch.tensor(list(map(bool, names))))
-        if model.photo is not None:
+        if model.photo is not None and config.image_backbone is not None:
             captions = phrase_vectors(
-                config.image_backbone, photo_phrases(config.labels, config.label_map), **hub_options
+                config.image_backbone,
+                photo_phrases(config.labels, config.label_map, config.label_descriptions),
+                **hub_options,
             )
             model.photo.start_from_names(captions, captions.any(1))
             model.photo.verbalizer.bias.data.zero_()  # Photos lie far from all captions, so their centre is no guide.

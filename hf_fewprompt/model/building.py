@@ -13,7 +13,7 @@ from .errors import FewPromptError, listed, refuse_arguments
 from .image_backbones import TIMM, image_backbone_id, load_vision_config
 from .images import image_settings
 from .labels import check_labels, default_label_words, label_type_of, sentiment_grades
-from .layout import check_room
+from .layout import windows_for
 from .presets import IMAGE_TOKEN_BACKBONE, PHOTO_READER_BACKBONE, phrases_for, preset
 from .problem import SINGLE_LABEL
 from .processing_fewprompt import FewPromptProcessor
@@ -24,6 +24,7 @@ from .template import Template, tokenize_words
 DEFAULT_MAX_LENGTH = 256
 DEFAULT_LORA_RANK = 8
 NEUTRAL_WORD = "."
+FINDER_DEPTHS = (1 / 12, 4 / 12, 7 / 12, 10 / 12)  # The low layers know the words, and the high ones their roles.
 
 
 def describe_task(
@@ -36,6 +37,8 @@ def describe_task(
     label_words: Mapping[Any, str | Sequence[str]] | None = None,
     label_map: Mapping[Any, str] | None = None,
     aspect: bool = False,
+    pair: bool = False,
+    find_aspects: bool = False,
     tuning: str = "lora",
     **settings: Any,
 ) -> FewPromptConfig:
@@ -43,7 +46,7 @@ def describe_task(
 
     With no `text_config`, the model has no prompt reader.
     """
-    if unknown := settings.keys() - inspect.signature(FewPromptConfig.__init__).parameters.keys():
+    if unknown := settings.keys() - inspect.signature(FewPromptConfig.__init__).parameters.keys() - {"problem_type"}:
         raise FewPromptError(f"Unknown settings: {listed(sorted(unknown))}.")
     names = [str(label) for label in labels]
     check_labels(names)
@@ -51,11 +54,13 @@ def describe_task(
     language = language or language_of(tokenizer)
     vision_config = settings.get("vision_config")
     needs_tokens = vision_config is not None and (vision_config.model_type == TIMM or method != "auto")
-    chosen = preset(method, language, sentiment_grades(names, meanings) is not None, aspect, needs_tokens)
-    words = {**default_label_words(tokenizer, names, meanings, language), **_given_words(label_words, names)}
+    chosen = preset(method, language, sentiment_grades(names, meanings) is not None, aspect, needs_tokens, pair)
+    if aspect and pair:
+        raise FewPromptError("A row has an aspect or a second text, and not both: turn one column off with 'none'.")
     if text_config is not None:
         template = chosen.template if template is None else template
-        aspect = bool(Template.parse(template).count("aspect"))
+        aspect, pair = (bool(Template.parse(template).count(slot)) for slot in ("aspect", "text_pair"))
+        words = {**default_label_words(tokenizer, names, meanings, language, pair), **_given_words(label_words, names)}
         if vision_config is not None and vision_config.model_type == TIMM and not has_image_slot(template):
             raise FewPromptError(f"A timm image backbone is given, but the template {template!r} has no {{image:n}}.")
     else:
@@ -73,7 +78,12 @@ def describe_task(
         "lora_rank": DEFAULT_LORA_RANK if tuning == "lora" else 0,
         "label_type": label_type_of(labels),
         "sentence_aspects": aspect and settings.get("sentence_config") is not None,
+        "sentence_pairs": pair and settings.get("sentence_config") is not None,
+        "problem_type": SINGLE_LABEL.name,
     }
+    if find_aspects and not settings.get("finder_layers"):
+        depth = (text_config or settings["sentence_config"]).num_hidden_layers
+        settings["finder_layers"] = sorted({round(depth * share) for share in FINDER_DEPTHS})
     settings = {**defaults, **chosen.settings, **settings}
     settings["max_length"] = min(settings["max_length"], capacity)
     if tuning == "lora" and not settings["lora_rank"]:
@@ -82,7 +92,6 @@ def describe_task(
         text_config=text_config,
         id2label=dict(enumerate(names)),
         label2id={name: index for index, name in enumerate(names)},
-        problem_type=SINGLE_LABEL.name,
         template=template,
         template_ids=Template.parse(template).tokenize(tokenizer) if template else [],
         token_ids=_token_ids(tokenizer),
@@ -94,7 +103,7 @@ def describe_task(
         tuning=tuning,
         **settings,
     )
-    check_room(config)
+    windows_for(config)  # It refuses a template that leaves no room.
     return config
 
 
@@ -159,21 +168,29 @@ def _given_words(label_words: Mapping[Any, Any] | None, labels: Sequence[str]) -
 
 
 def build_processor(config: FewPromptConfig, tokenizer: Any) -> FewPromptProcessor:
+    # Otherwise `truncation=True` would cut a text at one window. A row past our limit gets our warning.
+    tokenizer.model_max_length = config.max_text_length + 2 * config.max_length
     return FewPromptProcessor(
         tokenizer,
         image_settings=image_settings(config.vision_config) if config.vision_config else None,
         max_length=config.max_length,
         reads_aspects=config.reads_aspects,
         labels=config.labels,
+        reads_pairs=config.reads_pairs,
+        problem_type=config.problem.name,
+        windows=windows_for(config),
+        columns=config.columns,
     )
 
 
 def build_retokenizer(config: FewPromptConfig, tokenizer: Any, sentence_tokenizer: Tokenizer) -> Retokenizer:
-    sentence_tokenizer.enable_truncation(min(config.max_length, _capacity(config.sentence_config)))
+    # A window may take more tokens in this vocabulary than in the other.
+    sentence_tokenizer.enable_truncation(min(2 * config.max_length, _capacity(config.sentence_config)))
     return Retokenizer(
         tokenizer.backend_tokenizer,
         tokenizer.sep_token_id,
         sentence_tokenizer,
         config.sentence_prefix,
         config.reads_aspects,
+        config.reads_pairs,
     )

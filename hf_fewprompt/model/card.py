@@ -12,7 +12,7 @@ from .configuration_fewprompt import BACKBONE_FIELDS
 from .image_backbones import TIMM
 from .labels import meaning_of
 
-_METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "weighted_f1": "Weighted F1"}
+_METRICS = {"accuracy": "Accuracy", "micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "weighted_f1": "Weighted F1"}
 _PAPERS = """\
 - Shi et al., "Few-shot Sentiment Analysis Based on Adaptive Prompt Learning and Contrastive Learning",
   Information Technology and Control 52(4), 2023.
@@ -54,6 +54,7 @@ def _metadata(config: Any, name: str) -> ModelCardData:
         EvalResult("text-classification", re.sub(r"\W+", "-", entry["data"]), entry["data"], metric, entry[metric])
         for entry in config.training_summary.get("scores", [])
         for metric in _METRICS
+        if metric in entry
     ]
     published = _published(config)
     # Unless told, the Hub takes a model with several base models for a merge.
@@ -75,9 +76,17 @@ def _usage(config: Any, model_id: str) -> str:
     has_aspect = config.reads_aspects
     row: Any = {"text": text, "text_pair": aspect} if has_aspect else text
     task, note = "text-classification", ""
-    if config.vision_config:
+    if config.reads_pairs:
+        row = {"text": text, "text_pair": "屏幕不错。" if config.language == "zh" else "I like the display."}
+    if config.finder_layers:
+        task, row = "aspect-finding", text
+    elif config.vision_config:
         task, note = "image-text-classification", "  # image: a path or a PIL image"
-        row = {"text": text, **({"aspect": aspect} if has_aspect else {}), "image": None}
+        row = {
+            **(row if config.reads_pairs else {"text": text}),
+            **({"aspect": aspect} if has_aspect else {}),
+            "image": None,
+        }
     for_photos = ["timm" if config.vision_config.model_type == TIMM else "pillow"] if config.vision_config else []
     needs = ["transformers", "torch", *["peft"] * bool(config.lora_rank), *for_photos]
     return f"""\
@@ -87,7 +96,7 @@ It needs {", ".join(needs)}. The model's code is in this repository.
 from transformers import pipeline
 
 classify = pipeline("{task}", model={json.dumps(model_id, ensure_ascii=False)}, trust_remote_code=True)
-print(classify({row!r})){note}
+print(classify({row!r}{", top_k=None" * config.is_multi_label})){note}
 ```"""
 
 
@@ -96,8 +105,9 @@ def _labels(config: Any) -> str:
         used = config.label_words.get(label, filter(None, [meaning_of(label, config.label_map)]))
         return ", ".join(map(as_code, used)) or "none: learned"
 
-    rows = (f"| {as_code(label)} | {words(label)} |" for label in config.labels)
-    return "\n".join(["| Label | Words that its vector started from |", "| --- | --- |", *rows])
+    table = [["Label", "Words that its vector started from", "Description"], ["---"] * 3]
+    table += [[as_code(n), words(n), as_code(config.label_descriptions.get(n, ""))] for n in config.labels]
+    return "\n".join(f"| {' | '.join(row[: 3 if config.label_descriptions else 2])} |" for row in table)
 
 
 def _method(config: Any) -> str:
@@ -125,17 +135,20 @@ def _method(config: Any) -> str:
 def _results(scores: list[dict[str, Any]]) -> str:
     if not scores:
         return "Not measured. `fewprompt evaluate` scores the model on labelled rows that it has not seen."
+    shown = {key: title for key, title in _METRICS.items() if all(key in entry for entry in scores)}
     rows = (
-        f"| {as_code(entry['data'])} | {entry['rows']} | {' | '.join(f'{entry[key]:.1%}' for key in _METRICS)} |"
+        f"| {as_code(entry['data'])} | {entry['rows']} | {' | '.join(f'{entry[key]:.1%}' for key in shown)} |"
         for entry in scores
     )
-    return "\n".join([f"| Data | Rows | {' | '.join(_METRICS.values())} |", "| --- " * 5 + "|", *rows])
+    return "\n".join([f"| Data | Rows | {' | '.join(shown.values())} |", "| --- " * (2 + len(shown)) + "|", *rows])
 
 
 def _limits(config: Any) -> str:
     limits = [
-        "It always answers with one of its labels, even for a text that fits none.",
-        f"It reads {config.max_length} tokens, prompt included; the rest of a longer text is cut.",
+        "A row may have several labels, or none: those whose score is above 0.5."
+        if config.is_multi_label
+        else "It always answers with one of its labels, even for a text that fits none.",
+        f"It reads a text in windows of {config.max_length} tokens, up to {config.max_text_length:,} in all.",
         "It shares the biases of its backbone and its examples. Check it on your own data before relying on it.",
     ]
     if config.checkpoint_kind == "light":

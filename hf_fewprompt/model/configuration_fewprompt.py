@@ -9,7 +9,7 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from .errors import FewPromptError, require_choice
 from .migration import migrate_vision_config
-from .problem import PROBLEMS, SINGLE_LABEL, SingleLabel
+from .problem import MULTI_LABEL, PROBLEMS, SINGLE_LABEL, Problem
 from .template import Template
 
 FORMAT_VERSION = 3
@@ -21,9 +21,10 @@ AUTO_MAP = {
     "AutoModelForSequenceClassification": "modeling_fewprompt.FewPromptModel",
     "AutoProcessor": "processing_fewprompt.FewPromptProcessor",
 }
-CUSTOM_PIPELINES = {
+PHOTO_PIPELINE = {
     "image-text-classification": {"impl": "pipeline_fewprompt.FewPromptPipeline", "pt": ["AutoModel"]},
 }
+FINDER_PIPELINE = {"aspect-finding": {"impl": "pipeline_aspects.AspectFindingPipeline", "pt": ["AutoModel"]}}
 # The fields that name a backbone. `from_pretrained` takes a new folder or Hub id for each.
 BACKBONE_FIELDS = ("backbone", "sentence_backbone", "image_backbone")
 # The fields that a checkpoint's weights and token ids were made for.
@@ -36,6 +37,8 @@ FIXED_FIELDS = (
     "sentence_pooling",
     "sentence_prefix",
     "sentence_aspects",
+    "sentence_pairs",
+    "finder_layers",
     "checkpoint_kind",
     "lora_rank",
     "prompt_hidden_size",
@@ -56,14 +59,17 @@ class FewPromptConfig(PreTrainedConfig):
             image backbone, of which a model has those that it needs.
         backbone, sentence_backbone, image_backbone: `name`, `revision` and `checksum` of their published weights.
         sentence_pooling, sentence_prefix: `"mean"` or `"cls"`, and what the sentence encoder expects before a text.
-        sentence_aspects: Whether the sentence reader reads an aspect.
+        sentence_aspects, sentence_pairs: Whether the sentence reader reads an aspect, or compares two texts.
         template: The prompt, such as `"{text} It was {mask}."`; `None` with no prompt reader.
         template_ids: Token ids of the template's runs of fixed words.
         token_ids: Ids of the `start`, `sep`, `mask`, `pad` and `neutral` tokens.
         empty_aspect_ids: The words that stand in for an empty aspect.
         max_length, max_aspect_length: Caps in tokens, on the filled template and on the aspect.
+        max_text_length: The most tokens of a text that are read, in windows of `max_length`.
+        finder_layers: The encoder's layers from which aspects are found; none for a model that does not find them.
         label_words: The words that each label's vector started from.
         label_map: What the labels mean, where their spelling does not say.
+        label_descriptions: What the user said of each label.
         finer_labels: A starter's finer grades. Each reader holds vectors for them, for `fit` to start from.
         label_type: The Python type that `predict` gives labels in.
         tuning: What trains: `"prompt"`, `"lora"` or `"full"`.
@@ -139,6 +145,10 @@ class FewPromptConfig(PreTrainedConfig):
         checkpoint_kind: str = "full",
         format_version: int = FORMAT_VERSION,
         finer_labels: list[str] | None = None,
+        label_descriptions: dict[str, str] | None = None,
+        sentence_pairs: bool = False,
+        max_text_length: int = 8192,
+        finder_layers: list[int] | None = None,
         **kwargs: Any,
     ) -> None:
         if format_version > FORMAT_VERSION:
@@ -167,6 +177,10 @@ class FewPromptConfig(PreTrainedConfig):
         self.max_aspect_length = max_aspect_length
         self.label_words = label_words or {}
         self.label_map = label_map or {}
+        self.label_descriptions = label_descriptions or {}
+        self.sentence_pairs = sentence_pairs
+        self.max_text_length = max_text_length
+        self.finder_layers = finder_layers or []
         self.finer_labels = finer_labels or []
         self.label_type = label_type
         self.method = method
@@ -224,8 +238,16 @@ class FewPromptConfig(PreTrainedConfig):
         return self.sentence_aspects or bool(self.parsed_template.count("aspect"))
 
     @property
-    def problem(self) -> SingleLabel:
+    def reads_pairs(self) -> bool:
+        return self.sentence_pairs or bool(self.parsed_template.count("text_pair"))
+
+    @property
+    def problem(self) -> Problem:
         return PROBLEMS[self.problem_type or SINGLE_LABEL.name]
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.problem_type == MULTI_LABEL.name
 
     def check_settings(self) -> None:
         require_choice("tuning", self.tuning, TUNING_MODES)
@@ -245,7 +267,7 @@ class FewPromptConfig(PreTrainedConfig):
             if not 0 <= getattr(self, field) < 1:
                 raise FewPromptError(f"{field} must be at least 0 and under 1, not {getattr(self, field)}.")
         sizes = ("prompt_hidden_size", "adaptive_layers", "biaffine_relations", "image_bottleneck", "max_aspect_length")
-        for field in sizes:
+        for field in (*sizes, "max_text_length"):
             if getattr(self, field) < 1:
                 raise FewPromptError(f"{field} must be 1 or more, not {getattr(self, field)}.")
 
@@ -253,9 +275,15 @@ class FewPromptConfig(PreTrainedConfig):
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
         return super().from_dict(config_dict, **checked_overrides(config_dict, kwargs))
 
+    def _custom_pipelines(self) -> dict[str, Any]:
+        """`pipeline` infers the task of a model that has just one."""
+        if not self.finder_layers:
+            return PHOTO_PIPELINE
+        return FINDER_PIPELINE | (PHOTO_PIPELINE if self.vision_config else {})
+
     def to_dict(self) -> dict[str, Any]:
         fields = super().to_dict()
-        fields.update(auto_map=dict(AUTO_MAP), custom_pipelines=copy.deepcopy(CUSTOM_PIPELINES))
+        fields.update(auto_map=dict(AUTO_MAP), custom_pipelines=copy.deepcopy(self._custom_pipelines()))
         for name in self.sub_configs:
             if fields.get(name):
                 fields[name].pop("_name_or_path", None)  # It may be a folder on the author's machine.

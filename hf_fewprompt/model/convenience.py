@@ -10,22 +10,37 @@ import torch
 from torch import Tensor
 
 from .adaptive_prompt import token_similarity
+from .batching import DEFAULT_BATCH_SIZE
 from .errors import FewPromptError
+from .finding import find_aspects
 from .hardware import autocast
 from .labels import as_spelled
 from .layout import VECTOR_SLOTS
-from .prediction import DEFAULT_BATCH_SIZE, score_rows
-from .rows import read_rows
+from .prediction import Scores, score_rows
+from .rows import Rows, cannot_read, read_rows
 
 PHOTOS_AT_A_TIME = 8  # A whole batch's activations would take more memory, and run no faster.
 
 
+def _warned(scores: Scores) -> Scores:
+    if scores.warnings:
+        row, problem = next(iter(scores.warnings.items()))
+        warnings.warn(f"{len(scores.warnings)} of the rows had a problem. At index {row}, {problem}.", stacklevel=4)
+    return scores
+
+
 class Predicting:
     def predict(self: Any, texts: Any, aspects: Any = None, images: Any = None, **options: Any) -> list[Any]:
-        """A label for each row, spelled as in training; `None` for a blank text. See `predict_proba`."""
+        """For each row its label, spelled as in training, or a list of them; `None` for a blank text.
+
+        A model that finds aspects answers as `find_aspects` does, unless it is given them. See `predict_proba`.
+        """
+        rows = self._rows(texts, aspects, images, options.pop("text_pairs", None), finds=self.finder is not None)
+        if self.finder is not None and rows.aspects is None:
+            return self.find_aspects(rows.texts, rows.images, **options)
         labels = [as_spelled(label, self.config.label_type) for label in self.config.labels]
-        scores = self.predict_proba(texts, aspects, images, **options)
-        return [None if np.isnan(row[0]) else labels[self.config.problem.decide(row)] for row in scores]
+        scores = self._probabilities(rows, **options)
+        return [None if np.isnan(row[0]) else self.config.problem.answer(row, labels) for row in scores]
 
     def predict_proba(
         self: Any,
@@ -34,6 +49,7 @@ class Predicting:
         images: Any = None,
         batch_size: int = DEFAULT_BATCH_SIZE,
         precision: str = "auto",
+        text_pairs: Any = None,
     ) -> np.ndarray:
         """Probabilities `[rows, labels]`, in `config.id2label`'s order.
 
@@ -42,14 +58,32 @@ class Predicting:
             aspects: An aspect for each text, or `None`.
             images: A path, PIL image or `None` for each text. One that cannot be read is left out, with a warning.
             precision: `"fp32"`, `"bf16"`, or `"auto"` for bf16 where the hardware has it.
+            text_pairs: The second text of each pair.
         """
-        rows = read_rows(texts, aspects, images, self.processor.roles, self.config.columns)
+        return self._probabilities(self._rows(texts, aspects, images, text_pairs), batch_size, precision)
+
+    def find_aspects(
+        self: Any, texts: Any, images: Any = None, batch_size: int = DEFAULT_BATCH_SIZE, precision: str = "auto"
+    ) -> list[list[dict[str, Any]] | None]:
+        """For each text, its aspects: `{"term", "start", "end", "label", "confidence"}`. `None` for a blank text."""
+        rows = self._rows(texts, None, images, None, finds=True)
         with self.evaluating(precision):
-            scores = score_rows(self.processor, self.logits_of, *rows, batch_size)
-        if scores.warnings:
-            row, problem = next(iter(scores.warnings.items()))
-            warnings.warn(f"{len(scores.warnings)} of the rows had a problem. At index {row}, {problem}.", stacklevel=2)
-        return scores.probabilities
+            return _warned(find_aspects(self, self.logits_of, rows.texts, rows.images, batch_size)).details["aspects"]
+
+    def _rows(self: Any, texts: Any, aspects: Any, images: Any, text_pairs: Any, finds: bool = False) -> Rows:
+        config = self.config
+        if config.reads_pairs and aspects is not None:
+            raise FewPromptError("This model compares two texts: give the second as text_pairs=, and no aspects.")
+        if text_pairs is not None and not config.reads_pairs:
+            raise FewPromptError(f"Leave out text_pairs: {cannot_read('text_pair')}.")
+        second = text_pairs if config.reads_pairs else aspects
+        return read_rows(texts, second, images, self.processor.roles, config.columns, finds)
+
+    def _probabilities(
+        self: Any, rows: Rows, batch_size: int = DEFAULT_BATCH_SIZE, precision: str = "auto"
+    ) -> np.ndarray:
+        with self.evaluating(precision):
+            return _warned(score_rows(self.processor, self.logits_of, *rows, batch_size)).probabilities
 
     @contextlib.contextmanager
     def evaluating(self: Any, precision: str = "auto") -> Iterator[None]:
@@ -95,7 +129,10 @@ class Predicting:
         return [[decode([token]).strip() for token in row] for row in similarity.topk(count).indices.tolist()]
 
     def show_prompt(self: Any, text: str, aspect: str | None = None, image: Any = None) -> str:
-        """The filled template as the LM reads it. A learned vector shows as `⟨slot: nearest tokens⟩`."""
+        """The filled template as the LM reads it, for the start of a long text.
+
+        A learned vector shows as `⟨slot: nearest tokens⟩`.
+        """
         layout, _ = self._embedded(text, aspect, image)
         vectors = {}
         for slot in layout.positions.keys() & VECTOR_SLOTS:

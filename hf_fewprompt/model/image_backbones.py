@@ -99,8 +99,9 @@ def _phrase_vectors(request: str) -> Tensor:
     source, groups, hub_options = json.loads(request)
     config = load_config(source, **hub_options)
     with loading(source["name"], {**hub_options, "revision": source["revision"]}) as options:
-        tokenizer = read_tokenizer(source["name"], split_special_tokens=True, **options)
-        model = MODEL_MAPPING[type(config)].from_pretrained(source["name"], dtype=torch.float32, **options)
+        tokenizer: Any = read_tokenizer(source["name"], split_special_tokens=True, **options)
+        model_class: Any = MODEL_MAPPING[type(config)]
+        model = model_class.from_pretrained(source["name"], dtype=torch.float32, **options)
     # CLIP's unknown token is also its end of text, and it has a token for every byte.
     unknown = tokenizer.unk_token_id if tokenizer.unk_token_id != tokenizer.eos_token_id else None
     length = config.text_config.max_position_embeddings

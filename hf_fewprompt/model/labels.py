@@ -68,6 +68,15 @@ _WORDS_BY_POLARITY = {
     "en": {-1: ["terrible", "bad"], 0: ["okay"], 1: ["great", "good"]},
     "zh": {-1: ["差"], 0: ["平"], 1: ["好"]},
 }
+CATCH_ALL_NAMES = ("other", "others", "none", "none of these", "misc", "miscellaneous", "其他", "其它")
+# In this order, so that "not a duplicate" is not read as "duplicate".
+_RELATIONS = {
+    -1: r"contradict|differ|\b(not?|non|unrelated|irrelevant|dissimilar|mismatch|false)\b|不|矛盾|无关",
+    0: r"neutral|maybe|unknown|中立|中性",
+    1: r"entail|same|duplicate|paraphrase|similar|match|equivalent|related|relevant|\b(yes|true)\b|"
+    r"相同|相似|蕴含|一致|匹配|相关",
+}
+_WORDS_BY_RELATION = {"en": {-1: "No", 0: "Maybe", 1: "Yes"}, "zh": {-1: "不", 0: "或", 1: "对"}}
 
 
 def plain_name(label: str) -> str:
@@ -110,8 +119,25 @@ def sentiment_grades(labels: Sequence[str], label_map: Mapping[str, str]) -> lis
     return [sign if signs.count(sign) == 1 else grade for sign, grade in zip(signs, grades, strict=True)]
 
 
+def background_label(labels: Sequence[str], label_map: Mapping[str, str]) -> int | None:
+    """The id of the label that says a text holds nothing of note, if there is one."""
+    names = [label_map.get(label, label) for label in labels]
+    return next((n for n, name in enumerate(names) if _grade(name) == 0 or plain_name(name) in CATCH_ALL_NAMES), None)
+
+
+def pair_relations(labels: Sequence[str], label_map: Mapping[str, str]) -> list[int | None]:
+    """For each label of a pair of texts: 1 if it says that they agree, -1 if they differ, and 0 for neither."""
+    names = (plain_name(label_map.get(label, label)) for label in labels)
+    return [next((sign for sign, pattern in _RELATIONS.items() if re.search(pattern, name)), None) for name in names]
+
+
+def described(label: str, label_map: Mapping[str, str], descriptions: Mapping[str, str]) -> str:
+    """The label's name and description as one text; nothing if neither says anything."""
+    return ": ".join(filter(None, [meaning_of(label, label_map), descriptions.get(label)]))
+
+
 def default_label_words(
-    tokenizer: Any, labels: Sequence[str], label_map: Mapping[str, str], language: str
+    tokenizer: Any, labels: Sequence[str], label_map: Mapping[str, str], language: str, is_pair: bool = False
 ) -> dict[str, list[str]]:
     """Sentiment words for sentiment labels, and otherwise the name itself. An unusable name gets no words."""
 
@@ -119,6 +145,13 @@ def default_label_words(
         ids = tokenize_words(tokenizer, " " + word)
         return () if tokenizer.unk_token_id in ids else tuple(sorted(ids))
 
+    if is_pair:
+        by_relation, relations = (
+            _WORDS_BY_RELATION.get(language, _WORDS_BY_RELATION["en"]),
+            pair_relations(labels, label_map),
+        )
+        found = [by_relation[sign] if sign is not None and relations.count(sign) == 1 else "" for sign in relations]
+        return {label: [word] if word and tokens(word) else [] for label, word in zip(labels, found, strict=True)}
     if grades := sentiment_grades(labels, label_map):
         table = _WORDS_BY_GRADE if 2 in map(abs, grades) else _WORDS_BY_POLARITY
         words = [table.get(language, table["en"])[grade] for grade in grades]

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from .configuration_fewprompt import FewPromptConfig
 from .errors import FewPromptError
+from .labels import background_label
 from .template import Segment
+from .windows import Windows
 
 VECTOR_SLOTS = ("soft", "adaptive", "image")
 MIN_TEXT_TOKENS = 4
@@ -44,30 +46,38 @@ def fixed_ids(config: FewPromptConfig) -> list[tuple[str, list[int]]]:
     return [("start", [tokens["start"]]), *inner, ("sep", [tokens["sep"]])]
 
 
-def check_room(config: FewPromptConfig) -> None:
-    aspect = max(config.max_aspect_length, len(config.empty_aspect_ids))
-    needed = sum(aspect if kind == "aspect" else len(ids) for kind, ids in fixed_ids(config))
-    if needed + MIN_TEXT_TOKENS > config.max_length:
+def windows_for(config: FewPromptConfig) -> Windows:
+    """How the model cuts its long rows."""
+    room, aspects = config.max_length - sum(len(ids) for _, ids in fixed_ids(config)), config.reads_aspects
+    copies = max(1, config.parsed_template.count("aspect"))
+    sizes = len(config.empty_aspect_ids), config.max_aspect_length
+    room -= (copies - 1) * max(sizes)
+    if aspects * max(sizes) + MIN_TEXT_TOKENS * (1 + config.reads_pairs) > room:
+        needed = config.max_length - room + aspects * max(sizes)
         raise FewPromptError(
             f"The template takes {needed} of max_length's {config.max_length} tokens, leaving no room for the text."
         )
+    tokens, background = config.token_ids, background_label(config.labels, config.label_map)
+    return Windows(tokens["start"], tokens["sep"], room, config.max_text_length, sizes if aspects else None, background)
 
 
 def lay_out(config: FewPromptConfig, input_ids: Tensor, real: Tensor, has_image: Tensor) -> Layout:
     """Lays out every slot at full width, then closes the gaps.
 
     Args:
-        input_ids: `[batch, tokens]`, a tokenizer's encoding of texts or of (text, aspect) pairs.
+        input_ids: `[batch, tokens]`, a tokenizer's encoding of texts, or of pairs whose second is an aspect or a text.
         real: `[batch, tokens]`, false at padding.
         has_image: `[batch]`.
     """
     tokens = config.token_ids
     is_sep = real & (input_ids == tokens["sep"])
     in_text = real & ~is_sep & (input_ids != tokens["start"])
-    in_aspect = in_text & (is_sep.long().cumsum(1) > 0)
-    if config.parsed_template.count("aspect"):
-        in_text = in_text & ~in_aspect
-    in_aspect = in_aspect & (in_aspect.long().cumsum(1) <= config.max_aspect_length)
+    in_second = in_text & (is_sep.long().cumsum(1) > 0)
+    template = config.parsed_template
+    if template.count("aspect") or template.count("text_pair"):
+        in_text = in_text & ~in_second
+    second_room = windows_for(config).room - 1 if template.count("text_pair") else config.max_aspect_length
+    in_second = in_second & (in_second.long().cumsum(1) <= second_room)
 
     def constant(kind: str, ids: list[int], shown: Tensor) -> _Piece:
         row = torch.tensor([ids], dtype=torch.long, device=input_ids.device) + torch.zeros_like(input_ids[:, :1])
@@ -78,10 +88,10 @@ def lay_out(config: FewPromptConfig, input_ids: Tensor, real: Tensor, has_image:
     for kind, ids in fixed_ids(config):
         if kind == "text":
             text_index = len(pieces)
-        elif kind == "aspect":
-            pieces.append(_Piece(kind, input_ids, in_aspect))
-            if config.empty_aspect_ids:
-                pieces.append(constant(kind, config.empty_aspect_ids, in_aspect.long().sum(1) == 0))
+        elif kind in ("aspect", "text_pair"):
+            pieces.append(_Piece(kind, input_ids, in_second))
+            if kind == "aspect" and config.empty_aspect_ids:
+                pieces.append(constant(kind, config.empty_aspect_ids, in_second.long().sum(1) == 0))
         elif ids:
             pieces.append(constant(kind, ids, has_image if kind == "image" else always))
     room = config.max_length - torch.cat([piece.keep for piece in pieces], 1).long().sum(1, keepdim=True)

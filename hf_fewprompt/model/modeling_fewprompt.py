@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import AutoModel, AutoModelForMaskedLM, PreTrainedModel
-from transformers.modeling_outputs import SequenceClassifierOutput
+from transformers.modeling_outputs import BaseModelOutput, SequenceClassifierOutput
 
 from .adapters import NamedAdapters
+from .aspect_finder import AspectFinder
 from .assembling import Assembling
 from .calibration import Calibration
 from .checkpointing import Checkpointing
@@ -17,11 +18,13 @@ from .convenience import Predicting
 from .errors import FewPromptError, refuse_arguments, require_choice
 from .hardware import own_precision
 from .image_backbones import image_feature_size, pooled_features
-from .layout import Layout, lay_out
+from .layout import Layout, lay_out, windows_for
 from .lora import add_lora, has_lora, is_lora, without_lora
 from .migration import migrate_tensors
 from .photo import PhotoReader
+from .pipeline_aspects import AspectFindingPipeline  # noqa: F401
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
+from .pooling import Batch, read_windows, windows_of
 from .prompt import PromptReader
 from .readers import ENCODERS, Reader, Reading
 from .retokenizing import Retokenizer
@@ -77,6 +80,9 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         self.photo: Any = None
         if "photo" in config.reader_names:
             self.photo = PhotoReader(len(config.labels), image_feature_size(image_model))
+        self.finder: Any = None
+        if config.finder_layers:
+            self.finder = AspectFinder(config.finder_layers, (config.text_config or config.sentence_config).hidden_size)
         self.calibration = Calibration(len(config.labels))
         self.retokenizer: Retokenizer | None = None
         self.processor: Any = None
@@ -167,8 +173,8 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         has_image = torch.full_like(input_ids[:, 0], int(image_features is not None)) != 0
         return image_features, has_image if image_mask is None else has_image & (image_mask != 0)
 
-    def _has_text(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
-        real, tokens = self._real_tokens(input_ids, attention_mask), self.config.token_ids
+    def _has_text(self, input_ids: Tensor, real: Tensor) -> Tensor:
+        tokens = self.config.token_ids
         before_separator = (real & (input_ids == tokens["sep"])).long().cumsum(1) == 0
         return (real & before_separator & (input_ids != tokens["start"])).long().sum(1) > 0
 
@@ -202,12 +208,14 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         """Scores a batch.
 
         Args:
-            input_ids: `[batch, tokens]`: plain texts, or (text, aspect) pairs. The template is added here.
+            input_ids: `[batch, tokens]`: plain texts, or pairs whose second is an aspect or a text. The template is
+                added here, and a long text is read in windows.
             token_type_ids: Ignored; the separator tells the aspect from the text.
             pixel_values: `[batch, 3, height, width]`.
             image_mask: `[batch]`, 0 for a row with no photo.
             image_features: `[batch, features]` from `encode_images`, in place of `pixel_values`.
-            labels: `[batch]` ids. The loss is the cross-entropy, averaged over rows and masks.
+            labels: `[batch]` ids, or with several labels `[batch, labels]` of 0 and 1. The loss is the mean
+                cross-entropy.
             output_hidden_states, output_attentions: The dearest text reader's: for the prompt reader, over the
                 positions of the filled template.
             sentence_input_ids, sentence_attention_mask: The sentence encoder's ids. By default, made from `input_ids`.
@@ -216,56 +224,78 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         refuse_arguments("forward", kwargs, accepted=["num_items_in_batch"])
         if input_ids is None:
             raise FewPromptError("forward needs input_ids, around which it builds the template.")
-        problem = self.config.problem
+        config, problem = self.config, self.config.problem
         if labels is not None:
-            problem.check_targets(labels, len(input_ids))
+            problem.check_targets(labels, len(input_ids), len(config.labels))
         require_choice("reader", reader, (None, *self.readers))
         if self.image_model is None:
             photos = {"pixel_values": pixel_values, "image_features": image_features}
             refuse_arguments("A model that reads no photos", photos)
         if self.sentence is None:
             refuse_arguments("A model with no sentence reader", {"sentence_input_ids": sentence_input_ids})
+        if sentence_input_ids is not None and sentence_attention_mask is None:
+            raise FewPromptError("sentence_input_ids needs sentence_attention_mask.")
         asked = {"output_hidden_states": output_hidden_states, "output_attentions": output_attentions}
-        outputs = {name: getattr(self.config, name) if value is None else value for name, value in asked.items()}
-        readings: list[Reading] = []
-        with own_precision(input_ids.device, self.dtype):
-            if self.sentence is not None and reader in (None, "sentence"):
-                if sentence_input_ids is None:
-                    sentence_input_ids, sentence_attention_mask = self.sentence_inputs(
-                        input_ids, attention_mask
-                    ).values()
-                elif sentence_attention_mask is None:
-                    raise FewPromptError("sentence_input_ids needs sentence_attention_mask.")
-                readings.append(
-                    self.sentence(self.sentence_model, sentence_input_ids, sentence_attention_mask, **outputs)
-                )
-            if self.prompt is not None and reader in (None, "prompt"):
-                filled = self.fill_template(input_ids, attention_mask, pixel_values, image_mask, image_features)
-                readings.append(self.prompt(self.language_model, *filled, **outputs))
-            if self.photo is not None and reader in (None, "photo"):
-                image_features, has_image = self._photos(input_ids, pixel_values, image_mask, image_features)
-                if image_features is None:
-                    image_features = self.photo.verbalizer.weight.new_zeros(
-                        len(input_ids), image_feature_size(self.image_model)
-                    )
-                # What the text readers make of an empty text must not outvote the photo.
-                is_read = (self._has_text(input_ids, attention_mask) | ~has_image)[:, None, None]
-                readings = [reading._replace(scores=reading.scores * is_read) for reading in readings]
-                readings.insert(0, self.photo(image_features, has_image))
-        features, scores, encoded = readings.pop()
-        scores = sum((reading.scores for reading in readings), scores)
-        takes_best = self.config.mask_fusion == "best" and reader in (None, "prompt")
-        mask_logits = self.calibration(scores)
-        loss = None if labels is None else problem.loss(mask_logits, labels)
+        outputs = {name: getattr(config, name) if value is None else value for name, value in asked.items()}
+        if self.photo is not None and reader not in (None, "photo"):
+            pixel_values = image_features = None
+        image_features, has_image = self._photos(input_ids, pixel_values, image_mask, image_features)
+        given = {
+            "input_ids": input_ids,
+            "attention_mask": self._real_tokens(input_ids, attention_mask),
+            "image_mask": has_image,
+            "image_features": image_features,
+            "sentence_input_ids": sentence_input_ids,
+            "sentence_attention_mask": sentence_attention_mask,
+        }
+        batch, windows = {name: tensor for name, tensor in given.items() if tensor is not None}, windows_for(config)
+        if (by_row := windows_of(batch, windows)) is None:
+            logits, mask_logits, features, encoded = self._read(batch, reader, outputs)
+        else:
+            refuse_arguments("A text that is read in windows", {"sentence_input_ids": sentence_input_ids, **outputs})
+            logits, mask_logits, features = read_windows(
+                lambda part: self._read(part, reader, outputs)[:3],
+                batch,
+                by_row,
+                config.token_ids["pad"],
+                problem,
+                windows.background,
+            )
+            encoded = BaseModelOutput()
         output = FewPromptOutput(
-            loss=loss,  # type: ignore[arg-type]
-            logits=self.calibration(scores[:, self.config.best_mask] if takes_best else problem.fuse(scores)),
+            loss=None if labels is None else problem.loss(mask_logits, labels),  # type: ignore[arg-type]
+            logits=logits,  # type: ignore[arg-type]
             hidden_states=encoded.hidden_states,
             attentions=encoded.attentions,
             mask_logits=mask_logits if output_masks else None,
             mask_features=features if output_masks else None,
         )
         return output.to_tuple() if return_dict is False else output
+
+    def _read(
+        self, batch: Batch, reader: str | None, outputs: dict[str, bool]
+    ) -> tuple[Tensor, Tensor, Tensor, BaseModelOutput]:
+        """For rows that fit: the logits, each mask's logits, and the dearest text reader's features and states."""
+        tokens, has_image = (batch["input_ids"], batch["attention_mask"]), batch["image_mask"]
+        readings: list[Reading] = []
+        with own_precision(has_image.device, self.dtype):
+            if self.sentence is not None and reader in (None, "sentence"):
+                own = batch if "sentence_input_ids" in batch else self.sentence_inputs(*tokens)
+                ids, real = own["sentence_input_ids"], own["sentence_attention_mask"]
+                readings.append(self.sentence(self.sentence_model, ids, real, **outputs))
+            if self.prompt is not None and reader in (None, "prompt"):
+                filled = self.fill_template(*tokens, None, has_image, batch.get("image_features"))
+                readings.append(self.prompt(self.language_model, *filled, **outputs))
+            if self.photo is not None and reader in (None, "photo"):
+                # What the text readers make of an empty text must not outvote the photo.
+                is_read = (self._has_text(*tokens) | ~has_image)[:, None, None]
+                readings = [reading._replace(scores=reading.scores * is_read) for reading in readings]
+                readings.insert(0, self.photo(batch.get("image_features"), has_image))
+        features, scores, encoded = readings.pop()
+        scores = sum((reading.scores for reading in readings), scores)
+        takes_best = self.config.mask_fusion == "best" and reader in (None, "prompt")
+        fused = scores[:, self.config.best_mask] if takes_best else self.config.problem.fuse(scores)
+        return self.calibration(fused), self.calibration(scores), features, encoded
 
     def merge_and_unload(self, overwrite: bool = False) -> "FewPromptModel":
         """Folds LoRA into the encoders, in place. The model is then faster, and saves as a full checkpoint.

@@ -28,15 +28,18 @@ _MOODS_BY_EMOTION = {
 _MOODS_BY_NAME = {name: moods for names, moods in _MOODS_BY_EMOTION.items() for name in names.split("|")}
 
 
-def photo_phrases(labels: Sequence[str], label_map: Mapping[str, str]) -> list[list[str]]:
-    """For each label, captions of photos that would have it. A label whose name says nothing has none."""
+def photo_phrases(
+    labels: Sequence[str], label_map: Mapping[str, str], descriptions: Mapping[str, str]
+) -> list[list[str]]:
+    """For each label, captions of photos that would have it. One with no name or description has none."""
 
-    def captions(name: str, moods: str | None) -> list[str]:
-        if moods:
-            return [frame.format(mood) for mood in moods.split("|") for frame in _MOOD_FRAMES]
-        return [frame.format(name) for frame in _FRAMES if name]
+    def captions(label: str, grade: int | None) -> list[str]:
+        name = meaning_of(label, label_map)
+        if moods := _MOODS_BY_NAME.get(name) if grade is None else _MOODS_BY_GRADE[grade]:
+            usual = [frame.format(mood) for mood in moods.split("|") for frame in _MOOD_FRAMES]
+        else:
+            usual = [frame.format(name) for frame in _FRAMES if name]
+        return usual + [frame.format(descriptions[label]) for frame in _FRAMES if label in descriptions]
 
-    names = [meaning_of(label, label_map) for label in labels]
-    if grades := sentiment_grades(labels, label_map):
-        return [captions(name, _MOODS_BY_GRADE[grade]) for name, grade in zip(names, grades, strict=True)]
-    return [captions(name, _MOODS_BY_NAME.get(name)) for name in names]
+    grades = dict(zip(labels, sentiment_grades(labels, label_map) or (), strict=False))
+    return [captions(label, grades.get(label)) for label in labels]

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import Pipeline
 
 from .errors import FewPromptError, refuse_arguments, require_choice
-from .rows import read_rows
+from .rows import read_rows, title_columns
 
 FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "softmax": lambda logits: logits.softmax(-1),
@@ -22,8 +22,8 @@ _PREPROCESSORS = ("processor", "image_processor", "feature_extractor", "video_pr
 class FewPromptPipeline(Pipeline):
     """Classifies `{"text": ..., "image": ..., "aspect": ...}`, where image and aspect are optional.
 
-    Answers like the text-classification pipeline, whose `top_k` and `function_to_apply` it takes. A row whose photo
-    cannot be used is scored on its text, and its answer has a `"warning"`.
+    Answers like the text-classification pipeline, whose `top_k` and `function_to_apply` it takes. If a row is cut at
+    the model's limit, or its photo cannot be used, its answer has a `"warning"`.
     """
 
     model: Any
@@ -45,7 +45,7 @@ class FewPromptPipeline(Pipeline):
         super().__init__(model, own.tokenizer, **kwargs)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        # Padding changes no score, and the model always cuts a text to fit its template.
+        # Padding changes no score, and the model always cuts a text at its own limit.
         refuse_arguments(_NAME, options, accepted=("top_k", "function_to_apply", "padding", "truncation"))
         require_choice("truncation", options.get("truncation"), (None, True, "longest_first"))
         answering = {}
@@ -68,13 +68,15 @@ class FewPromptPipeline(Pipeline):
         if not isinstance(input_, str | Mapping):
             raise FewPromptError('Each input must be a text, or a dict with "text" and perhaps "image" and "aspect".')
         processor = self.model.processor
-        texts, aspects, images = read_rows([input_], None, None, processor.roles, {})
+        texts, aspects, images = read_rows([input_], None, None, processor.roles, title_columns(processor.columns))
+        cuts: dict[int, str] = {}
+        ids, problems = processor.tokenize(texts, aspects, cuts), []
         try:
-            photo, warning = processor.load_photo(images[0] if images else None), ""
+            photo = processor.load_photo(images[0] if images else None)
         except ValueError as error:  # The model has its own copy of our error class.
-            photo, warning = None, str(error)
+            photo, problems = None, [str(error)]
         # The photo stays an array: the stock collator cannot batch `pixel_values` without an image processor.
-        return {**processor.pad(processor.tokenize(texts, aspects)), "photo": photo, "warning": warning}
+        return {**processor.pad(ids), "photo": photo, "warning": "; ".join([*cuts.values(), *problems])}
 
     def _forward(self, input_tensors: dict[str, Any], **unused: Any) -> Any:
         photos = input_tensors["photo"]
@@ -84,7 +86,8 @@ class FewPromptPipeline(Pipeline):
 
     def postprocess(self, model_outputs: Any, **options: Any) -> Any:
         logits = model_outputs["logits"][0].float()
-        scores, labels = FUNCTIONS[options.get("function_to_apply", "softmax")](logits), self.model.config.labels
+        config = self.model.config
+        scores, labels = FUNCTIONS[options.get("function_to_apply", config.problem.activation)](logits), config.labels
         note = {"warning": model_outputs["warning"]} if model_outputs["warning"] else {}
         ranked = logits.argsort(descending=True, stable=True).tolist()
         answers = [{"label": labels[index], "score": scores[index].item(), **note} for index in ranked]

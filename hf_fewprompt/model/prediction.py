@@ -10,14 +10,11 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from .batching import DEFAULT_BATCH_SIZE, batches_by_length
 from .errors import FewPromptError
-from .problem import SINGLE_LABEL
 from .processing_fewprompt import FewPromptProcessor
 from .rows import as_text
 
-DEFAULT_BATCH_SIZE = 32
-# A batch ends early at this many tokens a row, so that long texts do not multiply the memory.
-TOKENS_PER_ROW = 64
 BLANK_TEXT = "the text is blank"
 
 
@@ -26,17 +23,11 @@ class Scores(NamedTuple):
 
     probabilities: np.ndarray
     warnings: dict[int, str]
+    details: Mapping[str, list[Any]] = {}  # Further results by name, each with a value for every row.
 
 
-def batches_by_length(lengths: Sequence[int], batch_size: int) -> Iterator[list[int]]:
-    if batch_size < 1:
-        raise FewPromptError(f"batch_size must be 1 or more, not {batch_size}.")
-    order = sorted(range(len(lengths)), key=lambda row: -lengths[row])
-    start = 0
-    while start < len(order):
-        size = max(1, min(batch_size, batch_size * TOKENS_PER_ROW // max(1, lengths[order[start]])))
-        yield order[start : start + size]
-        start += size
+def note(problems: dict[int, str], row: int, problem: str) -> None:
+    problems[row] = "; ".join(filter(None, [problems.get(row), problem]))
 
 
 def encoded_batches(
@@ -47,14 +38,14 @@ def encoded_batches(
     batch_size: int,
     problems: dict[int, str],
 ) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
-    """Yields row numbers and their tensors. A photo that cannot be used is left out, and noted in `problems`."""
-    ids = processor.tokenize(texts, aspects)
+    """Yields row numbers and their tensors. What is cut or cannot be used is noted in `problems`."""
+    ids = processor.tokenize(texts, aspects, problems)
 
     def photo(row: int) -> np.ndarray | None:
         try:
             return None if images is None else processor.load_photo(images[row])
         except FewPromptError as error:
-            problems[row] = str(error)
+            note(problems, row, str(error))
             return None
 
     def encode(rows: list[int]) -> tuple[list[int], dict[str, Tensor]]:
@@ -89,11 +80,13 @@ def score_rows(
     problems: dict[int, str] = {}
     with tqdm(total=len(cleaned), unit="row", delay=2, leave=False, disable=progress is not None) as bar:
         for rows, batch in encoded_batches(processor, cleaned, aspects, images, batch_size, problems):
-            probabilities[rows] = SINGLE_LABEL.probabilities(compute_logits(batch)).cpu().numpy()
+            probabilities[rows] = processor.problem.probabilities(compute_logits(batch)).cpu().numpy()
             has_photo = batch.get("image_mask", torch.zeros(len(rows))).tolist()
             for row, photo in zip(rows, has_photo, strict=True):
                 if not cleaned[row] and not photo:
                     problems[row] = "; ".join(filter(None, [BLANK_TEXT, problems.get(row)]))
                     probabilities[row] = np.nan
+                elif processor.reads_pairs and not (aspects and as_text(aspects[row], "second text")):
+                    note(problems, row, "the second text is blank")
             (progress or bar.update)(len(rows))
     return Scores(probabilities, dict(sorted(problems.items())))

@@ -1,6 +1,6 @@
 """A method is a template and a few settings, never a branch in the model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .errors import require_choice
@@ -22,6 +22,7 @@ class Phrases:
     second_sentiment: str
     topic: str
     second_topic: str
+    pair: str
     adaptive: str  # Where the adaptive vectors stand, between `PROMPT` and the text.
 
 
@@ -34,6 +35,7 @@ PHRASES = {
         second_sentiment="How {mask}!",
         topic="This is about {mask}.",
         second_topic="I feel {mask}.",
+        pair="{text} ? {mask}, {text_pair}",
         # The paper's order, mirrored: with the prompt first, untrained RoBERTa loses 10 points on dev data.
         adaptive="{text} {adaptive:4} PROMPT",
     ),
@@ -45,6 +47,7 @@ PHRASES = {
         second_sentiment="真{mask}！",
         topic="这是关于{mask}的。",
         second_topic="我感到{mask}。",
+        pair="{text}？{mask}，{text_pair}",
         adaptive="PROMPT {adaptive:2} {text}",
     ),
 }
@@ -57,6 +60,7 @@ ANY_LANGUAGE = Phrases(
     second_sentiment="{mask}:",
     topic="({mask})",
     second_topic="{mask}!",
+    pair="{text} ? {mask}, {text_pair}",
     adaptive="{text} {adaptive:4} PROMPT",
 )
 
@@ -71,7 +75,7 @@ def phrases_for(language: str) -> Phrases:
     return PHRASES.get(language, ANY_LANGUAGE)
 
 
-def preset(method: str, language: str, sentiment: bool, aspect: bool, image: bool) -> Preset:
+def preset(method: str, language: str, sentiment: bool, aspect: bool, image: bool, pair: bool = False) -> Preset:
     require_choice("method", method, METHODS)
     phrases = phrases_for(language)
     if sentiment:
@@ -83,6 +87,9 @@ def preset(method: str, language: str, sentiment: bool, aspect: bool, image: boo
     # A separator keeps the aspect from running on from a text with no final stop.
     question = f"{{text}} {{sep}} {first}" if aspect else f"{{text}} {first}"
     photo = "{image:3} {sep} " if image else ""
+    if pair:  # The mask stands between the two texts, and the second takes the place of the usual prompt.
+        question, first = phrases.pair, phrases.pair.removeprefix("{text}").strip()
+        phrases = replace(phrases, adaptive=ANY_LANGUAGE.adaptive)
     if method == "auto":
         return Preset(("{image:1} " if image else "") + question)
     if method == "pet":
@@ -91,7 +98,7 @@ def preset(method: str, language: str, sentiment: bool, aspect: bool, image: boo
         return Preset(photo + phrases.adaptive.replace("PROMPT", first), {"rdrop_alpha": 4.0})
     if method == "hybrid":
         photo = "{soft:1} {image:3} {sep} " if image else ""
-        return Preset(f"{photo}{second} {{soft:1}} {{text}} {{soft:1}} {first} {{soft:1}}")
+        return Preset(f"{photo}{'' if pair else second + ' '}{{soft:1}} {{text}} {{soft:1}} {first} {{soft:1}}")
     plain_encoder = {"use_self_attention": False, "use_biaffine": False}
     if method == "p-tuning":
         return Preset(f"{photo}{{soft:2}} {question} {{soft:1}}", plain_encoder)

@@ -8,6 +8,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from .batching import unpadded
 from .own_files import SENTENCE_TOKENIZER
 
 _IDEOGRAPHS = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
@@ -23,23 +24,29 @@ class Retokenizer:
         target: The sentence encoder's tokenizer, set up to pad and to truncate.
         prefix: What the encoder expects in front of each text.
         reads_aspects: Whether the second of a pair of texts is an aspect, which then goes first.
+        reads_pairs: Whether the two texts are encoded apart.
     """
 
-    def __init__(self, source: Tokenizer, separator: int, target: Tokenizer, prefix: str, reads_aspects: bool) -> None:
+    def __init__(
+        self, source: Tokenizer, separator: int, target: Tokenizer, prefix: str, reads_aspects: bool, reads_pairs: bool
+    ) -> None:
         self.source, self.separator, self.target = source, separator, target
-        self.prefix, self.reads_aspects = prefix, reads_aspects
+        self.prefix, self.reads_aspects, self.reads_pairs = prefix, reads_aspects, reads_pairs
 
     def __call__(self, input_ids: Tensor, is_real: Tensor) -> dict[str, Tensor]:
-        rows = zip(input_ids.tolist(), is_real.tolist(), strict=True)
-        texts = [self._text([token for token, kept in zip(*row, strict=True) if kept]) for row in rows]
-        return {name: tensor.to(input_ids.device) for name, tensor in self.encode(texts).items()}
+        """`[batch, tokens]`, or for pairs `[batch, 2, tokens]`."""
+        encoded = self.encode([text for row in unpadded(input_ids, is_real) for text in self._texts(row)])
+        shape = (len(input_ids), *[2] * self.reads_pairs, -1)
+        return {name: tensor.view(shape).to(input_ids.device) for name, tensor in encoded.items()}
 
-    def _text(self, ids: list[int]) -> str:
+    def _texts(self, ids: list[int]) -> list[str]:
         end = ids.index(self.separator) if self.separator in ids else len(ids)
         text, second = (
             _SPACE_BY_IDEOGRAPH.sub("", self.source.decode(part)).strip() for part in (ids[:end], ids[end:])
         )
-        return f"{second}: {text}" if second and self.reads_aspects else f"{text} {second}".strip()
+        if self.reads_pairs:
+            return [text, second]
+        return [f"{second}: {text}" if second and self.reads_aspects else f"{text} {second}".strip()]
 
     def encode(self, texts: Sequence[str]) -> dict[str, Tensor]:
         self.target.encode_special_tokens = True  # "[SEP]" in a text is only text. A copy forgets this setting.

@@ -17,14 +17,19 @@ import numpy as np
 from .errors import FewPromptError, listed
 from .images import is_url
 
-ROLES = ("text", "label", "aspect", "image")
+ROLES = ("text", "label", "aspect", "image", "text_pair")
 USUAL_NAMES = {
     "text": "sentence review content comment tweet post message body document feedback review_text review_body "
-    "comment_text tweet_text 文本 评论 内容 句子",
+    "comment_text tweet_text sentence1 text1 text_a question1 premise 文本 评论 内容 句子",
     "label": "labels sentiment class category polarity emotion topic intent target 标签 情感 类别",
     "aspect": "aspect_term 方面",
     "image": "photo picture img image_path image_file photo_path file_name 图片",
+    "text_pair": "sentence2 text2 text_b question2 hypothesis",
 }
+# Columns that are read in front of the text have the roles "text_1", "text_2" and so on. By default, a title is one.
+TITLE_NAMES = ("title", "subject", "headline", "subject_line", "review_title", "review_headline", "标题")
+_TITLE_ROLE = re.compile(r"text_\d+")
+_NAMES_IN_MESSAGES = {"image": "photos", "aspect": "aspects", "text_pair": "pairs of texts"}
 ID_NAMES = ("id", "index", "idx")
 # In aspect corpora, this marks where the aspect stood in the text.
 ASPECT_PLACEHOLDER = "$T$"
@@ -37,7 +42,7 @@ Record = Mapping[str, object]
 
 class Rows(NamedTuple):
     texts: list[object]
-    aspects: list[object] | None
+    aspects: list[object] | None  # Or the second texts of pairs.
     images: list[object] | None
 
 
@@ -70,6 +75,26 @@ def as_text(cell: object, role: str = "text") -> str:
 def text_and_aspect(text: object, aspect: object) -> tuple[str, str]:
     text, aspect = as_text(text), as_text(aspect, "aspect")
     return text.replace(ASPECT_PLACEHOLDER, aspect) if aspect else text, aspect
+
+
+def roles_read(aspects: bool, pairs: bool, photos: bool) -> list[str]:
+    return ["text", *["aspect"] * aspects, *["text_pair"] * pairs, *["image"] * photos]
+
+
+def title_columns(columns: Mapping[str, str]) -> dict[str, str]:
+    """Those of a model's columns that are read in front of its text. If it has none, its text's name says so."""
+    return {role: name for role, name in columns.items() if _TITLE_ROLE.fullmatch(role) or role == "text"}
+
+
+def title_roles(columns: Iterable[str]) -> list[str]:
+    return list(filter(_TITLE_ROLE.fullmatch, columns))
+
+
+def with_titles(titles: Iterable[object], text: object) -> object:
+    """One text, in which each title ends as a sentence does."""
+    if not (parts := list(filter(None, (as_text(title, "title") for title in titles)))):
+        return text
+    return " ".join([*(part + "." * part[-1].isalnum() for part in parts), as_text(text)]).strip()
 
 
 def as_photo(cell: object, folder: Path = Path()) -> object:
@@ -119,7 +144,8 @@ def columns_for(role: str, columns: Collection[str], remembered: str | None = No
 
 def may_hide_aspects(columns: Iterable[str], remembered: Mapping[str, str]) -> bool:
     """Whether one of these unused columns could hold the aspects under another name."""
-    known = {*usual_names(*ROLES), *ID_NAMES, *map(fold, remembered.values())} - {"target"}
+    known = {*usual_names(*ROLES), *ID_NAMES, *TITLE_NAMES, *map(fold, remembered.values())}
+    known -= {"target", "subject", "text_pair"}
     return any(fold(column) not in known for column in columns)
 
 
@@ -129,7 +155,7 @@ def needs_no_text(unused: Iterable[str], remembered: Mapping[str, str]) -> bool:
 
 
 def cannot_read(role: str) -> str:
-    return f"this model was trained without {'photos' if role == 'image' else 'aspects'}, and cannot read them"
+    return f"this model was trained without {_NAMES_IN_MESSAGES[role]}, and cannot read them"
 
 
 def depends_on_aspects(pairs: Iterable[tuple[object, object]]) -> bool:
@@ -200,34 +226,45 @@ def _as_record(row: Any, text_column: str | None) -> Record | None:
 
 
 def read_rows(
-    data: object, aspects: object, images: object, readable: Collection[str], remembered: Mapping[str, str]
+    data: object,
+    seconds: object,
+    images: object,
+    readable: Collection[str],
+    remembered: Mapping[str, str],
+    finds_aspects: bool = False,
 ) -> Rows:
-    """Texts, or a table or one of its rows, as lists. `aspects` and `images` take the place of a table's own.
+    """Texts, or a table or one of its rows, as lists. `seconds` and `images` take the place of a table's own.
 
     Args:
+        seconds: The aspects, or for a model of pairs the second texts.
         readable: The roles that the model reads.
         remembered: The columns that it was trained with.
+        finds_aspects: Whether rows without aspects are as they should be.
     """
     data = list(data) if isinstance(data, Iterator) else data
-    given = {"aspect": aspects, "image": images}
+    second = "text_pair" if "text_pair" in readable else "aspect"
+    given = {second: seconds, "image": images}
     cells = {role: as_list(values, f"{role}s") for role, values in given.items() if values is not None}
     if data is None and "image" in cells:
         data = [""] * len(cells["image"])
-    records = records_in(data, remembered.get("text"))
-    if not records:
-        return Rows(as_list(data, "texts") if records is None else [], cells.get("aspect"), cells.get("image"))
-    found, unused = cells_by_role(records, [role for role in ("text", *given) if role not in cells], remembered)
-    if "aspect" not in readable and depends_on_aspects(zip(found["text"], found.get("aspect", ()), strict=False)):
-        raise FewPromptError(
-            f"The rows ask about aspects, but {cannot_read('aspect')}. Give the texts alone to judge each whole."
-        )
-    cells.update(without_unread(found, readable))
-    for role in given.keys() & remembered.keys() & {*readable} - cells.keys():
-        problem = f"The rows have no {remembered[role]!r} column"
-        if role == "aspect" and may_hide_aspects(unused, remembered):
-            raise FewPromptError(f"{problem}; give aspects=, or the texts alone to judge each whole.")
-        warnings.warn(f"{problem}, so they are scored without the {role}.", stacklevel=3)
-    return Rows(cells["text"], cells.get("aspect"), cells.get("image"))
+    if records := records_in(data, remembered.get("text")):
+        roles = [role for role in ("text", "aspect", "image", "text_pair") if role not in cells]
+        found, unused = cells_by_role(records, roles, remembered)
+        if "aspect" not in readable and depends_on_aspects(zip(found["text"], found.get("aspect", ()), strict=False)):
+            raise FewPromptError(
+                f"The rows ask about aspects, but {cannot_read('aspect')}. Give the texts alone to judge each whole."
+            )
+        cells.update(without_unread(found, readable))
+        for role in {"image", *["aspect"] * (not finds_aspects)} & remembered.keys() & {*readable} - cells.keys():
+            problem = f"The rows have no {remembered[role]!r} column"
+            if role == "aspect" and may_hide_aspects(unused, remembered):
+                raise FewPromptError(f"{problem}; give aspects=, or the texts alone to judge each whole.")
+            warnings.warn(f"{problem}, so they are scored without the {role}.", stacklevel=4)
+    else:
+        cells["text"] = as_list(data, "texts") if records is None else []
+    if second == "text_pair" and second not in cells and cells["text"]:
+        raise FewPromptError("This model compares two texts, and the second is missing: give a 'text_pair' for each.")
+    return Rows(cells["text"], cells.get(second), cells.get("image"))
 
 
 def cells_by_role(
@@ -244,12 +281,31 @@ def cells_by_role(
         if matches:
             cells[role] = [record.get(matches[0]) for record in records]
             unused.remove(matches[0])
-    if "text" in roles and "text" not in cells:
-        if "image" not in cells or not needs_no_text(unused, remembered):
-            name = remembered.get("text", "text")
-            raise FewPromptError(f"The rows have no {name!r} column; their columns are {listed(columns)}.")
-        cells["text"] = [""] * len(records)
+    if "text" not in roles:
+        return cells, unused
+    titles, missing = titles_among(unused, remembered)
+    unused = [name for name in unused if name not in titles]
+    if "text" not in cells and not titles and ("image" not in cells or not needs_no_text(unused, remembered)):
+        name = remembered.get("text", "text")
+        raise FewPromptError(f"The rows have no {name!r} column; their columns are {listed(columns)}.")
+    if "text" in remembered and "text" not in cells and titles:
+        missing.append(remembered["text"])
+    if missing:
+        warnings.warn(f"The rows have no {listed(missing)} column, so they are read without it.", stacklevel=5)
+    texts = cells.get("text", [""] * len(records))
+    cells["text"] = [with_titles(map(record.get, titles), text) for record, text in zip(records, texts, strict=True)]
     return cells, unused
+
+
+def titles_among(columns: Collection[str], remembered: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """The columns to read in front of the text, and those that are lacking. A trained model knows which it read."""
+    by_name = {fold(column): column for column in columns}
+    if "text" not in remembered:
+        return [column for name, column in by_name.items() if name in TITLE_NAMES], []
+    names = [remembered[role] for role in title_roles(remembered)]
+    return [by_name[fold(name)] for name in names if fold(name) in by_name], [
+        n for n in names if fold(n) not in by_name
+    ]
 
 
 def without_unread(cells: Mapping[str, list[object]], readable: Collection[str]) -> dict[str, list[object]]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from .errors import FewPromptError
 
-PLAIN_SLOTS = ("text", "aspect", "mask", "sep")
+PLAIN_SLOTS = ("text", "text_pair", "aspect", "mask", "sep")
 MAX_VECTORS = {"soft": 32, "adaptive": 32, "image": 5}
 MAX_TEMPLATE_CHARACTERS = 2000
 _PART = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
-_SLOT_NAMES = "{text}, {aspect}, {mask}, {sep}, {soft:n}, {adaptive:n} and {image:n}"
+_SLOT_NAMES = "{text}, {text_pair}, {aspect}, {mask}, {sep}, {soft:n}, {adaptive:n} and {image:n}"
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Template:
             raise FewPromptError(f"The template {source!r} has no {{mask}}.")
         if template.count("text") != 1:
             raise FewPromptError(f"The template {source!r} needs exactly one {{text}}.")
+        if template.count("text_pair") > 1 - bool(template.count("aspect")):
+            raise FewPromptError(f"The template {source!r} can hold one {{text_pair}} at most, and then no {{aspect}}.")
         if template.count("image") > MAX_VECTORS["image"]:
             raise FewPromptError(f"A template holds at most {MAX_VECTORS['image']} image tokens.")
         return template

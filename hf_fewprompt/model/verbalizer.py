@@ -25,10 +25,10 @@ class Verbalizer(nn.Module):
             return functional.linear(features.float(), self.weight.float(), self.bias.float())
 
     @torch.no_grad()
-    def assign(self, weight: Tensor, bias: Tensor) -> None:
-        """Sets the label vectors. What all labels share cancels in the softmax, and is dropped."""
-        self.weight.copy_(weight - weight.mean(0))
-        self.bias.copy_(bias - bias.mean())
+    def assign(self, weight: Tensor, bias: Tensor, centre: bool = True) -> None:
+        """Sets the label vectors. `centre` drops what all labels share, which cancels in a softmax."""
+        self.weight.copy_(weight - centre * weight.mean(0))
+        self.bias.copy_(bias - centre * bias.mean())
 
 
 def word_shares(tokenizer: Any, words: Sequence[str]) -> dict[int, float]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..data.examples import label_key
+from ..data.label_cells import label_key
 from ..data.language import OTHER as MULTILINGUAL
 from ..hub.locating import shipped_starters
 from ..model.configuration_fewprompt import FewPromptConfig

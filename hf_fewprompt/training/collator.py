@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data.label_cells import LabelLists, label_key
 from ..model.errors import FewPromptError, listed
+from ..model.problem import MULTI_LABEL
 from ..model.processing_fewprompt import FewPromptProcessor
-from ..model.rows import cells_by_role, fold, without_unread
+from ..model.rows import cells_by_role, fold, title_columns, without_unread
 
 
 def label_ids(values: Sequence[Any], labels: Sequence[str]) -> list[int]:
@@ -29,33 +31,50 @@ def label_ids(values: Sequence[Any], labels: Sequence[str]) -> list[int]:
     return [find(value) for value in values]
 
 
+def targets(cells: Sequence[Any], labels: Sequence[str], is_multi_label: bool) -> list[Any]:
+    """Each row's id, or from a list or a cell such as "price; delivery", 1 or 0 for each label."""
+    if not is_multi_label:
+        return label_ids(cells, labels)
+    spelled = {label_key(label): label for label in labels}
+    lists = (LabelLists(spelled)(cell) or () for cell in cells)
+    ids = (label_ids([spelled.get(label_key(label), label) for label in own], labels) for own in lists)
+    return [[float(index in own) for index in range(len(labels))] for own in ids]
+
+
 @dataclass
 class FewPromptCollator:
-    """Batches rows of `text` (or `input_ids`), with `aspect`, `image` and `label` (or ids in `labels`) if present."""
+    """Batches rows of `text` (or `input_ids`), with any `aspect` or `text_pair`, `image` and `label` (or `labels`).
+
+    Titles are read in front of the text as in the model's training, unless `columns` says otherwise.
+    """
 
     processor: FewPromptProcessor
+    columns: Mapping[str, str] | None = None
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         def column(name: str) -> list[Any]:
             return [row.get(name) for row in rows]
 
         first = rows[0]
-        roles = ("image",) if "input_ids" in first else ("text", "aspect", "image")
-        cells = without_unread(cells_by_role(rows, roles, {})[0], self.processor.roles)
+        roles = ("image",) if "input_ids" in first else ("text", "aspect", "image", "text_pair")
+        cells = without_unread(
+            cells_by_role(rows, roles, self.columns or title_columns(self.processor.columns))[0], self.processor.roles
+        )
         if "input_ids" in first:
             ids = [_unpadded(row) for row in rows]
         else:
-            ids = self.processor.tokenize(cells["text"], cells.get("aspect"))
+            ids = self.processor.tokenize(cells["text"], cells.get("aspect", cells.get("text_pair")))
         batch = self.processor.pad(ids)
         if "image_features" in first or "pixel_values" in first:
             for name in first.keys() & {"image_features", "pixel_values", "image_mask"}:
                 batch[name] = torch.stack([torch.as_tensor(value) for value in column(name)])
         elif "image" in cells:
             batch.update(self.processor.stack_photos([self.processor.load_photo(image) for image in cells["image"]]))
+        is_multi_label = self.processor.problem_type == MULTI_LABEL.name
         if "labels" in first:
             batch["labels"] = torch.tensor(column("labels"))
         elif named := [name for name in first if fold(name) == "label"]:
-            batch["labels"] = torch.tensor(label_ids(column(named[0]), self.processor.labels or []))
+            batch["labels"] = torch.tensor(targets(column(named[0]), self.processor.labels or [], is_multi_label))
         return batch
 
 

@@ -15,16 +15,18 @@ from transformers import AutoModelForSequenceClassification, Trainer, set_seed
 
 from ..data.examples import Example
 from ..hub.sidecar import SIDECAR, TaskDescription
-from ..inference.classifier import Student
+from ..inference.classifier import Student, processor_for, reading_long_rows
 from ..model.backbones import is_local, load_config, loading, locate, quiet_transformers, read_tokenizer
 from ..model.card import as_code
 from ..model.card_edits import replace_card, stamped
 from ..model.errors import FewPromptError
 from ..model.own_files import CONFIG, TOKENIZER, WEIGHTS
 from ..model.prediction import score_rows
-from ..model.processing_fewprompt import FewPromptProcessor
+from ..model.problem import MULTI_LABEL
+from ..model.processing_fewprompt import USUAL_LIMIT, FewPromptProcessor
 from ..model.safe_folder import replacing_files
 from ..model.saving import save_tokenizer
+from ..model.windows import Windows
 from .arguments import passing_arguments
 from .progress import show_progress
 from .sampler import SimilarLengthSampler
@@ -36,6 +38,7 @@ MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12
 MIN_ROWS = 20
 MAX_HELD_BACK = 1000
 MAX_TOKENS = 256
+SPECIAL_TOKENS = 4
 BATCH_SIZE = 32
 LEARNING_RATE = 1e-4
 EPOCHS = 2
@@ -44,11 +47,16 @@ TEMPERATURE = 2.0
 
 
 class _SoftLabelTrainer(Trainer):
+    processor: FewPromptProcessor
+
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        logits = model(inputs["input_ids"], inputs["attention_mask"])
-        return functional.cross_entropy(logits / TEMPERATURE, (inputs["teacher"].log() / TEMPERATURE).softmax(-1))
+        tokens, teacher = {name: inputs[name] for name in ("input_ids", "attention_mask")}, inputs["teacher"]
+        logits = reading_long_rows(lambda batch: model(**batch), self.processor)(tokens) / TEMPERATURE
+        if self.processor.problem_type == MULTI_LABEL.name:
+            return functional.binary_cross_entropy_with_logits(logits, (teacher.logit(1e-6) / TEMPERATURE).sigmoid())
+        return functional.cross_entropy(logits, (teacher.log() / TEMPERATURE).softmax(-1))
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return SimilarLengthSampler([len(ids) for ids in train_dataset["input_ids"]], BATCH_SIZE, self.args.seed)
@@ -76,6 +84,7 @@ class Distillation:
             _keep_layers(config, layers, name)
         config.id2label = dict(enumerate(task.labels))
         config.label2id = {label: index for index, label in enumerate(task.labels)}
+        config.problem_type = MULTI_LABEL.name if task.is_multi_label else None
         with loading(name, {"revision": revision}) as options:
             tokenizer = read_tokenizer(name, split_special_tokens=True, **options)
             classifier = AutoModelForSequenceClassification.from_pretrained(
@@ -89,17 +98,26 @@ class Distillation:
         if tokenizer.sep_token_id is None or tokenizer.pad_token_id is None:
             raise FewPromptError(f"The student {name!r} is not an encoder of BERT's kind: it has no separator token.")
         tokenizer.model_max_length = min(MAX_TOKENS, classifier.config.max_position_embeddings - 2)
-        columns = {role: column for role, column in task.columns.items() if role != "image"}
-        # The processor allows twice its max_length, as room for a template that a student does not have.
+        columns = {
+            role: column
+            for role, column in task.columns.items()
+            if role != "image" and (role != "aspect" or task.reads_aspects)
+        }
+        room, teacher = tokenizer.model_max_length - SPECIAL_TOKENS, Windows(*task.windows or (0, 0, 0, USUAL_LIMIT))
+        windows = teacher._replace(
+            start=tokenizer.cls_token_id, separator=tokenizer.sep_token_id, room=room, aspect_room=None
+        )
         self.task = dataclasses.replace(
             task,
             kind="student",
             image_settings=None,
             sentence_prefix=None,
             columns=columns,
-            max_length=tokenizer.model_max_length // 2,
+            max_length=tokenizer.model_max_length,
+            finds_aspects=False,
+            windows=list(windows),
         )
-        self.processor = FewPromptProcessor(tokenizer, None, self.task.max_length, task.reads_aspects, task.labels)
+        self.processor = processor_for(self.task, tokenizer)
         self.student = Student(classifier, tokenizer)
 
     def run(
@@ -112,8 +130,8 @@ class Distillation:
     ) -> dict[str, Any]:
         """Trains on rows in random order with the teacher's probabilities, holding the first tenth back."""
         held_back = min(MAX_HELD_BACK, len(examples) // 10)
-        texts, aspects = [row.text for row in examples], [row.aspect for row in examples]
-        ids = self.processor.tokenize(texts[held_back:], aspects[held_back:])
+        texts, aspects = [row.text for row in examples], [row.second for row in examples]
+        ids = self.processor.tokenize(texts[held_back:], aspects[held_back:], {})
         # A few thousand rows touch a sliver of the vocabulary, and updating all of it takes most of each step.
         self.student.classifier.get_input_embeddings().requires_grad_(False)
 
@@ -132,17 +150,24 @@ class Distillation:
         ) as arguments:
             rows = Dataset.from_dict({"input_ids": ids, "teacher": teacher[held_back:].tolist()})
             trainer = _SoftLabelTrainer(self.student, arguments, collate, rows)
+            trainer.processor = self.processor
             show_progress(trainer, "Teaching the student")
             trainer.train()
         self.student.eval()
         with torch.no_grad():
             scores = score_rows(
                 self.processor,
-                lambda batch: self.student(**{name: tensor.to(arguments.device) for name, tensor in batch.items()}),
+                reading_long_rows(
+                    lambda batch: self.student(**{n: t.to(arguments.device) for n, t in batch.items()}).cpu(),
+                    self.processor,
+                ),
                 texts[:held_back],
                 aspects[:held_back],
             )
-        agreement = float((scores.probabilities.argmax(1) == teacher[:held_back].argmax(1)).mean())
+        decide = self.processor.problem.decide
+        agreement = float(
+            (decide(scores.probabilities) == decide(teacher[:held_back])).reshape(held_back, -1).all(1).mean()
+        )
         return {"agreement": agreement, "held_back_rows": held_back, "training_rows": len(ids)}
 
     def save(self, folder: Path, facts: dict[str, Any]) -> None:

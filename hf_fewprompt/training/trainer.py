@@ -26,7 +26,7 @@ from .collator import FewPromptCollator
 from .losses import rdrop_loss
 from .photos import chances_of_showing
 from .sampler import SimilarLengthSampler, pieces_by_length
-from .trainer_rows import has_photo, label_ids_of, prepared_rows, token_counts
+from .trainer_rows import has_photo, prepared_rows, targets_of, token_counts
 
 CPU_TOKENS_PER_PIECE = 640
 _OWN_GROUPS = {"params", "model", "optimizer_dict"}
@@ -105,9 +105,9 @@ class FewPromptTrainer(Trainer):
         """Measures how the labels and the photos are spread over the training rows."""
         self.log_prior = torch.zeros(config.num_labels)
         self.photo_chances = torch.full_like(self.log_prior, 1 - config.image_dropout)
-        if not hasattr(rows, "__len__"):
+        if not hasattr(rows, "__len__") or config.is_multi_label:
             return
-        labels = torch.tensor(label_ids_of(rows, config.labels))
+        labels = torch.tensor(targets_of(rows, config))
         counts = torch.bincount(labels, minlength=config.num_labels).clamp(min=1)
         self.log_prior = (counts / counts.max()).log()
         if reads_photos:
@@ -124,7 +124,7 @@ class FewPromptTrainer(Trainer):
         if self.args.device.type != "cpu" or "attention_mask" not in inputs or self.compute_loss_func is not None:
             return super().training_step(model, inputs, num_items_in_batch)
         real = inputs["attention_mask"].bool()
-        lengths = real.sum(1).clamp(max=self.model.config.max_length).tolist()
+        lengths = real.sum(1).tolist()
         pieces = pieces_by_length(lengths, CPU_TOKENS_PER_PIECE // (2 if self.rdrop_alpha else 1))
         if len(pieces) == 1:
             return super().training_step(model, inputs, num_items_in_batch)
@@ -145,7 +145,8 @@ class FewPromptTrainer(Trainer):
         """Eq. 21, with both dropout passes in one doubled batch; the plain NLL when the R-Drop weight is 0."""
         inputs = dict(inputs)
         if model.training and inputs.keys() & {"pixel_values", "image_features"}:
-            shown = torch.rand(len(inputs["labels"])) < self.photo_chances[inputs["labels"].cpu()]
+            chances = self.photo_chances[0 if self.model.config.is_multi_label else inputs["labels"].cpu()]
+            shown = torch.rand(len(inputs["labels"])) < chances
             inputs["image_mask"] = inputs.get("image_mask", 1) * shown.to(inputs["labels"].device).long()
         if self.compute_loss_func is not None:
             inputs["reader"] = self.args.reader if model.training else None
@@ -166,7 +167,7 @@ class FewPromptTrainer(Trainer):
             logits = logits + self.log_prior.to(labels.device)
         first, second = logits[: len(labels)], logits[len(labels) :]
         if alpha:
-            loss = self.share_of_batch * rdrop_loss(first, second, labels, alpha, smoothing)
+            loss = self.share_of_batch * rdrop_loss(first, second, labels, alpha, smoothing, self.model.config.problem)
         else:
             loss = self.share_of_batch * self.model.config.problem.loss(first, labels, smoothing)
         return (loss, outputs) if return_outputs else loss
@@ -223,7 +224,9 @@ class FewPromptTrainer(Trainer):
         """As `Trainer.evaluate`. The scores on the trainer's own `eval_dataset` go into the model card."""
         metrics = super().evaluate(self._prepared(eval_dataset, self.model), *args, **kwargs)
         if eval_dataset is None and all(f"eval_{name}" in metrics for name in _SCORES):
-            scores = {name: round(metrics[f"eval_{name}"], 4) for name in _SCORES}
+            scores = {
+                name: round(metrics[f"eval_{name}"], 4) for name in (*_SCORES, "micro_f1") if f"eval_{name}" in metrics
+            }
             rows = len(self.eval_dataset) if has_length(self.eval_dataset) else None
             self.model.config.training_summary["scores"] = [{"data": "validation", "rows": rows, **scores}]
         return metrics

@@ -1,6 +1,6 @@
 """Reads the rows that are given to `FewPromptTrainer`, and prepares them for its collator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from datasets import ClassLabel, Dataset
@@ -8,7 +8,7 @@ from datasets import ClassLabel, Dataset
 from ..model.errors import FewPromptError, listed
 from ..model.images import is_absent
 from ..model.rows import cells_by_role, columns_for, fold
-from .collator import label_ids
+from .collator import targets
 from .photos import check_photos, undecoded, with_image_features
 
 
@@ -23,7 +23,7 @@ def prepared_rows(model: Any, rows: Any) -> Any:
             rows = rows.rename_column(matches[0], role)
     rows = undecoded(rows.with_format(None))
     if "labels" not in rows.column_names and "label" in map(fold, rows.column_names):
-        rows = rows.add_column("labels", label_ids_of(rows, model.config.labels))
+        rows = rows.add_column("labels", targets_of(rows, model.config))
     if model.image_model is None or "image" not in rows.column_names:
         return rows
     if "image_features" not in rows.column_names:
@@ -33,7 +33,7 @@ def prepared_rows(model: Any, rows: Any) -> Any:
     return with_image_features(model, rows)
 
 
-def label_ids_of(rows: Any, labels: Sequence[str]) -> list[int]:
+def targets_of(rows: Any, config: Any) -> list[Any]:
     columns = rows.column_names if isinstance(rows, Dataset) else list(rows[0])
     name = "labels" if "labels" in columns else next((name for name in columns if fold(name) == "label"), None)
     if name is None:
@@ -42,16 +42,17 @@ def label_ids_of(rows: Any, labels: Sequence[str]) -> list[int]:
     if name == "labels":
         return [int(value) for value in values]
     feature = rows.features[name] if isinstance(rows, Dataset) else None
-    if isinstance(feature, ClassLabel) and set(feature.names) <= set(labels):
-        values = feature.int2str(values)
-    return label_ids(values, labels)
+    inner = getattr(feature, "feature", feature)
+    if isinstance(inner, ClassLabel) and set(inner.names) <= set(config.labels):
+        values = list(map(inner.int2str, values))
+    return targets(values, config.labels, config.is_multi_label)
 
 
 def token_counts(model: Any, rows: Dataset) -> list[int]:
     if "input_ids" in rows.column_names:
         return [len(ids) for ids in rows["input_ids"]]
     if "text" in rows.column_names:
-        return [len(ids) for ids in model.processor.tokenize(rows["text"])]
+        return [len(ids) for ids in model.processor.tokenize(rows["text"], None, {})]
     return [1] * len(rows)  # The user's own collator knows where the text is.
 
 

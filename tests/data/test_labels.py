@@ -2,7 +2,9 @@ import pandas as pd
 import pytest
 
 from hf_fewprompt import FewPromptError
-from hf_fewprompt.data.examples import LabelSet, Source, usable
+from hf_fewprompt.data.checks import usable
+from hf_fewprompt.data.examples import Source
+from hf_fewprompt.data.label_set import LabelSet
 
 from .helpers import read
 
@@ -12,7 +14,7 @@ def test_spellings_of_a_label_are_one_label():
         Source.open([{"text": "a", "label": label} for label in ("positive. ", "Positive", "Positive", "NEGATIVE")])
     )
     labels = LabelSet.found_in(rows, "rows")
-    assert (labels.names, labels.ids(rows, "rows")) == (["NEGATIVE", "Positive"], [1, 1, 1, 0])
+    assert (labels.names, labels.targets(rows, "rows")) == (["NEGATIVE", "Positive"], [1, 1, 1, 0])
     assert repr(read(pd.DataFrame({"text": ["a", "b"], "label": [1, None]}))) == "[('a', 1), ('b', None)]"
 
 
@@ -21,7 +23,7 @@ def test_a_label_map_names_labels_and_merges_those_with_one_name():
     named = LabelSet.found_in(rows[1:], "rows", {"2": "positive", "5": "negative"})
     assert (named.labels, named.id_of("Positive", "here")) == ([5, 2], 1)
     merged = LabelSet.found_in(rows, "rows", {"1": "negative", "2": "negative", "5": "positive"})
-    assert (merged.labels, merged.ids(rows, "rows")) == (["negative", "positive"], [0, 0, 1])
+    assert (merged.labels, merged.targets(rows, "rows")) == (["negative", "positive"], [0, 0, 1])
 
 
 def test_too_many_labels_are_refused():

@@ -32,7 +32,7 @@ def test_onnx_matches_pytorch_at_other_shapes_and_without_a_photo(make_model, cl
     model.prompt.image.probe.normal_()
     model.save_pretrained(tmp_path / "model")
     assert cli("export", tmp_path / "model", "--output-dir", tmp_path / "onnx").status == 0
-    with pytest.warns(UserWarning, match="blank"):
+    with pytest.warns(UserWarning, match="the aspect is cut"):
         expected = model.predict_proba(*map(list, zip(*ROWS, strict=True)), precision="fp32")
     for batch_size in (1, 3, 32):
         assert np.allclose(probabilities(tmp_path / "onnx", batch_size=batch_size), expected, atol=1e-4)

@@ -44,7 +44,7 @@ def test_before_training_it_ranks_labels_as_the_image_text_model_ranks_their_cap
     with torch.no_grad():
         ids = [
             tokenizer(captions, padding="max_length", max_length=32, return_tensors="pt")["input_ids"]
-            for captions in photo_phrases(labels, {})
+            for captions in photo_phrases(labels, {}, {})
         ]
         outputs = [whole(input_ids=part, pixel_values=batch["pixel_values"]) for part in ids]
         means = torch.stack([output.text_embeds.mean(0) for output in outputs])
@@ -54,8 +54,9 @@ def test_before_training_it_ranks_labels_as_the_image_text_model_ranks_their_cap
 
 
 def test_moods_stand_for_grades_and_emotions_and_names_for_the_rest():
-    assert "a sad photo" in photo_phrases(["0", "1"], {"0": "negativo", "1": "positivo"})[0]
-    anger, kitchen, placeholder = photo_phrases(["Anger", "dirty_kitchen", "cat_7"], {})
+    assert "a sad photo" in photo_phrases(["0", "1"], {"0": "negativo", "1": "positivo"}, {})[0]
+    anger, kitchen, placeholder, described = photo_phrases(["Anger", "dirty_kitchen", "cat_7", "8"], {}, {"8": "rust"})
+    assert "a photo of rust" in described
     assert "a furious photo" in anger
     assert "a photo of dirty kitchen" in kitchen
     assert placeholder == []

@@ -46,9 +46,9 @@ def test_a_call_refuses_by_name(classify, argument):
 
 
 def test_model_kwargs_shorten_what_is_read(classify, mixed_folder):
-    short = pipeline(PHOTO_TASK, model=str(mixed_folder), model_kwargs={"max_length": 40}, device="cpu")
+    short = pipeline(PHOTO_TASK, model=str(mixed_folder), model_kwargs={"max_text_length": 20}, device="cpu")
     texts = ["a " * 50 + ending for ending in ("love", "hate")]
-    assert short(texts[0]) == short(texts[1])
+    assert short(texts[0])[0]["score"] == short(texts[1])[0]["score"]
     assert classify(texts[0]) != classify(texts[1])
 
 

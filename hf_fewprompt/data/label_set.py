@@ -1,0 +1,94 @@
+"""A task's labels, and the spellings that lead to each."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..model.errors import FewPromptError, listed
+from ..model.labels import MAX_LABELS, check_labels, sentiment_grades
+from .examples import Example
+from .label_cells import LabelLists, label_key
+
+logger = logging.getLogger(__name__)
+
+MAX_LABEL_CHARACTERS = 200
+_DOUBTFUL_LABELS = ("NA", "N/A", "n/a", "NULL", "null", "None")
+
+
+class LabelSet:
+    """A task's labels, and the other spellings that lead to each."""
+
+    def __init__(
+        self, labels: Sequence[Any], label_map: Mapping[str, str] | None = None, is_multi_label: bool = False
+    ) -> None:
+        self.is_multi_label = is_multi_label
+        self.labels = list(labels)
+        self.names = [str(label) for label in labels]
+        self.label_map = dict(label_map or {})
+        self._ids = {label_key(label): index for index, label in enumerate(labels)}
+        for spelled, meaning in self.label_map.items():
+            if (index := self._ids.get(label_key(spelled), self._ids.get(label_key(meaning)))) is not None:
+                self._ids.setdefault(label_key(spelled), index)
+                self._ids.setdefault(label_key(meaning), index)
+
+    @classmethod
+    def found_in(cls, examples: Sequence[Example], name: str, label_map: Mapping[Any, str] | None = None) -> "LabelSet":
+        """Each label in its commonest spelling. Labels to which `label_map` gives one meaning merge under it."""
+        spellings: dict[str, Counter[Any]] = defaultdict(Counter)
+        for example, label in ((row, label) for row in examples for label in row.labels):
+            spellings[label_key(label)][label] += 1
+            if len(spellings) > MAX_LABELS or len(str(label)) > MAX_LABEL_CHARACTERS:
+                raise FewPromptError(
+                    f"{name}, row {example.number} is past the limit of {MAX_LABELS:,} labels of up to "
+                    f"{MAX_LABEL_CHARACTERS} characters. Is --label-column right?"
+                )
+        labels = {key: counts.most_common(1)[0][0] for key, counts in spellings.items()}
+        meanings = {label_key(label): str(meaning) for label, meaning in (label_map or {}).items()}
+        if meanings and not meanings.keys() & labels.keys():
+            raise FewPromptError(f"label_map names {listed(meanings)}, but the labels are {listed(labels.values())}.")
+        label_map = {str(labels.get(key, key)): meaning for key, meaning in meanings.items()}
+        meant = {key: label_key(meanings.get(key, key)) for key in labels}
+        if len(set(meant.values())) < len(labels):
+            labels = {meant[key]: meanings.get(key, label) for key, label in labels.items()}
+        names = [str(label) for label in labels.values()]
+        if len(names) < 2:
+            found = f"only one label, {names[0]!r}" if names else "no labelled rows"
+            raise FewPromptError(f"{name} has {found}; a classifier needs examples of at least two classes.")
+        check_labels(names)
+        if doubtful := [label for label in names if label in _DOUBTFUL_LABELS]:
+            logger.warning(f"{name}: {listed(doubtful)} counts as a class. If it means no label, blank those cells.")
+        order: list[Any] = sentiment_grades(names, label_map) or [_natural_order(key) for key in labels]
+        ordered = [label for _, label in sorted(zip(order, labels.values(), strict=True))]
+        return cls(ordered, label_map, any(isinstance(example.label, tuple) for example in examples))
+
+    @property
+    def lists(self) -> LabelLists | None:
+        """How to read another file's labels, if a row may have several."""
+        return LabelLists(self._ids.keys()) if self.is_multi_label else None
+
+    def has(self, label: Any) -> bool:
+        return str(label) in self.names or label_key(label) in self._ids
+
+    def id_of(self, label: Any, place: str) -> int:
+        if str(label) in self.names:
+            return self.names.index(str(label))
+        if label_key(label) not in self._ids:
+            raise FewPromptError(
+                f"{place}: the label {label!r} was not seen in training, which had {listed(self.names)}."
+            )
+        return self._ids[label_key(label)]
+
+    def ids(self, examples: Iterable[Example], name: str) -> list[list[int]]:
+        return [[self.id_of(label, f"{name}, row {row.number}") for label in row.labels] for row in examples]
+
+    def targets(self, examples: Iterable[Example], name: str) -> list[Any]:
+        """For each row its label's id, or if it may have several, 1 or 0 for each label."""
+        if not self.is_multi_label:
+            return [own for (own,) in self.ids(examples, name)]
+        return [[float(index in own) for index in range(len(self.names))] for own in self.ids(examples, name)]
+
+
+def _natural_order(key: str) -> tuple[float, str]:
+    return (float(key) if re.fullmatch(r"-?\d{1,15}(\.\d+)?", key) else float("inf"), key)
