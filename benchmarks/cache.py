@@ -24,9 +24,9 @@ Value = TypeVar("Value")
 _descend, _encode_photos = readers.descend, photos.encode_photos
 
 
-def cached(identity: object, compute: Callable[[], Value]) -> Value:
-    """`identity` must hold everything that the value depends on."""
-    name = hashlib.sha256(repr(identity).encode()).hexdigest()
+def cached(key: object, compute: Callable[[], Value]) -> Value:
+    """`key` must hold everything that the value depends on."""
+    name = hashlib.sha256(repr(key).encode()).hexdigest()
     file = Path(constants.HF_ASSETS_CACHE, "hf_fewprompt", f"{name}.pt")
     if not file.exists():
         value = compute()
@@ -41,7 +41,7 @@ def _trained_tensors(model: FewPromptModel, reader: str) -> dict[str, Tensor]:
     return {f"{part}.{n}": t for part, module in parts.items() for n, t in module.named_parameters() if t.requires_grad}
 
 
-def _identity(model: FewPromptModel, reader: str, rows: Dataset) -> tuple[object, ...]:
+def identity(model: FewPromptModel, reader: str, rows: Dataset) -> tuple[object, ...]:
     """All that a reader's features of these rows depend on. LoRA whose second matrices are zero has no effect."""
     config, tensors = model.config, _trained_tensors(model, reader)
     has_effect = any(tensor.any() for name, tensor in tensors.items() if "lora_B" in name)
@@ -51,17 +51,17 @@ def _identity(model: FewPromptModel, reader: str, rows: Dataset) -> tuple[object
     return config.backbone, template, config.max_length, digest, list(rows["text"]), second_texts(rows)
 
 
-def has_long_rows(model: FewPromptModel, rows: Dataset) -> bool:
+def are_long(model: FewPromptModel, rows: Dataset) -> list[bool]:
     ids = model.processor.tokenize(list(rows["text"]), second_texts(rows))
-    return any(len(model.processor.windows.split(row)) > 1 for row in ids)
+    return [len(model.processor.windows.split(row)) > 1 for row in ids]
 
 
 def shared_features(model: FewPromptModel, rows: Dataset, precision: str, reader: str) -> Tensor:
     """Image tokens, and the weights of a long row's windows, depend on more than is in the identity."""
-    if (reader == "prompt" and model.prompt.image is not None) or has_long_rows(model, rows):
+    if (reader == "prompt" and model.prompt.image is not None) or any(are_long(model, rows)):
         return readings.read_views(model, rows, precision, reader)
     return cached(
-        (_identity(model, reader, rows), precision), lambda: readings.read_views(model, rows, precision, reader)
+        (identity(model, reader, rows), precision), lambda: readings.read_views(model, rows, precision, reader)
     )
 
 
@@ -85,10 +85,10 @@ def _shared_descent(
         return {key: tensor.detach() for key, tensor in _trained_tensors(model, name).items()}
 
     settings = options.seed, options.batch_size, options.learning_rate, options.dropout, options.settings
-    identity = _identity(model, name, rows), start.weight.tolist(), list(rows["labels"]), schedule, settings
-    trained = cached(identity, train)
-    for key, tensor in _trained_tensors(model, name).items():
-        tensor.data.copy_(trained[key])
+    key = identity(model, name, rows), start.weight.tolist(), list(rows["labels"]), schedule, settings
+    trained = cached(key, train)
+    for part, tensor in _trained_tensors(model, name).items():
+        tensor.data.copy_(trained[part])
     return readings.label_vectors_of(model, name)
 
 

@@ -34,7 +34,7 @@ def int8_predictor(model: Any, file: Path) -> Callable[[list[str]], Any]:
 
     def predict(texts: list[str]) -> Any:
         batches = list(batches_by_length(list(map(len, model.model_body.tokenizer(texts)["input_ids"])), 32))
-        embeddings = torch.cat([embed(encode([texts[row] for row in rows])) for rows in batches]).numpy()
+        embeddings = torch.cat([embed(encode([texts[row] for row in rows]))[0] for rows in batches]).numpy()
         return model.model_head.predict(embeddings[np.concatenate(batches).argsort()])
 
     return predict

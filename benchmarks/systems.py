@@ -19,11 +19,12 @@ from transformers import (
 
 import hf_fewprompt
 from hf_fewprompt.evaluation.metrics import aspect_scores
+from hf_fewprompt.fitting.readings import read
 from hf_fewprompt.inference.suggestion import uncertain_and_varied
 from hf_fewprompt.model.hardware import autocast, choose_device, uses_bf16
 from hf_fewprompt.model.presets import ANY_LANGUAGE, PHRASES
 
-from .cache import cached, has_long_rows, shared_features, shared_photos
+from .cache import are_long, cached, shared_features, shared_photos
 from .data import Rows
 from .runner import Answers, Predictor
 
@@ -37,22 +38,28 @@ def probabilities_of(model: hf_fewprompt.FewPromptModel, rows: Rows, reader: str
     texts = Dataset.from_list(
         [{role: row.get(role, "") * (role in roles) for role in ("text", "aspect", "text_pair")} for row in rows]
     )
-    if model.config.parsed_template.count("image") or has_long_rows(model, texts):
-        return model.merge_and_unload().predict_proba([{role: row.get(role) for role in roles} for row in rows])
+    if model.config.parsed_template.count("image") or model.config.catch_all is not None:
+        return model.predict_proba([{role: row.get(role) for role in roles} for row in rows])
+    is_long, problem = torch.tensor(are_long(model, texts)), model.config.problem
+    short, long = (texts.select(part.nonzero()[:, 0].tolist()) for part in (~is_long, is_long))
 
-    def features(name: str) -> torch.Tensor:
+    def scores(name: str) -> torch.Tensor:
         if name == "photo":
-            return torch.nn.functional.normalize(shared_photos(model, [row["image"] for row in rows])[0])[:, None]
-        return shared_features(model, texts, "auto", name)
+            features = torch.nn.functional.normalize(shared_photos(model, [row["image"] for row in rows])[0])[
+                ~is_long, None
+            ]
+        else:
+            features = shared_features(model, short, "auto", name)
+        return model.readers[name].verbalizer(features.to(model.device))
 
+    logits = torch.zeros(len(rows), len(model.config.labels))
     with torch.no_grad():
-        parts = (
-            part.verbalizer(features(name).to(model.device))
-            for name, part in model.readers.items()
-            if reader in (None, name)
-        )
-        problem = model.config.problem
-        return problem.probabilities(model.calibration(problem.fuse(sum(parts)))).cpu().numpy()
+        if len(short):
+            total = sum(scores(name) for name in model.readers if reader in (None, name))
+            logits[~is_long] = model.calibration(problem.fuse(total)).cpu()
+        if len(long):
+            logits[is_long] = read(model, long, reader=reader).logits
+    return problem.probabilities(logits).numpy()
 
 
 def fitted(rows: Rows | None, backbone: str, **options: Any) -> hf_fewprompt.FewPromptModel:

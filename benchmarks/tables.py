@@ -8,6 +8,7 @@ from typing import Any
 from hf_fewprompt.model.presets import preset
 
 from . import data
+from .acting import checking, marking, with_out_of_scope
 from .data import ASPECTS, MORE_TOPICS, OTHER_LANGUAGES, PAIRS, SENTIMENT, SEVERAL_LABELS, TOPICS, TWEETS
 from .release import first_release
 from .runner import System
@@ -131,7 +132,6 @@ PAIR_LINES = [
 ]
 SEVERAL_LABEL_LINES = [
     Line("Defaults", AUTO, SEVERAL_LABELS),
-    Line("No gradient descent", System("No gradient descent", ours, {"tuning": "prompt"}), SEVERAL_LABELS),
     Line("SetFit, one-vs-rest", SETFIT, SEVERAL_LABELS, backbones=SETFIT_BACKBONES),
 ]
 _NAMED = ("banking77", "snips", "ag_news")
@@ -382,6 +382,12 @@ TABLES = {
     "several-labels": SEVERAL_LABEL_LINES,
     "names-alone": NAMES_ALONE,
     "finding-aspects": FINDING,
+    "unlike-rows": [
+        Line("Defaults", System("marking", marking, load=with_out_of_scope), ("clinc150", *TOPICS, *SENTIMENT))
+    ],
+    "checked-rows": [
+        Line("Defaults", System("checking", checking), ("sst2", "sst5", "twitter17", "snips"), max_samples=1)
+    ],
     "growth": GROWTH,
     "reader-trials": READER_TRIALS,
     "unlabelled-trials": UNLABELED_TRIALS,

@@ -15,11 +15,13 @@ The recipe is JSON; copy a shipped one and list your own files. Paths in it are 
     teacher                      the recipe, beside this one, of a larger model that labels those sentences
     held_out                     patterns of files whose texts must not be trained on
     scored_on                    labelled files on which the card reports the untrained starter's scores
+    bias                         added to some labels' logits, for corpora that use a label more freely than others do
     max_length                   tokens read in pre-training
     arguments                    training arguments that differ from this script's defaults
     introduction, licence        notes for the card
 
-Each reader trains alone, and the two are then weighed on rows that were held back. If a corpus has five grades, the
+Each reader trains alone, and the two are then weighed on rows that were held back, which also show what
+rows are usual for it. If a corpus has five grades, the
 starter learns vectors for those too. Work in progress is kept in OUT/stages, so a run that is stopped goes on from
 there. The result serves as `fewprompt train --start-from OUT`.
 """
@@ -42,6 +44,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
 from hf_fewprompt.estimators.linear import minimize
+from hf_fewprompt.fitting.novelty import learn_what_is_usual
 from hf_fewprompt.fitting.readings import read
 from hf_fewprompt.model.hardware import uses_bf16
 from hf_fewprompt.model.labels import sentiment_grades
@@ -51,6 +54,9 @@ from hf_fewprompt.training.sampler import SimilarLengthSampler
 TARGET_COLUMNS = ("target", "log_prior", "is_finer")
 # The sentence encoder is small, and its features have unit length, so its label vectors are long.
 SENTENCE_RATES = {"learning_rate": 1e-3, "label_learning_rate": 3e-3}
+# The prior on the readers' weights, and its deviation on a log scale. The held-back rows are from the corpora, on
+# which the sentence reader does better than on other dev data.
+EXPECTED_WEIGHTS, WEIGHT_DEVIATION = {"prompt": 0.85, "sentence": 0.15}, 0.1
 ROWS_TAUGHT_AT_A_TIME = 2000
 
 
@@ -140,12 +146,17 @@ def weigh_readers(model: Any, rows: list[Row]) -> dict[str, float]:
     features = {name: read(model, held_back, reader=name).features[:, 0].to(model.device) for name in model.readers}
     targets = [torch.tensor([row[name] for row in rows]) for name in TARGET_COLUMNS]
 
-    def best_weights(scores: Tensor) -> Tensor:
-        def loss(log_weights: Tensor) -> Tensor:
-            logits = scores @ log_weights.exp().float()
-            return len(rows) * mixed_loss(logits, model.config.labels, *targets) + log_weights.square().sum() / 2
+    expected = torch.tensor([EXPECTED_WEIGHTS[name] for name in features])
 
-        return minimize(loss, torch.zeros(len(features)))[0].exp()
+    def best_weights(scores: Tensor) -> Tensor:
+        def weights(shared: Tensor, own: Tensor) -> Tensor:
+            return expected * (shared + WEIGHT_DEVIATION * own).exp().float()
+
+        def loss(shared: Tensor, own: Tensor) -> Tensor:
+            misfit = len(rows) * mixed_loss(scores @ weights(shared, own), model.config.labels, *targets)
+            return misfit + (shared.square() + own.square().sum()) / 2
+
+        return weights(*minimize(loss, torch.zeros(()), torch.zeros(len(features))))
 
     found = []
     for group in zip(*(heads(model, name) for name in features), strict=True):
@@ -207,9 +218,12 @@ def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
     for reader in reversed(model.readers):
         train_reader(model, reader, rows, arguments, output / "stages" / reader)
     model.config.max_length = usual_length
+    held_back = [{**row, "text_pair": ""} for corpus in corpora for row in corpus.held_back]
+    sides = [int(torch.tensor(row["target"]).argmax().clamp(1, 3)) for row in held_back]
+    learn_what_is_usual(model, Dataset.from_list(held_back).add_column("labels", sides), arguments.seed)
     model.config.training_summary = {
         "rows": len(rows),
-        "weights": weigh_readers(model, [row for corpus in corpora for row in corpus.held_back]),
+        "weights": weigh_readers(model, held_back),
         "settings": {
             "epochs": arguments.num_train_epochs,
             "batch size": arguments.rows_per_step,
@@ -218,6 +232,9 @@ def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
         "data_notes": data_notes(recipe, corpora),
         "introduction": recipe.get("introduction"),
     }
+    model.prompt.verbalizer.bias.data += torch.tensor(
+        [recipe.get("bias", {}).get(n, 0.0) for n in recipe["labels"]], device=model.device
+    )
     model.save_pretrained(output, is_main_process=arguments.should_save)
     if files := recipe.get("scored_on"):
         model.config.training_summary["scores"] = [zero_shot_scores(output, starter.data_dir, name) for name in files]

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from .model.modeling_fewprompt import FewPromptModel
     from .model.pipeline_fewprompt import FewPromptPipeline
     from .model.processing_fewprompt import FewPromptProcessor
+    from .scikit_learn import FewPromptClassifier
     from .training.arguments import FewPromptTrainingArguments
     from .training.collator import FewPromptCollator
     from .training.trainer import FewPromptTrainer
 
 __version__ = "0.1.0"
 __all__ = [
+    "FewPromptClassifier",
     "FewPromptCollator",
     "FewPromptConfig",
     "FewPromptError",
@@ -30,6 +32,7 @@ __all__ = [
     "fit",
 ]
 _MODULES = {
+    "FewPromptClassifier": "scikit_learn",
     "FewPromptCollator": "training.collator",
     "FewPromptTrainer": "training.trainer",
     "FewPromptTrainingArguments": "training.arguments",

@@ -1,6 +1,7 @@
 """Try a model in the browser, on this computer only."""
 
 import argparse
+from pathlib import Path
 
 from ..model.errors import FewPromptError
 from .options import add_hardware, add_model, positive
@@ -24,4 +25,6 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.port > HIGHEST_PORT:
         raise FewPromptError(f"A port is at most {HIGHEST_PORT}, not {arguments.port}.")
     import_gradio()
-    serve(load_classifier(locate_model(arguments.model), arguments.device, arguments.precision), arguments.port)
+    classifier = load_classifier(locate_model(arguments.model), arguments.device, arguments.precision)
+    name = Path(arguments.model).resolve().name if Path(arguments.model).exists() else arguments.model
+    serve(classifier, name, arguments.port)

@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 
 from ..model.errors import FewPromptError
-from .options import add_file, add_hardware, add_model, add_overwrite, open_for_model, positive
+from .options import add_file, add_hardware, add_model, add_none_label, add_overwrite, open_for_model, positive
 
 logger = logging.getLogger(__name__)
 
@@ -23,24 +23,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=5,
         help="how many of the most confident mistakes to list (default: 5)",
     )
-    add("--plots", metavar="DIR", type=Path, help="save the confusion matrix and the calibration plot here")
+    add(
+        "--plots",
+        metavar="DIR",
+        type=Path,
+        help="save plots here: confusion, calibration, and accuracy by share accepted",
+    )
     add_overwrite(add)
+    add_none_label(add)
     add_hardware(parser).add_argument("--batch-size", metavar="N", type=positive, default=32, help="default: 32")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..data.checks import usable
-    from ..evaluation.plots import plot_files, save_plots
+    from ..evaluation.drawing import plot_files
+    from ..evaluation.plots import FILE_NAMES, save_plots
     from ..hub.locating import locate_model
+    from ..model.labels import check_none_label
 
     if arguments.overwrite and not arguments.plots:
         raise FewPromptError("--overwrite needs --plots.")
-    plots = plot_files(arguments.plots, arguments.overwrite) if arguments.plots else []
+    plots = plot_files(arguments.plots, FILE_NAMES, arguments.overwrite) if arguments.plots else []
     located = locate_model(arguments.model)
     source = open_for_model(arguments, located.task, labels="required")
+    check_none_label(arguments.none_label, located.task.marks_unlike_rows, located.task.catch_all)
+    labels = located.task.label_set.with_none_label(arguments.none_label)
+    source.label_lists = labels.lists
     name, rows = source.table.name, usable(source, source.table.name)
     examples = [example for example in rows if example.label is not None]
-    targets = located.task.label_set.targets(examples, name)
+    targets = labels.targets(examples, name)
     if not examples:
         raise FewPromptError(f"{name} has no labelled rows.")
     if left_out := len(rows) - len(examples) - len(source.without_aspects()):
@@ -51,11 +62,11 @@ def run(arguments: argparse.Namespace) -> None:
     from ..inference.evaluating import report_on, with_found_aspects
 
     classifier = load_classifier(located, arguments.device, arguments.precision)
-    report = report_on(classifier, examples, targets, name, arguments.batch_size)
+    report = report_on(classifier, examples, targets, name, arguments.batch_size, arguments.none_label)
     if located.task.finds_aspects and "aspect" in source.columns:
         report = with_found_aspects(report, classifier, [*examples, *source.without_aspects()], arguments.batch_size)
     mistakes = max(0, arguments.mistakes)
     print(json.dumps(report.to_dict(mistakes), ensure_ascii=False) if arguments.json else report.to_text(mistakes))
     if plots:
         save_plots(report, plots)
-        logger.info(f"Saved {' and '.join(str(file.path) for file in plots)}.")
+        logger.info(f"Saved {', '.join(str(file.path) for file in plots)}.")

@@ -11,9 +11,9 @@ from typing import NoReturn
 
 from .. import __version__
 from ..model.errors import FewPromptError
-from . import demo, distill, evaluate, export, predict, push, suggest, train
+from . import demo, distill, evaluate, export, predict, push, suggest, summarize, train
 
-COMMANDS = (train, predict, evaluate, suggest, export, distill, push, demo)
+COMMANDS = (train, predict, evaluate, suggest, summarize, export, distill, push, demo)
 USER_ERROR = 2
 INTERRUPTED = 130
 # On a full disk, safetensors, tokenizers and torch raise errors of their own where Python would raise an OSError.

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import dataclasses
 import json
 import logging
 from collections.abc import Callable
@@ -90,15 +91,38 @@ def add_hardware(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
+def given_columns(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"text_pair" if name == "pair" else name: getattr(arguments, f"{name}_column") for name in _COLUMNS}
+
+
+def add_none_label(add: Callable[..., object]) -> None:
+    add("--none-label", metavar="NAME", help="the answer for a row that is unlike the examples (default: a warning)")
+
+
+def share(text: str) -> float:
+    try:
+        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        value = 0.0
+    if not 0 < value < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share above 0 and under 1, such as 0.95")
+    return value
+
+
 def open_for_model(
     arguments: argparse.Namespace, task: "TaskDescription", labels: str, file: str | None = None, split: str = "test"
 ) -> "Source":
     """The rows, read as the model's task needs them. `labels` is "required", "optional" or "ignored"."""
     from ..data.columns import check_unread
     from ..data.examples import Source
-    from ..model.rows import ROLES
 
-    given = {role: getattr(arguments, f"{role.removeprefix('text_')}_column") for role in ROLES} if file is None else {}
+    given = given_columns(arguments)
+    if file is not None:  # It shares the names that were given, as far as it has them.
+        named = {role: name[-1] if isinstance(name, list) else name for role, name in given.items()}
+        names = {
+            role: name for role, name in named.items() if name and not name.isdecimal() and name.casefold() != "none"
+        }
+        given, task = {}, dataclasses.replace(task, columns={**task.columns, **names})
     roles = [*task.roles, *["label"] * (labels != "ignored")]
     required = ["text", *["label"] * (labels == "required"), *["text_pair"] * task.reads_pairs]
     reading = {
@@ -114,7 +138,7 @@ def open_for_model(
     for role in ("aspect", "image", "text_pair"):
         if role not in roles and file is None:
             check_unread(source.table, role, given[role], source.columns, task.columns)
-    if labels == "ignored" and given.get("label") not in (None, "none"):
+    if labels == "ignored" and given.get("label") not in (None, "none") and not getattr(arguments, "checked", None):
         logger.warning("--label-column has no effect, because this command reads no labels.")
     return source
 

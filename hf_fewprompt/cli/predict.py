@@ -5,8 +5,18 @@ import contextlib
 import os
 from pathlib import Path
 
-from ..model.errors import FewPromptError
-from .options import add_file, add_hardware, add_model, add_overwrite, open_for_model, open_output, positive
+from ..model.errors import FewPromptError, refuse_arguments
+from .options import (
+    add_file,
+    add_hardware,
+    add_model,
+    add_none_label,
+    add_overwrite,
+    open_for_model,
+    open_output,
+    positive,
+    share,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,28 +33,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--resume", action="store_true", help="finish an interrupted job; refused if the input or the model has changed"
     )
     add_overwrite(add)
+    add = parser.add_argument_group("acting on the answers").add_argument
+    add_none_label(add)
+    add("--checked", metavar="FILE", help="random rows of this kind with their true labels, for --min-accuracy")
+    add(
+        "--min-accuracy",
+        metavar="SHARE",
+        type=share,
+        help="add a review column, such that the other rows are this accurate",
+    )
+    add(
+        "--explain",
+        action="store_true",
+        help="add the words that counted most; a row takes as long as one for each word",
+    )
     add_hardware(parser).add_argument("--batch-size", metavar="N", type=positive, default=32, help="default: 32")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..data.writers import check_fits
     from ..hub.locating import locate_model
+    from ..model.labels import check_none_label
 
     if arguments.resume and arguments.output is None:
         raise FewPromptError("--resume needs the --output of the interrupted job.")
     located = locate_model(arguments.model)
-    source = open_for_model(arguments, located.task, labels="ignored")
-    output = open_output(arguments, source)
+    task, none_label = located.task, arguments.none_label
+    source = open_for_model(arguments, task, labels="ignored")
+    if task.finds_aspects and "aspect" not in source.columns:
+        refuse_arguments(
+            "Finding aspects", {name: getattr(arguments, name) for name in ("none_label", "checked", "explain")}
+        )
+    check_none_label(none_label, task.marks_unlike_rows, task.catch_all)
+    checked = arguments.checked and open_for_model(arguments, task, "required", arguments.checked)
+    output = open_output(arguments, source, *filter(None, [checked]))
     check_fits(output, source.table)
     with output.locked() if output and os.environ.get("RANK", "0") == "0" else contextlib.nullcontext():
+        from ..inference.answering import Checked, check_review_options, random_examples, review_threshold
         from ..inference.classifier import load_classifier
+        from ..inference.results import Requests
         from ..inference.streaming import join_processes, predict_file
         from ..model.hardware import choose_device
 
-        device, processes = arguments.device, None
+        check_review_options(checked, arguments.min_accuracy)
+        promise = Checked.read(checked, task.label_set, none_label, arguments.min_accuracy) if checked else None
+        device, processes, size = arguments.device, None, arguments.batch_size
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            processes = join_processes(use_cpu=located.task.kind == "onnx" or choose_device(device).type == "cpu")
+            processes = join_processes(use_cpu=task.kind == "onnx" or choose_device(device).type == "cpu")
             device = processes.device.type if processes.device.type == "cpu" else str(processes.device)
         classifier = load_classifier(located, device, arguments.precision)
-        options = {"precision": arguments.precision}
-        predict_file(classifier, source, output, arguments.resume, arguments.batch_size, processes, options)
+        threshold = review_threshold(classifier, promise, random_examples(source), size) if promise else None
+        requests, options = Requests(none_label, threshold, arguments.explain), {"precision": arguments.precision}
+        predict_file(classifier, source, output, arguments.resume, size, requests, processes, options)

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file(parser, "unlabelled rows to choose from")
     add = parser.add_argument_group("choosing").add_argument
     add("--count", metavar="N", type=positive, default=20, help="how many rows to suggest (default: 20)")
+    add("--random", action="store_true", help="draw them at random: rows to check, for predict and summarize --checked")
     add("--max-rows", metavar="N", type=positive, default=2000, help="how many random rows to look at (default: 2000)")
     add("--seed", metavar="N", type=int, default=0, help="for drawing those rows (default: 0)")
     add = parser.add_argument_group("output").add_argument
@@ -41,16 +42,24 @@ def run(arguments: argparse.Namespace) -> None:
     output = open_output(arguments, source, *filter(None, [earlier]))
 
     from ..inference.classifier import load_classifier
-    from ..inference.suggestion import draw_unlabeled, pick_rows, rows_to_label
+    from ..inference.suggestion import draw_at_random, draw_unlabeled, pick_rows, rows_to_label
 
     known = [example for example in earlier or () if example.label is not None]
     if earlier and (blank := earlier.table.count - len(known)):
         logger.warning(f"{earlier.table.name}: left out {blank} row(s) with no label.")
-    pool = draw_unlabeled(source, max(arguments.max_rows, arguments.count), arguments.seed, known)
+    if arguments.random:
+        pool = draw_at_random(source, arguments.count, arguments.seed, known)
+    else:
+        pool = draw_unlabeled(source, max(arguments.max_rows, arguments.count), arguments.seed, known)
     with output.locked() if output else contextlib.nullcontext():
-        picked = pick_rows(load_classifier(located, arguments.device, arguments.precision), pool, arguments.count)
+        picked = (
+            pool
+            if arguments.random
+            else pick_rows(load_classifier(located, arguments.device, arguments.precision), pool, arguments.count)
+        )
         label_column = located.task.columns.get("label", "label")
         rows = rows_to_label(source, picked, earlier, known, label_column, output.path.parent if output else Path())
         write_selection(output, source.table, rows)
     if output is not None:
-        logger.info(f"Wrote {len(picked)} rows to label to {output.path}. Fill in the blank labels, and train on it.")
+        use = "give it with --checked" if arguments.random else "train on it"
+        logger.info(f"Wrote {len(picked)} rows to label to {output.path}. Fill in the blank labels, and {use}.")

@@ -121,7 +121,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _summary(model: Any, folder: str) -> str:
-    from ..evaluation.report import aligned
+    from ..evaluation.text import aligned
     from ..model.configuration_fewprompt import BACKBONE_FIELDS
 
     config, facts, reports = model.config, model.config.training_summary, model.fit_reports

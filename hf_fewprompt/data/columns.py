@@ -30,7 +30,7 @@ Given = Mapping[str, Any]  # For each role a name, a position from 1, or "none".
 
 
 def option_for(role: str) -> str:
-    return f"--{role.removeprefix('text_')}-column"
+    return "--by" if role == "group" else f"--{role.removeprefix('text_')}-column"
 
 
 def find_columns(
@@ -53,8 +53,8 @@ def find_columns(
     if first_texts and finds_aspects:
         raise FewPromptError("Aspects are found in one column of text, so give --text-column once.")
     given = {**given, "text": last_text}
-    chosen = {role: _named(table, role, name) for role in roles if (name := given.get(role)) is not None}
-    titles = [column for name in first_texts if (column := _named(table, "text", str(name)))]
+    chosen = {role: named_column(table, role, name) for role in roles if (name := given.get(role)) is not None}
+    titles = [column for name in first_texts if (column := named_column(table, "text", str(name)))]
     if table.header_is_short:
         problem = f"The header of {table.name} has one name fewer than its rows have cells"
         if not all(chosen.get(role) for role in required):
@@ -68,7 +68,7 @@ def find_columns(
             free = [column for column in free if fold(column) not in others] or free
             chosen[role] = _usual(table, role, free, remembered.get(role))
     unused = [column for column in table.columns if column not in (*chosen.values(), *titles)]
-    if not titles and not finds_aspects and (last_text is None or "text" in remembered):
+    if "text" in roles and not titles and not finds_aspects and (last_text is None or "text" in remembered):
         titles = _usual_titles(table, unused, remembered)
         if titles and chosen["text"] is None and "text" not in remembered:
             chosen["text"] = titles.pop()
@@ -145,7 +145,7 @@ def check_unread(
             logger.warning(f"{table.name}: the {column!r} column is left out, because {cannot_read(role)}.")
 
 
-def _named(table: Table, role: str, name: str) -> str | None:
+def named_column(table: Table, role: str, name: str) -> str | None:
     name = str(name)
     matches = [name] if name in table.columns else [column for column in table.columns if fold(column) == fold(name)]
     if len(matches) == 1:

@@ -68,6 +68,14 @@ class LabelSet:
         """How to read another file's labels, if a row may have several."""
         return LabelLists(self._ids.keys()) if self.is_multi_label else None
 
+    def with_none_label(self, name: Any) -> "LabelSet":
+        """These labels, and at the end the one for rows that are like none of them."""
+        return (
+            self
+            if name is None or self.has(name)
+            else LabelSet([*self.labels, name], self.label_map, self.is_multi_label)
+        )
+
     def has(self, label: Any) -> bool:
         return str(label) in self.names or label_key(label) in self._ids
 

@@ -1,7 +1,8 @@
 """Rows from any source, read as a stream so that a file of any length fits in memory."""
 
+import copy
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -59,6 +60,15 @@ class Table:
         if not self.count:
             advice = " If its one row is not a header, give --no-header." * self.header_is_unknown
             raise FewPromptError(f"{self.name} is empty: it has no rows.{advice}")
+
+    def without(self, columns: Collection[str]) -> "Table":
+        """The same rows, with these columns out of sight."""
+        view = copy.copy(self)
+        view.columns, view.headings = (
+            [name for name in self.columns if name not in columns],
+            dict.fromkeys(self.positions),
+        )
+        return view
 
     @property
     def folder(self) -> Path:

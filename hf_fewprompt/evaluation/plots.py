@@ -1,57 +1,27 @@
-"""The confusion matrix and the calibration plot, as pictures."""
+"""A report as pictures: the confusion matrix, the calibration, and accuracy against the share of rows accepted."""
 
-import logging
-import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..data.outputs import Output
-from ..model.errors import FewPromptError
+from .drawing import drawing, save_figure
 from .metrics import reliability
 from .multi_label import OUTCOMES, MultiLabelReport
-from .report import Report, printable
+from .report import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_ANNOTATED_LABELS = 25
-FILE_NAMES = ("confusion_matrix.png", "calibration.png")
-
-
-def plot_files(folder: Path, overwrite: bool = False) -> list[Output]:
-    """Where the plots go, checked before any long work."""
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError as error:
-        raise FewPromptError("Plots need Matplotlib: pip install matplotlib") from error
-    return [Output(folder / name, overwrite) for name in FILE_NAMES]
+FILE_NAMES = ("confusion_matrix.png", "calibration.png", "accepted.png")
 
 
 def save_plots(report: Report, files: list[Output]) -> None:
-    import matplotlib
-
-    fonts, names = _fonts_and_names(report)
-    # Without parse_math, a label such as "$5 to $10" would be typeset as a formula.
-    with matplotlib.rc_context({"text.parse_math": False, "font.family": fonts}), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for figure, file in zip((_confusion(report, names), _calibration(report)), files, strict=True):
-            with file.locked(), file.replacing() as path:
-                figure.savefig(path, format="png", dpi=150, bbox_inches="tight")
-
-
-def _fonts_and_names(report: Report) -> tuple[list[str], list[str]]:
-    """An installed font that can draw the labels; failing that, the labels' numbers, so that none shows as boxes."""
-    from matplotlib import font_manager
-
-    names = [printable(label) for label in report.labels]
-    needed = set(map(ord, "".join(names)))
-    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name != "DejaVu Sans"):
-        if "Last Resort" not in font.name and needed <= font_manager.get_font(font.fname).get_charmap().keys():
-            return [font.name, "DejaVu Sans"], names
-    logging.getLogger(__name__).warning(
-        "No installed font has the labels' letters; the plot numbers them in the table's order."
-    )
-    return ["DejaVu Sans"], [f"label {number}" for number in range(1, len(names) + 1)]
+    with drawing(report.labels) as shown:
+        figures = _confusion(report, list(shown.values())), _calibration(report), _accepted(report)
+        for figure, file in zip(figures, files, strict=True):
+            save_figure(figure, file)
 
 
 def _confusion(report: Report, names: list[str]) -> "Figure":
@@ -87,4 +57,20 @@ def _calibration(report: Report) -> "Figure":
         xlabel="Confidence", ylabel="Share right", title=f"Calibration error {report.scores['calibration_error']:.1%}"
     )
     axes.legend(loc="upper left")
+    return figure
+
+
+def _accepted(report: Report) -> "Figure":
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    points, figure = report.accepted(np.linspace(0.05, 1, 96).tolist()), Figure(figsize=(5.5, 4))
+    axes, shares = figure.subplots(), [point["share"] for point in points]
+    low, high = np.array([point["accuracy_interval"] for point in points]).T
+    axes.fill_between(shares, low, high, alpha=0.2, label="95% interval")
+    axes.plot(shares, [point["accuracy"] for point in points], ".-" if len(points) < 20 else "-", label="Accuracy")
+    axes.set(xlabel="Rows accepted, surest first", ylabel="Accuracy of the accepted rows", xlim=(0, 1.01))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.legend(loc="lower left")
     return figure

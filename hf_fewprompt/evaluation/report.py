@@ -1,8 +1,7 @@
 """How good a model is on labelled rows: scores with intervals, a table by class, and its worst mistakes."""
 
 import math
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,12 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
+from ..estimators.intervals import wilson_interval
 from ..model.problem import SINGLE_LABEL, Problem
 from .metrics import calibration_error, classification_scores
+from .text import aligned
 
-Z_95 = 1.96
+ACCEPTED_SHARES = (0.25, 0.5, 0.75, 0.9, 1.0)
 RESAMPLES = 1000
-SHOWN_CHARACTERS = 70
 TITLES = {
     "term_f1": "Aspects found, F1",
     "pair_f1": "Found and rightly labelled, F1",
@@ -24,16 +24,8 @@ TITLES = {
     "macro_f1": "Macro-F1",
     "weighted_f1": "Weighted F1",
     "calibration_error": "Calibration error",
+    "marked": "Marked as unlike the examples",
 }
-
-
-def wilson_interval(successes: int, trials: int) -> list[float]:
-    """A 95% interval for a share, which stays honest for few rows and for none wrong."""
-    if not trials:
-        return [0.0, 1.0]
-    centre = (successes + Z_95**2 / 2) / (trials + Z_95**2)
-    reach = Z_95 * math.sqrt(successes * (trials - successes) / trials + Z_95**2 / 4) / (trials + Z_95**2)
-    return [max(0.0, centre - reach), min(1.0, centre + reach)]
 
 
 def f1_by_class(right: np.ndarray, truly: np.ndarray, said: np.ndarray) -> np.ndarray:
@@ -116,6 +108,24 @@ class Report:
             for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:count]
         ]
 
+    def accepted(self, shares: Iterable[float]) -> list[dict[str, Any]]:
+        """The accuracy of the surest rows, for about each of these shares. Rows of equal confidence stay together."""
+        confidence = self.problem.confidence(self.probabilities)
+        ordered = np.sort(confidence)[::-1]
+        thresholds = dict.fromkeys(
+            float(ordered[max(0, math.ceil(share * len(ordered) - 1e-9) - 1)]) for share in shares
+        )
+        parts = {threshold: self.is_right[confidence >= threshold] for threshold in thresholds}
+        return [
+            {
+                "share": len(part) / len(confidence),
+                "confidence": threshold,
+                "accuracy": float(part.mean()),
+                "accuracy_interval": wilson_interval(int(part.sum()), len(part)),
+            }
+            for threshold, part in parts.items()
+        ]
+
     def to_dict(self, mistakes: int = 5) -> dict[str, Any]:
         (right, truly, said), f1 = self.counts, f1_by_class(*self.counts)
         classes = {
@@ -136,6 +146,7 @@ class Report:
             **self.intervals(),
             "classes": classes,
             "confusion": self.confusion.tolist(),
+            "accepted": self.accepted(ACCEPTED_SHARES),
             "mistakes": self.mistakes(mistakes),
         }
 
@@ -163,6 +174,10 @@ class Report:
             aligned(overall),
             aligned([["Label", "Rows", "Precision", "Recall", "F1"], *by_class]) + "\nRanges are 95% intervals.",
         ]
+        surest = [
+            [f"{row['share']:.0%}", f"{row['confidence']:.3f}", ranged(row, "accuracy")] for row in report["accepted"]
+        ]
+        parts.append(aligned([["Rows accepted", "Least confidence", "Their accuracy"], *surest]))
         if worst := self.mistakes(mistakes, min_confidence):
             rows = [
                 [str(m["row"]), shown(m["label"]), shown(m["prediction"]), f"{m['confidence']:.0%}", m["text"]]
@@ -170,19 +185,3 @@ class Report:
             ]
             parts.append(f"{mistakes_title}:\n" + aligned([["Row", "Label", "Predicted", "Confidence", "Text"], *rows]))
         return "\n\n".join(parts)
-
-
-def printable(text: str, limit: int = SHOWN_CHARACTERS) -> str:
-    """One short line, without the control characters that a terminal would obey."""
-    line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
-    return line if len(line) <= limit else line[: limit - 3] + "..."
-
-
-def aligned(rows: list[list[str]], limit: int = SHOWN_CHARACTERS) -> str:
-    def width(cell: str) -> int:
-        return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in cell)
-
-    rows = [[printable(cell, limit) for cell in row] for row in rows]
-    widths = [max(map(width, cells)) for cells in zip(*rows, strict=True)]
-    padded = ([cell + " " * (room - width(cell)) for cell, room in zip(row, widths, strict=True)] for row in rows)
-    return "\n".join("  ".join(row).rstrip() for row in padded)

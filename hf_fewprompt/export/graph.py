@@ -34,10 +34,12 @@ class _Graph(nn.Module):
     def __init__(self, model: nn.Module, names: list[str]) -> None:
         super().__init__()
         self.model, self.names = model, names
+        self.outputs = ["logits", *["novelty"] * getattr(getattr(model, "config", None), "marks_unlike_rows", False)]
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        output = self.model(**dict(zip(self.names, inputs, strict=True)))
-        return output if isinstance(output, Tensor) else output.logits
+    def forward(self, *inputs: Tensor) -> Any:
+        asked = {"output_novelty": True} if "novelty" in self.outputs else {}
+        output = self.model(**dict(zip(self.names, inputs, strict=True)), **asked)
+        return output if isinstance(output, Tensor) else tuple(output[name] for name in self.outputs)
 
 
 def require_onnx() -> None:
@@ -95,6 +97,7 @@ def write_graph(model: nn.Module, sample: Mapping[str, Tensor], file: Path, int8
 
 
 def _trace(model: nn.Module, sample: Mapping[str, Tensor], file: Path) -> None:
+    graph = _Graph(model, list(sample)).eval()
     axes = {name: {0: "batch"} for name in sample}
     for name in [name for name in sample if name.endswith(("input_ids", "attention_mask"))]:
         axes[name][sample[name].ndim - 1] = "sentence_tokens" if name.startswith("sentence_") else "tokens"
@@ -102,12 +105,12 @@ def _trace(model: nn.Module, sample: Mapping[str, Tensor], file: Path) -> None:
         warnings.simplefilter("ignore")
         # The tracing exporter, because the filled template's length depends on the data.
         torch.onnx.export(
-            _Graph(model, list(sample)).eval(),
+            graph,
             tuple(sample.values()),
             file,
             input_names=list(sample),
-            output_names=["logits"],
-            dynamic_axes={**axes, "logits": {0: "batch"}},
+            output_names=graph.outputs,
+            dynamic_axes={**axes, **{name: {0: "batch"} for name in graph.outputs}},
             opset_version=OPSET,
             dynamo=False,
         )

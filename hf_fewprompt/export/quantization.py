@@ -13,6 +13,7 @@ _EXACT = (
     "/adaptive/",
     "/image/",
     "/verbalizer/",
+    "/novelty/",
     "/timm_model/",
     "/image_model/",
     "head/",

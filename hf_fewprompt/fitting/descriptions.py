@@ -22,8 +22,8 @@ from .weighing import Ensemble
 SAYS = {"sentence": 0.75, "prompt": 0.25}
 MIN_ROWS = 20  # Fewer cannot show how far the scores spread.
 ROUNDS = 4
-# For scores with a spread of 1: the inverse temperature of the guesses, and that of the answers.
-GUESSING_SCALE, ANSWERING_SCALE = 4.0, 1.6
+# For scores with a spread of 1: the inverse temperature of the guesses, and of the answers before and after them.
+GUESSING_SCALE, ANSWERING_SCALE, SCALE_AFTER_ROUNDS = 4.0, 1.6, 2.8
 # The names keep this share of the say, and more until there are that many rows for each label.
 NAMES_SHARE, ROWS_PER_LABEL = 0.2, 10
 USUAL_LABELS_PER_ROW = 1.3
@@ -93,4 +93,4 @@ def _on_rows(directions: Mapping[str, Tensor], features: Mapping[str, Tensor], r
         found = _summed({name: fit_soft_discriminant(features[name], guesses) for name in start}, features)
         share = min(1 - NAMES_SHARE, len(guesses) / (ROWS_PER_LABEL * guesses.shape[1]))
         vectors = _with_unit_spread({name: found[name] * share + start[name] * (1 - share) for name in start}, features)
-    return vectors
+    return {name: part * (SCALE_AFTER_ROUNDS / ANSWERING_SCALE if rounds else 1) for name, part in vectors.items()}

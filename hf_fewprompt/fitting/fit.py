@@ -9,6 +9,7 @@ from typing import Any
 from datasets import Dataset
 from torch import Tensor
 
+from ..data.examples import as_dataset
 from ..evaluation.report import Report
 from ..hub.output_folder import MODEL_FILES, check_output_folder
 from ..model.errors import FewPromptError, listed, refuse_arguments
@@ -21,6 +22,7 @@ from .calibrating import calibrate
 from .cross_validation import check_folds, held_out_logits, with_photo_features
 from .finder import check_aspects, fit_finder
 from .meaning import rejects_starter, with_ratings_named
+from .novelty import learn_what_is_usual
 from .options import FitOptions
 from .readings import column
 from .recipe import Recipe, checkpoint_config, requested_checkpoint, resolve_recipe
@@ -30,6 +32,7 @@ from .task import Task, read_task
 
 logger = logging.getLogger(__name__)
 
+USUAL_ROWS = 200  # With no examples, this many unlabelled rows show what is usual.
 _WHY_NO_POOL = {
     "names": "nothing trains in 0 epochs",
     "descriptions": "the checkpoint knows these labels, or --time-budget is too small",
@@ -64,6 +67,9 @@ def fit(train_dataset: Any = None, **keywords: Any) -> FewPromptModel:
         task = with_photo_features(task, recipe, options)
         cross_validated = held_out_logits(task, recipe, options)
     fitted = fit_rows(task, task.train, recipe, options)
+    if not (recipe.knows_labels and recipe.estimator in ("names", "descriptions")):  # Else it answers as it did.
+        usual = task.train if len(task.train) else as_dataset(task.unlabeled[:USUAL_ROWS])
+        learn_what_is_usual(fitted.model, usual, options.seed, options.precision)
     validated = calibrate(fitted, task, cross_validated, options)
 
     model = fitted.model

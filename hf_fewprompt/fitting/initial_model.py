@@ -90,8 +90,8 @@ def _load_source(name: str, recipe: Recipe, options: FitOptions) -> FewPromptMod
         raise FewPromptError(f"{name!r} is built on {own['name']!r}, not on {str(options.backbone)!r}.")
     # A sentence encoder that will not be used is not downloaded either.
     if known.sentence_config is not None and not recipe.keeps_sentence_reader and known.checkpoint_kind == "light":
-        known.sentence_config = known.sentence_backbone = None
-        unread = {"unread_tensors": ("sentence.", "sentence_model.")}
+        known.sentence_config = known.sentence_backbone = known.novelty_threshold = None
+        known.novelty_groups, unread = 0, {"unread_tensors": ("sentence.", "sentence_model.", "novelty.")}
     for encoder_config in known.encoder_configs.values():
         set_dropout(encoder_config, options.dropout)
     source = FewPromptModel.from_pretrained(resolve_checkpoint(name), config=known, dtype="float32", **unread)
@@ -137,11 +137,15 @@ def _rebuilt(
     fields["label_descriptions"] = fields["label_descriptions"] or {
         label: text for label, text in known.label_descriptions.items() if label in map(str, fields["labels"])
     }
+    if "sentence_model" not in parts and (source.sentence_model is not None or recipe.sentence_backbone is not None):
+        fields.update(novelty_groups=0, novelty_threshold=None)  # It was measured on another encoder.
     if options.language is None:
         fields["language"] = known.language
     if keeps_prompt and source.prompt is not None:
         fields.update(template=_adapted_template(known, fields, options), method=known.method)
         fields.setdefault("best_mask", known.best_mask if fields["template"] else 0)
+    if not recipe.knows_labels:
+        fields["novelty_threshold"] = None
     config = describe_task(tokenizer, known.text_config, **fields)
     model = FewPromptModel.assemble(config, tokenizer, source.language_model, **parts)
     if source.published_checksums is None or (known.train_image_backbone and not config.train_image_backbone):
@@ -176,6 +180,8 @@ def _carry_over(source: FewPromptModel, model: FewPromptModel, transfer: Transfe
             state["probe"] = transfer.matrix @ old.probe
         if {n: t.shape for n, t in state.items()} == {n: t.shape for n, t in new.state_dict().items()}:
             new.load_state_dict(state)
+    if model.novelty is not None:
+        model.novelty.load_state_dict(source.novelty.state_dict())
     if model.finder is not None and source.config.finder_layers == model.config.finder_layers:
         model.finder.load_state_dict(source.finder.state_dict())
     if source.config.reads_pairs != model.config.reads_pairs:

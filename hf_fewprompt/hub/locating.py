@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
@@ -61,15 +62,15 @@ def locate_model(name: str | Path) -> LocatedModel:
         return LocatedModel(folder, TaskDescription.load(folder / SIDECAR))
     if not is_ours:
         raise FewPromptError(f"{str(name)!r} holds no model made by fewprompt train, export or distill.")
-    return LocatedModel(folder, _described_by_config(folder))
-
-
-def _described_by_config(folder: Path) -> TaskDescription:
     from ..model.configuration_fewprompt import FewPromptConfig
+
+    return LocatedModel(folder, described_by(FewPromptConfig.from_json_file(folder / "config.json")))
+
+
+def described_by(config: Any) -> TaskDescription:
     from ..model.images import image_settings
     from ..model.layout import windows_for
 
-    config = FewPromptConfig.from_json_file(folder / "config.json")
     return TaskDescription(
         kind="fewprompt",
         labels=config.labels,
@@ -84,6 +85,8 @@ def _described_by_config(folder: Path) -> TaskDescription:
         reads_pairs=config.reads_pairs,
         is_multi_label=config.is_multi_label,
         finds_aspects=bool(config.finder_layers),
+        marks_unlike_rows=config.marks_unlike_rows,
+        catch_all=None if config.catch_all is None else config.labels[config.catch_all],
         has_seen_examples=config.training_summary.get("rows") != 0,
         windows=list(windows_for(config)),
     )

@@ -29,6 +29,8 @@ class TaskDescription:
     reads_pairs: bool = False
     is_multi_label: bool = False
     finds_aspects: bool = False
+    marks_unlike_rows: bool = False
+    catch_all: str | None = None
     has_seen_examples: bool = True
     windows: list[Any] | None = None  # The fields of `Windows`, in order.
     format_version: int = SIDECAR_VERSION

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreT
 
 from ..data.examples import Example
 from ..data.label_set import LabelSet
-from ..hub.locating import ONNX_FILE, LocatedModel
+from ..hub.locating import ONNX_FILE, LocatedModel, described_by
 from ..hub.sidecar import TaskDescription
 from ..model.backbones import quiet_transformers
 from ..model.batching import DEFAULT_BATCH_SIZE
@@ -20,7 +21,7 @@ from ..model.errors import FewPromptError
 from ..model.finding import find_aspects
 from ..model.hardware import autocast, choose_device, uses_bf16
 from ..model.own_files import SENTENCE_TOKENIZER
-from ..model.pooling import in_windows
+from ..model.pooling import Read, in_windows
 from ..model.prediction import Scores, score_rows
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL
 from ..model.retokenizing import Retokenizer
@@ -47,9 +48,19 @@ class Student(nn.Module):
 class Classifier:
     located: LocatedModel
     processor: FewPromptProcessor
-    compute_logits: Callable[[Mapping[str, Tensor]], Tensor]
+    read: Read
     module: Any = None  # The PyTorch model, if there is one.
     precision: str = "auto"
+
+    @classmethod
+    def of(cls, model: FewPromptModel, precision: str = "auto") -> "Classifier":
+        """A model in memory, which stays as it is."""
+
+        def read(batch: Mapping[str, Tensor]) -> Sequence[Tensor]:
+            with model.evaluating(precision):
+                return model.read_batch(batch)
+
+        return cls(LocatedModel(Path(), described_by(model.config)), model.processor, read, model, precision)
 
     @property
     def labels(self) -> LabelSet:
@@ -62,12 +73,12 @@ class Classifier:
         progress: Callable[[int], object] | None = None,
     ) -> Scores:
         texts, aspects, images = ([getattr(row, name) for row in examples] for name in ("text", "second", "image"))
-        return score_rows(self.processor, self.compute_logits, texts, aspects, images, batch_size, progress)
+        return score_rows(self.processor, self.read, texts, aspects, images, batch_size, progress)
 
     def find(self, texts: Sequence[Any], images: Sequence[Any], batch_size: int = DEFAULT_BATCH_SIZE) -> Scores:
         """Each text's aspects, in `details`. Their places are counted in the text as it is given."""
         with self.module.evaluating(self.precision):
-            return find_aspects(self.module, self.compute_logits, texts, images, batch_size)
+            return find_aspects(self.module, self.read, texts, images, batch_size)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
@@ -84,13 +95,11 @@ def processor_for(task: TaskDescription, tokenizer: Any) -> FewPromptProcessor:
     return FewPromptProcessor(tokenizer, *fields, problem.name, task.windows, task.columns)
 
 
-def reading_long_rows(compute_logits: Callable[[Mapping[str, Tensor]], Tensor], processor: FewPromptProcessor) -> Any:
-    return in_windows(compute_logits, processor.windows, processor.tokenizer.pad_token_id, processor.problem)
+def reading_long_rows(read: Read, processor: FewPromptProcessor) -> Read:
+    return in_windows(read, processor.windows, processor.tokenizer.pad_token_id, processor.problem)
 
 
-def _exported_function(
-    located: LocatedModel, tokenizer: Any, device: str | None
-) -> Callable[[Mapping[str, Tensor]], Tensor]:
+def _exported_function(located: LocatedModel, tokenizer: Any, device: str | None) -> Read:
     task, run = located.task, onnx_function(located.folder / ONNX_FILE, device)
     if task.sentence_prefix is None:
         return run
@@ -108,7 +117,7 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
     task, folder = located.task, located.folder
     if task.kind == "fewprompt":
         module = FewPromptModel.from_pretrained(folder, dtype=torch.float32).merge_and_unload(overwrite=True)
-        processor, forward = module.processor, module.logits_of
+        processor, forward = module.processor, module.read_batch
         encoders = [encoder.base_model for encoder in module.encoders.values()]
         encoders += [module.image_model] * (module.photo is not None)
     else:
@@ -122,8 +131,8 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
             module = Student(AutoModelForSequenceClassification.from_pretrained(folder), tokenizer)
         encoders = [module.classifier.base_model]
 
-        def read_window(batch: Mapping[str, Tensor]) -> Tensor:
-            return module(batch["input_ids"].to(place), batch["attention_mask"].to(place)).cpu()
+        def read_window(batch: Mapping[str, Tensor]) -> list[Tensor]:
+            return [module(batch["input_ids"].to(place), batch["attention_mask"].to(place)).cpu()]
 
         forward = reading_long_rows(read_window, processor)
 
@@ -134,8 +143,8 @@ def load_classifier(located: LocatedModel, device: str | None = None, precision:
             if isinstance(layer, nn.Linear):
                 layer.bfloat16()
 
-    def compute_logits(batch: Mapping[str, Tensor]) -> Tensor:
+    def read(batch: Mapping[str, Tensor]) -> Sequence[Tensor]:
         with torch.inference_mode(), autocast(place, precision):
             return forward(batch)
 
-    return Classifier(located, processor, compute_logits, module, precision)
+    return Classifier(located, processor, read, module, precision)

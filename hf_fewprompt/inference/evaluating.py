@@ -18,17 +18,33 @@ logger = logging.getLogger(__name__)
 
 
 def report_on(
-    classifier: Classifier, examples: Sequence[Example], targets: Sequence[Any], name: str, batch_size: int
+    classifier: Classifier,
+    examples: Sequence[Example],
+    targets: Sequence[Any],
+    name: str,
+    batch_size: int,
+    none_label: Any,
 ) -> Report:
-    scores = classifier.score(examples, batch_size)
-    scored = np.flatnonzero(~np.isnan(scores.probabilities[:, 0])).tolist()
+    """`targets` are for the model's labels with the `none_label`, which rows that are unlike the examples get."""
+    probabilities, warnings, details = classifier.score(examples, batch_size)
+    scored = np.flatnonzero(~np.isnan(probabilities[:, 0])).tolist()
     if not scored:
         raise FewPromptError(f"{name} has no labelled rows.")
-    if scores.warnings:
-        row, problem = next(iter(scores.warnings.items()))
-        logger.warning(f"{len(scores.warnings)} row(s) had a problem. First, row {examples[row].number}: {problem}.")
+    if warnings:
+        row, problem = next(iter(warnings.items()))
+        logger.warning(f"{len(warnings)} row(s) had a problem. First, row {examples[row].number}: {problem}.")
+    labels, is_unlike = classifier.labels.with_none_label(none_label), np.array(details["is_unlike"])
+    if none_label is not None:
+        probabilities = np.pad(probabilities, ((0, 0), (0, len(labels.names) - probabilities.shape[1])))
+        # Barely the answer, and so the last to be accepted: the model has no probability for it.
+        chosen = np.eye(len(labels.names))[labels.id_of(none_label, name)]
+        probabilities[is_unlike] = (
+            0.501 * chosen if labels.is_multi_label else (1 + 0.01 * chosen) / (len(chosen) + 0.01)
+        )
     texts, numbers = [examples[row].text for row in scored], [examples[row].number for row in scored]
-    return report_for(classifier.labels, scores.probabilities[scored], np.array(targets)[scored], texts, numbers)
+    report = report_for(labels, probabilities[scored], np.array(targets)[scored], texts, numbers)
+    marked = {"marked": float(is_unlike[scored].mean())} if classifier.located.task.marks_unlike_rows else {}
+    return dataclasses.replace(report, more_scores=marked)
 
 
 def with_found_aspects(report: Report, classifier: Classifier, examples: Sequence[Example], batch_size: int) -> Report:
@@ -43,4 +59,4 @@ def with_found_aspects(report: Report, classifier: Classifier, examples: Sequenc
         (text, a["term"], ids(a["label"])) for text, aspects in zip(photos, found, strict=True) for a in aspects or ()
     ]
     true = [(example.text, example.aspect, ids(example.label)) for example in examples if example.aspect]
-    return dataclasses.replace(report, more_scores=aspect_scores(predicted, true))
+    return dataclasses.replace(report, more_scores={**report.more_scores, **aspect_scores(predicted, true)})

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from accelerate import PartialState
 from accelerate.utils import gather_object
@@ -17,9 +18,10 @@ from ..data.writers import is_flat, write_answers
 from ..model.errors import FewPromptError
 from ..model.hardware import leave_process_group_at_exit
 from ..model.prediction import Scores
+from .answering import answer
 from .classifier import Classifier
 from .journal import Journal, input_fingerprint
-from .results import AspectColumns, ResultColumns
+from .results import AspectColumns, Requests, ResultColumns
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +55,7 @@ def predict_file(
     output: Output | None,
     resume: bool,
     batch_size: int,
+    requests: Requests = Requests(),  # noqa: B008
     processes: PartialState | None = None,
     options: Mapping[str, object] | None = None,
 ) -> None:
@@ -66,7 +69,7 @@ def predict_file(
     if output is not None and is_main:
         try:
             job = {"input": input_fingerprint(source), "model": classifier.fingerprint()}
-            job["options"] = ascii([CHUNK_ROWS, sorted((options or {}).items())])
+            job["options"] = ascii([CHUNK_ROWS, sorted((options or {}).items()), requests])
             journal = Journal(output.path, job, must_match=resume)
         except FewPromptError as error:
             refusal = str(error)
@@ -76,14 +79,16 @@ def predict_file(
         raise FewPromptError(refusal)
     if finished_chunks and is_main:
         logger.info(f"Going on from row {min(finished_chunks * CHUNK_ROWS, source.table.count):,}.")
-    scored = _scored_chunks(classifier, source, batch_size, journal, finished_chunks, processes)
+    scored = _scored_chunks(
+        partial(_score, classifier, source, batch_size, requests), source, journal, finished_chunks, processes
+    )
     if not is_main:
         for _ in scored:
             pass
         return
 
-    results = (AspectColumns if _finds(classifier, source) else ResultColumns)(
-        source.table.columns, classifier.labels, is_flat(output)
+    results = (AspectColumns if finds_aspects(classifier, source) else ResultColumns)(
+        source.table.columns, classifier.labels, is_flat(output), requests
     )
     for usual, name in results.names.items():
         if name != usual:
@@ -110,16 +115,21 @@ def predict_file(
         )
 
 
-def _finds(classifier: Classifier, source: Source) -> bool:
+def finds_aspects(classifier: Classifier, source: Source) -> bool:
     return classifier.located.task.finds_aspects and "aspect" not in source.columns
 
 
 def _score(
-    classifier: Classifier, source: Source, chunk: Chunk, batch_size: int, progress: Callable[[int], object]
+    classifier: Classifier,
+    source: Source,
+    batch_size: int,
+    requests: Requests,
+    chunk: Chunk,
+    progress: Callable[[int], object],
 ) -> Scores:
     examples = [source.example(*row) for row in chunk]
-    if not _finds(classifier, source):
-        return classifier.score(examples, batch_size, progress)
+    if not finds_aspects(classifier, source):
+        return answer(classifier, examples, requests, batch_size, progress)
     texts = [row.get(source.columns["text"]) for _, row in chunk]
     scores = classifier.find(texts, [example.image for example in examples], batch_size)
     progress(len(chunk))
@@ -127,9 +137,8 @@ def _score(
 
 
 def _scored_chunks(
-    classifier: Classifier,
+    score: Callable[[Chunk, Callable[[int], object]], Scores],
     source: Source,
-    batch_size: int,
     journal: Journal | None,
     finished_chunks: int,
     processes: PartialState | None,
@@ -146,7 +155,7 @@ def _scored_chunks(
     with tqdm(total=total, initial=done, unit="row", smoothing=0, delay=1, disable=rank > 0, file=sys.stderr) as bar:
         for round_chunks in chunked(chunks, size):
             mine = round_chunks[rank : rank + 1]
-            found = [_score(classifier, source, rows, batch_size, bar.update) for rows in mine]
+            found = [score(rows, bar.update) for rows in mine]
             bar.update(sum(map(len, round_chunks)) - sum(map(len, mine)))
             for chunk, scores in zip(round_chunks, gather_object(found) if processes else found, strict=True):
                 if journal:

@@ -1,10 +1,12 @@
 """Picks the rows most worth labelling next: those that the model is unsure of, and that differ from each other."""
 
+import heapq
 import logging
 import math
 import os
 import random
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -68,11 +70,31 @@ def draw_unlabeled(source: Source, limit: int, seed: int, known: Sequence[Exampl
         elif (place := generator.randrange(eligible)) < limit:
             sample[place] = example
     if not sample:
-        raise FewPromptError(
-            f"{source.table.name} has no unlabelled text. To ignore its labels, give --label-column none."
-        )
+        raise _all_labelled(source)
     generator.shuffle(sample)
     return sample
+
+
+def draw_at_random(source: Source, count: int, seed: int, known: Sequence[Example] = ()) -> list[Example]:
+    """Each unlabelled row has the same chance, so a text that is there many times may come up more than once."""
+    left, generator = Counter(example.wording for example in known), random.Random(seed)
+
+    def open_rows() -> Iterator[Example]:
+        for example in source:
+            if left[example.wording] > 0:
+                left[example.wording] -= 1
+            elif example.label is None and (example.text or example.image is not None):
+                yield example
+
+    if not (sample := heapq.nsmallest(count, open_rows(), lambda _: generator.random())):
+        raise _all_labelled(source)
+    return sample
+
+
+def _all_labelled(source: Source) -> FewPromptError:
+    return FewPromptError(
+        f"{source.table.name} has no unlabelled text. To ignore its labels, give --label-column none."
+    )
 
 
 def pick_rows(classifier: Classifier, pool: Sequence[Example], count: int) -> list[Example]:

@@ -22,6 +22,7 @@ _PARTS = (
     "sentence",
     "photo",
     "finder",
+    "novelty",
     "calibration",
     "processor",
     "retokenizer",

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig
 
 from .errors import FewPromptError, require_choice
+from .labels import catch_all_label
 from .migration import migrate_vision_config
 from .problem import MULTI_LABEL, PROBLEMS, SINGLE_LABEL, Problem
 from .template import Template
@@ -39,6 +40,7 @@ FIXED_FIELDS = (
     "sentence_aspects",
     "sentence_pairs",
     "finder_layers",
+    "novelty_groups",
     "checkpoint_kind",
     "lora_rank",
     "prompt_hidden_size",
@@ -67,6 +69,8 @@ class FewPromptConfig(PreTrainedConfig):
         max_length, max_aspect_length: Caps in tokens, on the filled template and on the aspect.
         max_text_length: The most tokens of a text that are read, in windows of `max_length`.
         finder_layers: The encoder's layers from which aspects are found; none for a model that does not find them.
+        novelty_groups, novelty_threshold: How many means describe the examples, and how many standard deviations
+            from them a row is unlike them; `None` marks no row.
         label_words: The words that each label's vector started from.
         label_map: What the labels mean, where their spelling does not say.
         label_descriptions: What the user said of each label.
@@ -149,6 +153,8 @@ class FewPromptConfig(PreTrainedConfig):
         sentence_pairs: bool = False,
         max_text_length: int = 8192,
         finder_layers: list[int] | None = None,
+        novelty_groups: int = 0,
+        novelty_threshold: float | None = None,
         **kwargs: Any,
     ) -> None:
         if format_version > FORMAT_VERSION:
@@ -181,6 +187,8 @@ class FewPromptConfig(PreTrainedConfig):
         self.sentence_pairs = sentence_pairs
         self.max_text_length = max_text_length
         self.finder_layers = finder_layers or []
+        self.novelty_groups = novelty_groups
+        self.novelty_threshold = novelty_threshold
         self.finer_labels = finer_labels or []
         self.label_type = label_type
         self.method = method
@@ -240,6 +248,16 @@ class FewPromptConfig(PreTrainedConfig):
     @property
     def reads_pairs(self) -> bool:
         return self.sentence_pairs or bool(self.parsed_template.count("text_pair"))
+
+    @property
+    def catch_all(self) -> int | None:
+        """The id of the label, such as "Other", that rows unlike the examples are given."""
+        applies = self.novelty_groups and self.novelty_threshold is not None and not self.is_multi_label
+        return catch_all_label(self.labels, self.label_map) if applies else None
+
+    @property
+    def marks_unlike_rows(self) -> bool:
+        return bool(self.novelty_groups) and self.novelty_threshold is not None and self.catch_all is None
 
     @property
     def problem(self) -> Problem:

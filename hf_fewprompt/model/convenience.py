@@ -2,8 +2,8 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,12 +11,13 @@ from torch import Tensor
 
 from .adaptive_prompt import token_similarity
 from .batching import DEFAULT_BATCH_SIZE
-from .errors import FewPromptError
+from .errors import FewPromptError, refuse_arguments
 from .finding import find_aspects
 from .hardware import autocast
-from .labels import as_spelled
+from .labels import as_spelled, check_none_label
 from .layout import VECTOR_SLOTS
-from .prediction import Scores, score_rows
+from .prediction import Scores, score_rows, with_unlike_warnings
+from .retokenizing import SPACE_BY_IDEOGRAPH
 from .rows import Rows, cannot_read, read_rows
 
 PHOTOS_AT_A_TIME = 8  # A whole batch's activations would take more memory, and run no faster.
@@ -30,17 +31,62 @@ def _warned(scores: Scores) -> Scores:
 
 
 class Predicting:
-    def predict(self: Any, texts: Any, aspects: Any = None, images: Any = None, **options: Any) -> list[Any]:
+    # The installed package puts here what explains answers and promises their accuracy, which no checkpoint holds.
+    full_answers: ClassVar[Callable[..., list[dict[str, Any]]] | None] = None
+
+    def predict(
+        self: Any,
+        texts: Any,
+        aspects: Any = None,
+        images: Any = None,
+        none_label: Any = None,
+        explain: bool = False,
+        checked: Any = None,
+        min_accuracy: float | None = None,
+        **options: Any,
+    ) -> list[Any]:
         """For each row its label, spelled as in training, or a list of them; `None` for a blank text.
 
         A model that finds aspects answers as `find_aspects` does, unless it is given them. See `predict_proba`.
+
+        Args:
+            none_label: The answer for a row that is unlike the examples, in place of a warning.
+            explain, checked, min_accuracy: As for `fewprompt predict`. Each answer is then a dict, as it writes.
         """
         rows = self._rows(texts, aspects, images, options.pop("text_pairs", None), finds=self.finder is not None)
+        asked = {"none_label": none_label, "explain": explain, "checked": checked, "min_accuracy": min_accuracy}
         if self.finder is not None and rows.aspects is None:
+            refuse_arguments("Finding aspects", asked)
             return self.find_aspects(rows.texts, rows.images, **options)
-        labels = [as_spelled(label, self.config.label_type) for label in self.config.labels]
-        scores = self._probabilities(rows, **options)
-        return [None if np.isnan(row[0]) else self.config.problem.answer(row, labels) for row in scores]
+        if explain or checked is not None or min_accuracy is not None:
+            return self._installed()(self, rows, **asked, **options)
+        config = self.config
+        check_none_label(
+            none_label, config.marks_unlike_rows, None if config.catch_all is None else config.labels[config.catch_all]
+        )
+        labels = [as_spelled(label, config.label_type) for label in config.labels]
+        scores = self._scores(rows, warns_of_unlike=none_label is None, **options)
+        answers = [None if np.isnan(row[0]) else config.problem.answer(row, labels) for row in scores.probabilities]
+        for row in np.flatnonzero(scores.details["is_unlike"]) if none_label is not None else ():
+            answers[row] = [none_label] if config.is_multi_label else none_label
+        return answers
+
+    def explain(self: Any, texts: Any, aspects: Any = None, images: Any = None, **options: Any) -> Any:
+        """Each row's answer, with the words that counted most (`reasons`) and how much each of the `readers` did.
+
+        One text gives one dict, and several give a list.
+        """
+        rows = self._rows(texts, aspects, images, options.pop("text_pairs", None))
+        answers = self._installed()(self, rows, explain=True, **options)
+        return answers[0] if isinstance(texts, str) else answers
+
+    @classmethod
+    def _installed(cls) -> Any:
+        if cls.full_answers is None:
+            raise FewPromptError(
+                "Reasons and rows to review need the package: import hf_fewprompt, then load the model."
+            )
+        return cls.full_answers
 
     def predict_proba(
         self: Any,
@@ -60,7 +106,7 @@ class Predicting:
             precision: `"fp32"`, `"bf16"`, or `"auto"` for bf16 where the hardware has it.
             text_pairs: The second text of each pair.
         """
-        return self._probabilities(self._rows(texts, aspects, images, text_pairs), batch_size, precision)
+        return self._scores(self._rows(texts, aspects, images, text_pairs), batch_size, precision).probabilities
 
     def find_aspects(
         self: Any, texts: Any, images: Any = None, batch_size: int = DEFAULT_BATCH_SIZE, precision: str = "auto"
@@ -68,7 +114,7 @@ class Predicting:
         """For each text, its aspects: `{"term", "start", "end", "label", "confidence"}`. `None` for a blank text."""
         rows = self._rows(texts, None, images, None, finds=True)
         with self.evaluating(precision):
-            return _warned(find_aspects(self, self.logits_of, rows.texts, rows.images, batch_size)).details["aspects"]
+            return _warned(find_aspects(self, self.read_batch, rows.texts, rows.images, batch_size)).details["aspects"]
 
     def _rows(self: Any, texts: Any, aspects: Any, images: Any, text_pairs: Any, finds: bool = False) -> Rows:
         config = self.config
@@ -79,11 +125,16 @@ class Predicting:
         second = text_pairs if config.reads_pairs else aspects
         return read_rows(texts, second, images, self.processor.roles, config.columns, finds)
 
-    def _probabilities(
-        self: Any, rows: Rows, batch_size: int = DEFAULT_BATCH_SIZE, precision: str = "auto"
-    ) -> np.ndarray:
+    def _scores(
+        self: Any,
+        rows: Rows,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        precision: str = "auto",
+        warns_of_unlike: bool = True,
+    ) -> Scores:
         with self.evaluating(precision):
-            return _warned(score_rows(self.processor, self.logits_of, *rows, batch_size)).probabilities
+            scores = score_rows(self.processor, self.read_batch, *rows, batch_size)
+        return _warned(with_unlike_warnings(scores) if warns_of_unlike else scores)
 
     @contextlib.contextmanager
     def evaluating(self: Any, precision: str = "auto") -> Iterator[None]:
@@ -96,14 +147,16 @@ class Predicting:
         finally:
             self.train(was_training)
 
-    def logits_of(self: Any, batch: Mapping[str, Tensor]) -> Tensor:
-        inputs = {name: batch[name].to(self.device) for name in ("input_ids", "attention_mask")}
-        if "image_mask" in batch and batch["image_mask"].any():
-            present = inputs["image_mask"] = batch["image_mask"].to(self.device) != 0
+    def read_batch(self: Any, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The logits and the novelty. Only the photos that are there are encoded."""
+        inputs = {name: tensor.to(self.device) for name, tensor in batch.items() if name != "pixel_values"}
+        if "pixel_values" in batch and batch["image_mask"].any():
+            present = inputs["image_mask"] != 0
             groups = batch["pixel_values"].to(self.device)[present].split(PHOTOS_AT_A_TIME)
             found = torch.cat([self.encode_images(photos) for photos in groups])
             inputs["image_features"] = found.new_zeros(len(present), found.shape[1]).index_put((present,), found)
-        return self(**inputs).logits
+        output = self(**inputs, output_novelty=True)
+        return output.logits, output.novelty
 
     def _embedded(self: Any, text: str, aspect: str | None, image: Any) -> tuple[Any, Tensor]:
         rows = read_rows(text, aspect, image, self.processor.roles, self.config.columns)
@@ -128,19 +181,22 @@ class Predicting:
         decode = self.processor.tokenizer.decode
         return [[decode([token]).strip() for token in row] for row in similarity.topk(count).indices.tolist()]
 
-    def show_prompt(self: Any, text: str, aspect: str | None = None, image: Any = None) -> str:
+    def show_prompt(self: Any, text: str, aspect: str | None = None, image: Any = None, plain: bool = False) -> str:
         """The filled template as the LM reads it, for the start of a long text.
 
-        A learned vector shows as `⟨slot: nearest tokens⟩`.
+        A learned vector shows as `⟨slot: nearest tokens⟩`. With `plain` it is named in words, the mask is a blank, and
+        the other special tokens are left out.
         """
         layout, _ = self._embedded(text, aspect, image)
-        vectors = {}
+        shown = dict.fromkeys(layout.positions["mask"][0].tolist(), "____") if plain else {}
         for slot in layout.positions.keys() & VECTOR_SLOTS:
-            shown = [position for position in layout.positions[slot][0].tolist() if position >= 0]
-            for position, tokens in zip(shown, self.nearest_tokens(text, aspect, image, slot), strict=True):
-                vectors[position] = f"⟨{slot}: {' '.join(tokens)}⟩"
+            places = [position for position in layout.positions[slot][0].tolist() if position >= 0]
+            for position, tokens in zip(places, self.nearest_tokens(text, aspect, image, slot), strict=True):
+                name = "[the photo]" if slot == "image" else "[learned words]"
+                shown[position] = name * (position - 1 not in places) if plain else f"⟨{slot}: {' '.join(tokens)}⟩"
         ids, parts, start = layout.input_ids[0].tolist(), [], 0
-        for position in [*sorted(vectors), len(ids)]:
-            parts += [self.processor.tokenizer.decode(ids[start:position]).strip(), vectors.get(position, "")]
+        for position in [*sorted(shown), len(ids)]:
+            words = self.processor.tokenizer.decode(ids[start:position], skip_special_tokens=plain)
+            parts += [words.strip(), shown.get(position, "")]
             start = position + 1
-        return " ".join(filter(None, parts))
+        return SPACE_BY_IDEOGRAPH.sub("", " ".join(filter(None, parts)))

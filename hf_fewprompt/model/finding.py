@@ -1,15 +1,15 @@
 """Finds each text's aspects, and judges each of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from .aspect_finder import pieces_of
 from .errors import FewPromptError
 from .labels import as_spelled
-from .prediction import BLANK_TEXT, Scores, note, score_rows
+from .pooling import Read
+from .prediction import BLANK_TEXT, Scores, note, score_rows, with_unlike_warnings
 from .processing_fewprompt import CHARACTERS_PER_TOKEN
 from .rows import as_text
 
@@ -23,7 +23,7 @@ def finding_encoder(model: Any) -> Any:
 
 def find_aspects(
     model: Any,
-    compute_logits: Callable[[Mapping[str, Tensor]], Tensor],
+    read: Read,
     texts: Sequence[Any],
     images: Sequence[Any] | None,
     batch_size: int,
@@ -41,7 +41,7 @@ def find_aspects(
     spans = [(row, start, end) for row, found in sorted(by_row.items()) for start, end in found]
     contexts = [typed[row][max(0, start - CONTEXT_CHARACTERS) : end + CONTEXT_CHARACTERS] for row, start, end in spans]
     terms, photos = [typed[row][start:end] for row, start, end in spans], images and [images[row] for row, *_ in spans]
-    judged = score_rows(processor, compute_logits, contexts, terms, photos, batch_size, lambda count: None)
+    judged = with_unlike_warnings(score_rows(processor, read, contexts, terms, photos, batch_size, lambda count: None))
     labels = [as_spelled(label, model.config.label_type) for label in model.config.labels]
     aspects: list[Any] = [[] if text else None for text in typed]
     for (row, start, end), term, chances in zip(spans, terms, judged.probabilities, strict=True):

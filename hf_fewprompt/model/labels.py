@@ -68,7 +68,11 @@ _WORDS_BY_POLARITY = {
     "en": {-1: ["terrible", "bad"], 0: ["okay"], 1: ["great", "good"]},
     "zh": {-1: ["差"], 0: ["平"], 1: ["好"]},
 }
-CATCH_ALL_NAMES = ("other", "others", "none", "none of these", "misc", "miscellaneous", "其他", "其它")
+_CATCH_ALL_NAMES = (
+    "other|others|none|none of these|none of the above|misc|miscellaneous|out of scope|oos|off topic|"
+    "其他|其它|otro|otros|outro|outros|autre|autres|altro|sonstiges|andere|другое|прочее|その他|기타|أخرى"
+)
+_CATCH_ALLS = _CATCH_ALL_NAMES.split("|")
 # In this order, so that "not a duplicate" is not read as "duplicate".
 _RELATIONS = {
     -1: r"contradict|differ|\b(not?|non|unrelated|irrelevant|dissimilar|mismatch|false)\b|不|矛盾|无关",
@@ -119,10 +123,14 @@ def sentiment_grades(labels: Sequence[str], label_map: Mapping[str, str]) -> lis
     return [sign if signs.count(sign) == 1 else grade for sign, grade in zip(signs, grades, strict=True)]
 
 
+def catch_all_label(labels: Sequence[str], label_map: Mapping[str, str]) -> int | None:
+    return next((n for n, label in enumerate(labels) if plain_name(label_map.get(label, label)) in _CATCH_ALLS), None)
+
+
 def background_label(labels: Sequence[str], label_map: Mapping[str, str]) -> int | None:
     """The id of the label that says a text holds nothing of note, if there is one."""
-    names = [label_map.get(label, label) for label in labels]
-    return next((n for n, name in enumerate(names) if _grade(name) == 0 or plain_name(name) in CATCH_ALL_NAMES), None)
+    neutrals = (n for n, label in enumerate(labels) if _grade(label_map.get(label, label)) == 0)
+    return next(neutrals, catch_all_label(labels, label_map))
 
 
 def pair_relations(labels: Sequence[str], label_map: Mapping[str, str]) -> list[int | None]:
@@ -175,3 +183,17 @@ def as_spelled(label: str, label_type: str) -> Any:
     if label_type == "bool":
         return label == "True"
     return {"int": int, "float": float, "str": str}[label_type](label)
+
+
+def check_none_label(name: Any, marks_unlike_rows: bool, catch_all: str | None) -> None:
+    if name is None or (str(name).casefold() == str(catch_all).casefold() and catch_all is not None):
+        return
+    if catch_all is not None:
+        raise FewPromptError(f"This model gives such rows its own label {catch_all!r}, so leave out the none label.")
+    if not marks_unlike_rows:
+        raise FewPromptError(
+            "This model cannot tell which rows are unlike its examples, so it takes no none label. That needs a model "
+            "straight from `fewprompt train`, with a dozen examples or more, or its export."
+        )
+    if not str(name).strip():
+        raise FewPromptError("The none label is blank.")

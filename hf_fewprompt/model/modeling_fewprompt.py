@@ -1,6 +1,7 @@
 """A classifier whose readers each score a row, and whose calibration turns their sum into logits."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,20 +16,22 @@ from .calibration import Calibration
 from .checkpointing import Checkpointing
 from .configuration_fewprompt import FewPromptConfig
 from .convenience import Predicting
-from .errors import FewPromptError, refuse_arguments, require_choice
-from .hardware import own_precision
-from .image_backbones import image_feature_size, pooled_features
-from .layout import Layout, lay_out, windows_for
+from .errors import FewPromptError, listed, refuse_arguments, require_choice
+from .image_backbones import image_feature_size
+from .layout import windows_for
 from .lora import add_lora, has_lora, is_lora, without_lora
 from .migration import migrate_tensors
+from .novelty import Novelty
 from .photo import PhotoReader
 from .pipeline_aspects import AspectFindingPipeline  # noqa: F401
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
-from .pooling import Batch, read_windows, windows_of
+from .pooling import read_windows, windows_of
 from .prompt import PromptReader
-from .readers import ENCODERS, Reader, Reading
+from .readers import ENCODERS, Reader
 from .retokenizing import Retokenizer
+from .rows import roles_read
 from .saving import light_keys
+from .scoring import Scored, Scoring
 from .sentence import SentenceReader
 from .sentence_backbones import without_pooler
 
@@ -39,9 +42,10 @@ class FewPromptOutput(SequenceClassifierOutput):
 
     mask_logits: Tensor | None = None
     mask_features: Tensor | None = None
+    novelty: Tensor | None = None
 
 
-class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTrainedModel):  # type: ignore[misc]
+class FewPromptModel(Assembling, Checkpointing, Scoring, Predicting, NamedAdapters, PreTrainedModel):  # type: ignore[misc]
     """A few-shot sequence classifier. Make one with `from_backbone` or `from_pretrained`."""
 
     config_class = FewPromptConfig
@@ -83,6 +87,9 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         self.finder: Any = None
         if config.finder_layers:
             self.finder = AspectFinder(config.finder_layers, (config.text_config or config.sentence_config).hidden_size)
+        self.novelty: Any = None
+        if config.novelty_groups:
+            self.novelty = Novelty(config.novelty_groups, next(iter(config.encoder_configs.values())).hidden_size)
         self.calibration = Calibration(len(config.labels))
         self.retokenizer: Retokenizer | None = None
         self.processor: Any = None
@@ -96,6 +103,31 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
             if config.lora_rank and not has_lora(encoder):
                 add_lora(encoder, config.lora_rank, config.lora_alpha)
         self.freeze_untrained()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """transformers gathers hidden states with hooks that cannot be pickled, and adds them again when needed."""
+        for module in self.modules():
+            vars(module).pop("_output_capturing_hooks_installed", None)
+            for key in [key for key, hook in module._forward_hooks.items() if "output_capturing_hook" in repr(hook)]:
+                del module._forward_hooks[key]
+        return super().__getstate__()
+
+    def __repr__(self) -> str:
+        config = self.config
+        sources = {"sentence": config.sentence_backbone, "prompt": config.backbone, "photo": config.image_backbone}
+        readers = (f"{name} ({sources[name]['name']})" if sources[name] else name for name in self.readers)  # type: ignore[index]
+        trained = sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
+        facts = {
+            "labels": listed(config.labels, 8) + ", any number for a row" * config.is_multi_label,
+            "reads": ", ".join(roles_read(config.reads_aspects, config.reads_pairs, self.image_model is not None)),
+            "finds": "aspects" if self.finder is not None else None,
+            "readers": ", ".join(readers),
+            "template": config.template and repr(config.template),
+            "parameters": f"{self.num_parameters():,}, of which {trained:,} train ({config.tuning})",
+        }
+        return "\n".join(
+            [f"{type(self).__name__}(", *(f"  {name}: {fact}" for name, fact in facts.items() if fact), ")"]
+        )
 
     @property
     def readers(self) -> dict[str, Reader]:
@@ -144,49 +176,6 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
             self.image_model.eval()  # A few dozen photos must not move BatchNorm's statistics.
         return self
 
-    def encode_images(self, pixel_values: Tensor) -> Tensor:
-        """The image backbone's pooled features, `[batch, features]`."""
-        with own_precision(pixel_values.device, self.dtype):
-            features = pooled_features(self.image_model, pixel_values.to(self.image_model.dtype))
-        return features.float() if features.dtype == torch.float16 else features  # The caller's autocast may be on.
-
-    def fill_template(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        pixel_values: Tensor | None = None,
-        image_mask: Tensor | None = None,
-        image_features: Tensor | None = None,
-    ) -> tuple[Layout, Tensor | None]:
-        """The prompt reader's inputs: the layout, and the photos' features."""
-        if self.photo is not None:
-            pixel_values = image_features = None
-        image_features, has_image = self._photos(input_ids, pixel_values, image_mask, image_features)
-        return lay_out(self.config, input_ids, self._real_tokens(input_ids, attention_mask), has_image), image_features
-
-    def _photos(
-        self, input_ids: Tensor, pixel_values: Tensor | None, image_mask: Tensor | None, image_features: Tensor | None
-    ) -> tuple[Tensor | None, Tensor]:
-        """The photos' features, and which rows have one."""
-        if image_features is None and pixel_values is not None:
-            image_features = self.encode_images(pixel_values)
-        has_image = torch.full_like(input_ids[:, 0], int(image_features is not None)) != 0
-        return image_features, has_image if image_mask is None else has_image & (image_mask != 0)
-
-    def _has_text(self, input_ids: Tensor, real: Tensor) -> Tensor:
-        tokens = self.config.token_ids
-        before_separator = (real & (input_ids == tokens["sep"])).long().cumsum(1) == 0
-        return (real & before_separator & (input_ids != tokens["start"])).long().sum(1) > 0
-
-    def _real_tokens(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
-        return input_ids != self.config.token_ids["pad"] if attention_mask is None else attention_mask != 0
-
-    def sentence_inputs(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> dict[str, Tensor]:
-        """The same rows in the sentence encoder's vocabulary."""
-        if self.retokenizer is None:
-            raise FewPromptError("This model was built with no tokenizers, so forward needs sentence_input_ids.")
-        return self.retokenizer(input_ids, self._real_tokens(input_ids, attention_mask))
-
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -203,6 +192,7 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
         sentence_input_ids: Tensor | None = None,
         sentence_attention_mask: Tensor | None = None,
         reader: str | None = None,
+        output_novelty: bool = False,
         **kwargs: Any,
     ) -> Any:
         """Scores a batch.
@@ -220,6 +210,7 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
                 positions of the filled template.
             sentence_input_ids, sentence_attention_mask: The sentence encoder's ids. By default, made from `input_ids`.
             reader: `"sentence"`, `"prompt"` or `"photo"`, for that reader's scores alone.
+            output_novelty: Adds `novelty`, `[batch, 1]`, which is above 0 for a row that is unlike the examples.
         """
         refuse_arguments("forward", kwargs, accepted=["num_items_in_batch"])
         if input_ids is None:
@@ -249,53 +240,26 @@ class FewPromptModel(Assembling, Checkpointing, Predicting, NamedAdapters, PreTr
             "sentence_attention_mask": sentence_attention_mask,
         }
         batch, windows = {name: tensor for name, tensor in given.items() if tensor is not None}, windows_for(config)
+        if self.training and torch.is_grad_enabled() and config.tuning != "prompt":
+            config.novelty_threshold = None  # Training moves the features on which it was measured.
+        score = partial(self._score, reader=reader, outputs=outputs, wants_novelty=output_novelty)
         if (by_row := windows_of(batch, windows)) is None:
-            logits, mask_logits, features, encoded = self._read(batch, reader, outputs)
+            scored = score(batch)
         else:
             refuse_arguments("A text that is read in windows", {"sentence_input_ids": sentence_input_ids, **outputs})
-            logits, mask_logits, features = read_windows(
-                lambda part: self._read(part, reader, outputs)[:3],
-                batch,
-                by_row,
-                config.token_ids["pad"],
-                problem,
-                windows.background,
-            )
-            encoded = BaseModelOutput()
+            pad_id = config.token_ids["pad"]
+            pooled = read_windows(lambda part: score(part)[:-1], batch, by_row, pad_id, problem, windows.background)
+            scored = Scored(*pooled, BaseModelOutput())  # type: ignore[call-arg, arg-type]
         output = FewPromptOutput(
-            loss=None if labels is None else problem.loss(mask_logits, labels),  # type: ignore[arg-type]
-            logits=logits,  # type: ignore[arg-type]
-            hidden_states=encoded.hidden_states,
-            attentions=encoded.attentions,
-            mask_logits=mask_logits if output_masks else None,
-            mask_features=features if output_masks else None,
+            loss=None if labels is None else problem.loss(scored.mask_logits, labels),  # type: ignore[arg-type]
+            logits=scored.logits,  # type: ignore[arg-type]
+            hidden_states=scored.encoded.hidden_states if outputs["output_hidden_states"] else None,
+            attentions=scored.encoded.attentions,
+            mask_logits=scored.mask_logits if output_masks else None,
+            mask_features=scored.features if output_masks else None,
+            novelty=scored.novelty if output_novelty else None,
         )
         return output.to_tuple() if return_dict is False else output
-
-    def _read(
-        self, batch: Batch, reader: str | None, outputs: dict[str, bool]
-    ) -> tuple[Tensor, Tensor, Tensor, BaseModelOutput]:
-        """For rows that fit: the logits, each mask's logits, and the dearest text reader's features and states."""
-        tokens, has_image = (batch["input_ids"], batch["attention_mask"]), batch["image_mask"]
-        readings: list[Reading] = []
-        with own_precision(has_image.device, self.dtype):
-            if self.sentence is not None and reader in (None, "sentence"):
-                own = batch if "sentence_input_ids" in batch else self.sentence_inputs(*tokens)
-                ids, real = own["sentence_input_ids"], own["sentence_attention_mask"]
-                readings.append(self.sentence(self.sentence_model, ids, real, **outputs))
-            if self.prompt is not None and reader in (None, "prompt"):
-                filled = self.fill_template(*tokens, None, has_image, batch.get("image_features"))
-                readings.append(self.prompt(self.language_model, *filled, **outputs))
-            if self.photo is not None and reader in (None, "photo"):
-                # What the text readers make of an empty text must not outvote the photo.
-                is_read = (self._has_text(*tokens) | ~has_image)[:, None, None]
-                readings = [reading._replace(scores=reading.scores * is_read) for reading in readings]
-                readings.insert(0, self.photo(batch.get("image_features"), has_image))
-        features, scores, encoded = readings.pop()
-        scores = sum((reading.scores for reading in readings), scores)
-        takes_best = self.config.mask_fusion == "best" and reader in (None, "prompt")
-        fused = scores[:, self.config.best_mask] if takes_best else self.config.problem.fuse(scores)
-        return self.calibration(fused), self.calibration(scores), features, encoded
 
     def merge_and_unload(self, overwrite: bool = False) -> "FewPromptModel":
         """Folds LoRA into the encoders, in place. The model is then faster, and saves as a full checkpoint.

@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import Pipeline
 
 from .errors import FewPromptError, refuse_arguments, require_choice
+from .prediction import UNLIKE
 from .rows import read_rows, title_columns
 
 FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -23,7 +24,7 @@ class FewPromptPipeline(Pipeline):
     """Classifies `{"text": ..., "image": ..., "aspect": ...}`, where image and aspect are optional.
 
     Answers like the text-classification pipeline, whose `top_k` and `function_to_apply` it takes. If a row is cut at
-    the model's limit, or its photo cannot be used, its answer has a `"warning"`.
+    the model's limit, is unlike the examples, or has a photo that cannot be used, its answer has a `"warning"`.
     """
 
     model: Any
@@ -82,13 +83,15 @@ class FewPromptPipeline(Pipeline):
         photos = input_tensors["photo"]
         batch = {name: input_tensors[name] for name in ("input_ids", "attention_mask")}
         batch.update(self.model.processor.stack_photos(photos if isinstance(photos, list) else [photos]))
-        return {"logits": self.model.logits_of(batch), "warning": input_tensors["warning"]}
+        logits, novelty = self.model.read_batch(batch)
+        return {"logits": logits, "novelty": novelty, "warning": input_tensors["warning"]}
 
     def postprocess(self, model_outputs: Any, **options: Any) -> Any:
         logits = model_outputs["logits"][0].float()
         config = self.model.config
         scores, labels = FUNCTIONS[options.get("function_to_apply", config.problem.activation)](logits), config.labels
-        note = {"warning": model_outputs["warning"]} if model_outputs["warning"] else {}
+        problems = [model_outputs["warning"], UNLIKE * bool(model_outputs["novelty"][0] > 0)]
+        note = {"warning": "; ".join(filter(None, problems))} if any(problems) else {}
         ranked = logits.argsort(descending=True, stable=True).tolist()
         answers = [{"label": labels[index], "score": scores[index].item(), **note} for index in ranked]
         return answers[: options["top_k"]] if "top_k" in options else answers[0]

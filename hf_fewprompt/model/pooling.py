@@ -13,7 +13,7 @@ from .problem import Problem
 from .windows import Windows
 
 Batch = Mapping[str, Tensor]
-Read = Callable[[Batch], Sequence[Tensor]]
+Read = Callable[[Batch], Sequence[Tensor]]  # It gives the logits first.
 
 
 def windows_of(batch: Batch, windows: Windows) -> list[list[list[int]]] | None:
@@ -56,14 +56,12 @@ def read_windows(
     return [pooled(logits, weights), *map(pooled, others, by_label)]
 
 
-def in_windows(
-    compute_logits: Callable[[Batch], Tensor], windows: Windows, pad_id: int, problem: Problem
-) -> Callable[[Batch], Tensor]:
+def in_windows(read: Read, windows: Windows, pad_id: int, problem: Problem) -> Read:
     """Lets a function for short rows, such as an exported graph, read long ones as the model does."""
 
-    def read_whole(batch: Batch) -> Tensor:
+    def read_whole(batch: Batch) -> Sequence[Tensor]:
         if (by_row := windows_of(batch, windows)) is None:
-            return compute_logits(batch)
-        return read_windows(lambda part: [compute_logits(part)], batch, by_row, pad_id, problem, windows.background)[0]
+            return read(batch)
+        return read_windows(read, batch, by_row, pad_id, problem, windows.background)
 
     return read_whole

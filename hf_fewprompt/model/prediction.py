@@ -12,10 +12,12 @@ from tqdm.auto import tqdm
 
 from .batching import DEFAULT_BATCH_SIZE, batches_by_length
 from .errors import FewPromptError
+from .pooling import Read
 from .processing_fewprompt import FewPromptProcessor
 from .rows import as_text
 
 BLANK_TEXT = "the text is blank"
+UNLIKE = "the text is unlike those that the model learned from"
 
 
 class Scores(NamedTuple):
@@ -28,6 +30,13 @@ class Scores(NamedTuple):
 
 def note(problems: dict[int, str], row: int, problem: str) -> None:
     problems[row] = "; ".join(filter(None, [problems.get(row), problem]))
+
+
+def with_unlike_warnings(scores: Scores) -> Scores:
+    problems = dict(scores.warnings)
+    for row in np.flatnonzero(scores.details.get("is_unlike", ())).tolist():
+        note(problems, row, UNLIKE)
+    return scores._replace(warnings=dict(sorted(problems.items())))
 
 
 def encoded_batches(
@@ -66,21 +75,26 @@ def encoded_batches(
 
 def score_rows(
     processor: FewPromptProcessor,
-    compute_logits: Callable[[Mapping[str, Tensor]], Tensor],
+    read: Read,
     texts: Sequence[Any],
     aspects: Sequence[Any] | None = None,
     images: Sequence[Any] | None = None,
     batch_size: int = DEFAULT_BATCH_SIZE,
     progress: Callable[[int], object] | None = None,
 ) -> Scores:
-    """Scores in input order. A row with a blank text and no usable photo gets none."""
+    """Scores in input order. A row with a blank text and no usable photo gets none.
+
+    `read` gives a batch's logits and, if the model measures it, its novelty.
+    """
     processor.check_rows(texts, aspects, images)
     cleaned = [as_text(text) for text in texts]
     probabilities = np.full((len(cleaned), len(processor.labels or ())), np.nan, dtype=np.float32)
-    problems: dict[int, str] = {}
+    is_unlike, problems = np.zeros(len(cleaned), bool), dict[int, str]()
     with tqdm(total=len(cleaned), unit="row", delay=2, leave=False, disable=progress is not None) as bar:
         for rows, batch in encoded_batches(processor, cleaned, aspects, images, batch_size, problems):
-            probabilities[rows] = processor.problem.probabilities(compute_logits(batch)).cpu().numpy()
+            logits, *novelty = read(batch)
+            probabilities[rows] = processor.problem.probabilities(logits).cpu().numpy()
+            is_unlike[rows] = bool(novelty) and (novelty[0][:, 0] > 0).cpu().numpy()
             has_photo = batch.get("image_mask", torch.zeros(len(rows))).tolist()
             for row, photo in zip(rows, has_photo, strict=True):
                 if not cleaned[row] and not photo:
@@ -89,4 +103,4 @@ def score_rows(
                 elif processor.reads_pairs and not (aspects and as_text(aspects[row], "second text")):
                     note(problems, row, "the second text is blank")
             (progress or bar.update)(len(rows))
-    return Scores(probabilities, dict(sorted(problems.items())))
+    return Scores(probabilities, dict(sorted(problems.items())), {"is_unlike": is_unlike.tolist()})

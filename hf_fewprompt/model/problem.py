@@ -54,6 +54,11 @@ class SingleLabel:
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.float().softmax(-1)
 
+    def log_odds(self, logits: Tensor) -> Tensor:
+        """Of each label against all the others, for `[rows, labels]`."""
+        is_own = torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)
+        return logits - torch.where(is_own, -math.inf, logits[:, None]).logsumexp(-1)
+
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The id of each row's label."""
         return probabilities.argmax(-1)
@@ -93,6 +98,9 @@ class MultiLabel:
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.float().sigmoid()
+
+    def log_odds(self, logits: Tensor) -> Tensor:
+        return logits
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """Whether each row has each label."""

@@ -52,7 +52,7 @@ class PromptReader(Reader):
         if self.image is not None and image_features is not None:
             has_image = layout.positions["image"][:, :1] >= 0
             scores = scores + (self.image.vote(image_features) * has_image)[:, None]
-        return Reading(features, scores, encoded)
+        return Reading(features, scores, encoded, layout.attention_mask)
 
     def embed(self, layout: Layout, embed: nn.Embedding, image_features: Tensor | None) -> Tensor:
         """The embeddings that the LM reads, `[batch, length, embedding]`."""

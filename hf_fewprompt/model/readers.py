@@ -21,6 +21,7 @@ class Reading(NamedTuple):
     features: Tensor  # [batch, places, features]
     scores: Tensor  # [batch, places, labels]
     encoded: BaseModelOutput
+    attention_mask: Tensor | None = None  # Of the encoder's own tokens.
 
 
 class Reader(nn.Module):

@@ -13,7 +13,7 @@ from .own_files import SENTENCE_TOKENIZER
 
 _IDEOGRAPHS = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
 # Decoding WordPiece ids puts a space on each side of a Chinese character.
-_SPACE_BY_IDEOGRAPH = re.compile(f"(?<=[{_IDEOGRAPHS}]) | (?=[{_IDEOGRAPHS}])")
+SPACE_BY_IDEOGRAPH = re.compile(f"(?<=[{_IDEOGRAPHS}]) | (?=[{_IDEOGRAPHS}])")
 
 
 class Retokenizer:
@@ -41,9 +41,7 @@ class Retokenizer:
 
     def _texts(self, ids: list[int]) -> list[str]:
         end = ids.index(self.separator) if self.separator in ids else len(ids)
-        text, second = (
-            _SPACE_BY_IDEOGRAPH.sub("", self.source.decode(part)).strip() for part in (ids[:end], ids[end:])
-        )
+        text, second = (SPACE_BY_IDEOGRAPH.sub("", self.source.decode(part)).strip() for part in (ids[:end], ids[end:]))
         if self.reads_pairs:
             return [text, second]
         return [f"{second}: {text}" if second and self.reads_aspects else f"{text} {second}".strip()]

@@ -32,6 +32,7 @@ def light_keys(model: Any) -> set[str]:
         *(f"{name}." for name in model.readers),
         "calibration.",
         "finder.",
+        "novelty.",
         *["image_model."] * model.config.train_image_backbone,
     )
     return {key for key in model.state_dict() if key.startswith(trained) or is_lora(key)}

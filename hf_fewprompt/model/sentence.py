@@ -26,7 +26,7 @@ class SentenceReader(Reader):
         features = functional.normalize(pooled, dim=-1)[:, None]
         if is_pair:
             features = (features[0::2] - features[1::2]).abs()
-        return Reading(features, self.verbalizer(features), encoded)
+        return Reading(features, self.verbalizer(features), encoded, attention_mask)
 
     def start_from_relations(self, relations: Sequence[int | None]) -> None:
         """Texts that agree (1) lie closer together than those that do not."""

@@ -53,7 +53,7 @@ class _SoftLabelTrainer(Trainer):
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         tokens, teacher = {name: inputs[name] for name in ("input_ids", "attention_mask")}, inputs["teacher"]
-        logits = reading_long_rows(lambda batch: model(**batch), self.processor)(tokens) / TEMPERATURE
+        logits = reading_long_rows(lambda batch: [model(**batch)], self.processor)(tokens)[0] / TEMPERATURE
         if self.processor.problem_type == MULTI_LABEL.name:
             return functional.binary_cross_entropy_with_logits(logits, (teacher.logit(1e-6) / TEMPERATURE).sigmoid())
         return functional.cross_entropy(logits, (teacher.log() / TEMPERATURE).softmax(-1))
@@ -115,6 +115,8 @@ class Distillation:
             columns=columns,
             max_length=tokenizer.model_max_length,
             finds_aspects=False,
+            marks_unlike_rows=False,
+            catch_all=None,
             windows=list(windows),
         )
         self.processor = processor_for(self.task, tokenizer)
@@ -158,7 +160,7 @@ class Distillation:
             scores = score_rows(
                 self.processor,
                 reading_long_rows(
-                    lambda batch: self.student(**{n: t.to(arguments.device) for n, t in batch.items()}).cpu(),
+                    lambda batch: [self.student(**{n: t.to(arguments.device) for n, t in batch.items()}).cpu()],
                     self.processor,
                 ),
                 texts[:held_back],

@@ -59,7 +59,9 @@ def test_scores_match_a_count_by_hand():
         {"accuracy": 3 / 4, "macro_f1": (4 / 5 + 2 / 3) / 2, "weighted_f1": (12 / 5 + 2 / 3) / 4}
     )
     probabilities = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65], [0.35, 0.65]])
-    assert calibration_error(probabilities.max(1), probabilities.argmax(1) == [0, 0, 0, 1]) == pytest.approx((0.05 + 0.15) / 2)
+    assert calibration_error(probabilities.max(1), probabilities.argmax(1) == [0, 0, 0, 1]) == pytest.approx(
+        (0.05 + 0.15) / 2
+    )
 
 
 @given(st.integers(0, 50), st.integers(1, 50))

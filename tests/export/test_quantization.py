@@ -37,7 +37,7 @@ def test_smoothing_saves_int8_from_an_outlying_channel(tmp_path, monkeypatch):
         model, batch = WithOutlier(), random_batch()
         expected = model(**batch).detach()
         graph.write_graph(model, random_batch(), tmp_path / "model.onnx", int8=True)
-        return (onnx_function(tmp_path / "model.onnx")(batch) - expected).abs().mean()
+        return (onnx_function(tmp_path / "model.onnx")(batch)[0] - expected).abs().mean()
 
     smoothed = error()
     monkeypatch.setattr(graph, "smooth_outliers", lambda model, batch: None)

@@ -39,9 +39,9 @@ def test_uploaded_photos_are_gone_when_the_demo_stops(mixed_folder, tmp_path, mo
     ) as server:
         try:
             client = Client(server.stdout.readline().strip(), verbose=False, analytics_enabled=False)
-            _, prompt, _ = client.predict("love it", "screen", handle_file(photo), api_name="/classify")
+            *_, prompt = client.predict("love it", "screen", handle_file(photo), api_name="/classify")
             client.close()
-            assert "⟨image" in prompt
+            assert "[the photo]" in prompt["value"]
             assert copies()
             server.send_signal(getattr(signal, stop))
             assert server.wait(60) == 0

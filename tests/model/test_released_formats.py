@@ -38,7 +38,7 @@ def test_checkpoints_open_and_save_with_the_same_scores(version, kind, monkeypat
 def test_a_fitted_model_its_student_and_its_export_keep_their_scores(kind, monkeypatch):
     monkeypatch.chdir(RELEASED / "format_1")
     classifier = load_classifier(locate_model(kind), "cpu", "fp32")
-    found = classifier.compute_logits(dict(classifier.processor(INPUTS[0])))
+    found = classifier.read(dict(classifier.processor(INPUTS[0])))[0]
     assert torch.allclose(found, recorded(f"{kind}_logits.json"), atol=1e-3)
 
 

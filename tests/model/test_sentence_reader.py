@@ -83,7 +83,7 @@ def test_saving_merging_pickling_and_export_keep_the_scores(
     if tuning == "lora":
         assert cli("export", tmp_path / "saved", "--output-dir", tmp_path / "onnx").status == 0
         exported = load_classifier(locate_model(tmp_path / "onnx"))
-        assert torch.allclose(exported.compute_logits(dict(exported.processor(*INPUTS))), expected, atol=1e-3)
+        assert torch.allclose(exported.read(dict(exported.processor(*INPUTS)))[0], expected, atol=1e-3)
 
 
 def test_stock_transformers_runs_and_trains_both_readers_without_this_package(two_readers, tmp_path, python):
