@@ -1,5 +1,6 @@
 """Stacking: positive weights for several classifiers' held-out scores, under a prior."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,32 +17,39 @@ SIGNIFICANCE = 0.005  # For all labels together.
 
 class Stack(NamedTuple):
     weights: Tensor  # [parts]
+    bias: Tensor  # [labels]
     log_evidence: float  # Laplace's approximation, up to a constant.
 
 
-def fit_stack(scores: Tensor, labels: Tensor, expected: Tensor, deviation: float) -> Stack:
+def fit_stack(scores: Tensor, labels: Tensor, expected: Tensor, deviation: float, bias_deviation: float = 0.0) -> Stack:
     """The most probable weights for `[rows, labels, parts]`, with every label counting the same.
 
     The prior is log-normal around `expected`, with this `deviation` for each part. A part expected at 0 stays there.
+    Each label's bias has a normal prior around 0.
     """
-    row_weights, scores = balanced_weights(labels), scores.double()
+    row_weights, scores, parts = balanced_weights(labels), scores.double(), len(expected)
 
-    def weights(point: Tensor) -> Tensor:
-        return expected * (SHARED_DEVIATION * point[0] + deviation * point[1:]).exp()
+    def weights_and_bias(point: Tensor) -> tuple[Tensor, Tensor]:
+        shared, own, bias = point.split([1, parts, scores.shape[1]])
+        return expected * (SHARED_DEVIATION * shared + deviation * own).exp(), bias_deviation * bias
 
     def loss(point: Tensor) -> Tensor:
-        misfits = functional.cross_entropy(scores @ weights(point), labels, reduction="none")
+        weights, bias = weights_and_bias(point)
+        misfits = functional.cross_entropy(scores @ weights + bias, labels, reduction="none")
         return (row_weights * misfits).sum() + point.square().sum() / 2
 
-    best = minimize(loss, torch.zeros(1 + len(expected)))[0].double()
+    best = minimize(loss, torch.zeros(1 + parts + scores.shape[1]))[0].double()
     curvature = torch.autograd.functional.hessian(loss, best)
-    return Stack(weights(best).float(), -float(loss(best) + torch.linalg.slogdet(curvature)[1] / 2))
+    weights, bias = weights_and_bias(best)
+    return Stack(weights.float(), bias.float(), -float(loss(best) + torch.linalg.slogdet(curvature)[1] / 2))
 
 
-def average_stacks(first: Stack, second: Stack, log_odds: float) -> Tensor:
-    """Bayesian model averaging. Returns the weights, given the prior `log_odds` on the first."""
-    probability = float(torch.tensor(log_odds + first.log_evidence - second.log_evidence).sigmoid())
-    return second.weights.lerp(first.weights, probability)
+def average_stacks(stacks: Sequence[Stack], odds: Sequence[float]) -> Stack:
+    """Bayesian model averaging, given the prior `odds` of the stacks."""
+    weights, biases, evidence = zip(*stacks, strict=True)
+    joint = torch.tensor(odds).log().log_softmax(0) + torch.tensor(evidence)
+    chances = joint.softmax(0)
+    return Stack(chances @ torch.stack(weights), chances @ torch.stack(biases), float(joint.logsumexp(0)))
 
 
 def recall_floor(scores: Tensor, labels: Tensor) -> Tensor:

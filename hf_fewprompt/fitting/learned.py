@@ -12,10 +12,9 @@ from .weighing import Ensemble
 @dataclass(frozen=True)
 class Learned:
     ensemble: Ensemble  # Of the text readers.
-    priors: Mapping[
-        str, Tensor
-    ]  # The vectors that each reader's labels started from, if unlabelled rows can refine it.
+    priors: Mapping[str, Tensor]  # The vectors that each reader started from, if unlabelled rows can refine it.
     probe: Tensor | None = None  # Beside the image tokens, in logits.
     shares: Mapping[str, float] = field(default_factory=dict)
     photo: Linear | None = None  # The photo reader's vectors, in logits.
     bias: Tensor | None = None  # With several labels, what puts each threshold at a logit of zero.
+    log_evidence: float = 0.0  # Of the labels, given the text readers' held-out scores.

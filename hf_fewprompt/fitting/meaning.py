@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 
 import torch
 
@@ -12,7 +13,7 @@ from ..tasks.grades import rating_direction, rating_map
 from .initial_model import initial_model
 from .options import FitOptions
 from .readings import column, label_vectors_of, read
-from .recipe import Schedule, requested_checkpoint, resolve_recipe
+from .recipe import Schedule, checkpoint_config, requested_checkpoint, resolve_recipe
 from .samples import balanced_part, rows_where
 from .steps import fit_rows
 from .task import Task
@@ -20,9 +21,8 @@ from .task import Task
 logger = logging.getLogger(__name__)
 
 ROWS_READ = 100
-# A starter is set aside if it gets less than this share of the weight, and the sentence reader more than that one.
-MIN_STARTER_SHARE = 0.02
-SENTENCE_SHARE = 0.75
+# A starter is set aside if a plain sentence encoder makes the examples' labels this many times as probable.
+BAYES_FACTOR = 20
 
 
 def _texts_alone(task: Task, options: FitOptions) -> tuple[Task, FitOptions]:
@@ -63,16 +63,24 @@ def with_ratings_named(task: Task, options: FitOptions) -> Task:
     return named(direction)
 
 
+def _log_evidence(task: Task, options: FitOptions) -> float:
+    untrained = dataclasses.replace(resolve_recipe(task, options), prompt=Schedule(0, 0), sentence=Schedule(0, 0))
+    return fit_rows(task, task.train, untrained, options).log_evidence
+
+
 def rejects_starter(task: Task, options: FitOptions) -> bool:
-    """Whether neither the starter's answers nor its features tell these labels apart, as with "good" sales leads."""
+    """Whether a plain sentence encoder tells these labels apart far better, as it does "good" sales leads."""
     recipe = resolve_recipe(task, options)
-    has_sentence_reader = recipe.keeps_sentence_reader or recipe.sentence_backbone is not None
-    task, options = _texts_alone(task, options)
-    if options.start_from is not None or recipe.checkpoint is None or not has_sentence_reader or not len(task.train):
+    if options.start_from is not None or recipe.checkpoint is None or recipe.estimator != "discriminant":
         return False
-    untrained = dataclasses.replace(recipe, prompt=Schedule(0, 0), sentence=Schedule(0, 0))
-    shares = fit_rows(task, task.train, untrained, options).shares
-    if shares.get("checkpoint", 0) >= MIN_STARTER_SHARE or shares.get("sentence", 0) <= SENTENCE_SHARE:
+    own = recipe.keeps_sentence_reader and checkpoint_config(recipe.checkpoint).sentence_backbone
+    encoder = own["name"] if own else recipe.sentence_backbone
+    task, options = _texts_alone(task, options)
+    if encoder is None or len(set(task.train["labels"])) < 2:
+        return False
+    plain = FitOptions(backbone=encoder, seed=options.seed, device=options.device, precision=options.precision)
+    gain = _log_evidence(task, dataclasses.replace(plain, start_from="none")) - _log_evidence(task, options)
+    if gain < math.log(BAYES_FACTOR):
         return False
     logger.info(f"The examples show that these labels are not the sentiment that {recipe.checkpoint} knows.")
     return True

@@ -40,6 +40,7 @@ class Fitted(NamedTuple):
     calibration: Calibrated  # What the examples, and any checkpoint, suggest for it.
     shares: Mapping[str, float]
     pool_logits: Tensor | None  # Of the unlabelled rows that were read, under that calibration's scale.
+    log_evidence: float
 
 
 def fit_rows(task: Task, rows: Dataset, recipe: Recipe, options: FitOptions) -> Fitted:
@@ -82,7 +83,7 @@ def fit_rows(task: Task, rows: Dataset, recipe: Recipe, options: FitOptions) -> 
     is_as_saved = recipe.estimator in ("names", "descriptions")
     bias = initial.calibration.bias * is_as_saved if learned.bias is None else learned.bias
     calibration = Calibrated(ensemble.scale, bias, initial.calibration.log_prior)
-    return Fitted(model, calibration, learned.shares, ensemble.logits(pool) if pool else None)
+    return Fitted(model, calibration, learned.shares, ensemble.logits(pool) if pool else None, learned.log_evidence)
 
 
 def _install(model: FewPromptModel, learned: Learned) -> None:
@@ -146,9 +147,9 @@ def _by_discriminant(initial: InitialModel, rows: Dataset, recipe: Recipe, optio
     else:
         fits = {name: fit_reader(initial, name, texts, recipe, options) for name in model.encoders}
         sample = rows_before_descent(texts, recipe, options.seed)
-        ensemble, held_out, shares = weigh(fits, column(sample, "labels"))
+        ensemble, held_out, shares, log_evidence = weigh(fits, column(sample, "labels"))
         priors = {name: fit.prior for name, fit in fits.items()}
-        learned = Learned(ensemble, priors, photo_probe(model, sample, held_out), shares)
+        learned = Learned(ensemble, priors, photo_probe(model, sample, held_out), shares, log_evidence=log_evidence)
     if model.photo is None:
         return learned
     blank = rows_where(rows, (not text or not len(sample) for text in rows["text"]))

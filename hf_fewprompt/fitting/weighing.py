@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +16,10 @@ LEARNED_WEIGHT, DEVIATION = 1.0, 0.5
 # If a checkpoint is right about the labels, the examples add a little to it. If not, any reader may be the best.
 CARRIED_WEIGHT, ADDED_WEIGHT = 0.6, 0.2
 WIDE_DEVIATION = 1.5
-LOG_ODDS_ON_CHECKPOINT = 2.0
+# A checkpoint may know what the labels are about, while the user draws their borders elsewhere.
+BORDER_DEVIATION = 1.0
+# That it is right, that it is right but for the borders, and that it is wrong.
+PRIOR_ODDS = (4.0, 3.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -34,22 +38,31 @@ class Ensemble:
         return self.scale * torch.stack([part(features[name]) for name, part in self.vectors.items()]).sum(0)
 
 
-def weigh(fits: Mapping[str, ReaderFit], labels: Tensor) -> tuple[Ensemble, Tensor, dict[str, float]]:
-    """Returns the ensemble, its logits for the held-out rows, and each part's share of the weight."""
+class Weighed(NamedTuple):
+    ensemble: Ensemble
+    held_out: Tensor  # Its logits.
+    shares: dict[str, float]  # Of the weight, for each part.
+    log_evidence: float
+
+
+def weigh(fits: Mapping[str, ReaderFit], labels: Tensor) -> Weighed:
     carried = {name: fit.carried for name, fit in fits.items() if fit.carried is not None}
     parts = [fit.learned.held_out for fit in fits.values()]
     scores = torch.stack([*parts, sum((part.held_out for part in carried.values()), 0 * parts[0])], -1)
     alone = torch.tensor([LEARNED_WEIGHT] * len(fits) + [0.0])
     if carried:
-        agreeing = fit_stack(scores, labels, torch.tensor([ADDED_WEIGHT] * len(fits) + [CARRIED_WEIGHT]), DEVIATION)
-        weights = average_stacks(agreeing, fit_stack(scores, labels, alone, WIDE_DEVIATION), LOG_ODDS_ON_CHECKPOINT)
+        expected = torch.tensor([ADDED_WEIGHT] * len(fits) + [CARRIED_WEIGHT])
+        agreeing = [fit_stack(scores, labels, expected, DEVIATION, border) for border in (0.0, BORDER_DEVIATION)]
+        stack = average_stacks([*agreeing, fit_stack(scores, labels, alone, WIDE_DEVIATION)], PRIOR_ODDS)
     else:
-        weights = fit_stack(scores, labels, alone, DEVIATION).weights
-    scale, logits = float(weights.sum()), scores @ weights
+        stack = fit_stack(scores, labels, alone, DEVIATION)
+    weights, bias, log_evidence = stack
+    scale, logits = float(weights.sum()), scores @ weights + bias
     shares = dict(zip([*fits, "checkpoint"], (weights / scale).tolist(), strict=True))
     learned = {name: fit.learned.vectors * shares[name] for name, fit in fits.items()}
     fixed = {name: part.vectors * shares["checkpoint"] for name, part in carried.items()}
     floor, last = recall_floor(logits, labels), list(fits)[-1]
     base = fixed.get(last, learned[last] * 0)
-    fixed[last] = replace(base, bias=base.bias + floor / scale)
-    return Ensemble(learned, fixed, scale), logits + floor, {name: share for name, share in shares.items() if share}
+    fixed[last] = replace(base, bias=base.bias + (bias + floor) / scale)
+    shares = {name: share for name, share in shares.items() if share}
+    return Weighed(Ensemble(learned, fixed, scale), logits + floor, shares, log_evidence)

@@ -43,13 +43,13 @@ class SingleLabel:
     def salience(self, logits: Tensor, background: int | None) -> Tensor:
         """The log of each window's weight in its row, `[windows, 1]`.
 
-        With a `background` label, such as "neutral", it is the odds against that one. Otherwise it grows with how far
-        the window leans, whatever the logits' scale.
+        With a `background` label, such as "neutral", the window with the highest odds against that one counts most.
+        Otherwise the weight grows with how far the window leans, whatever the logits' scale.
         """
         if background is None:
             return LEAN_POWER * logits.std(1, keepdim=True).clamp(min=1e-9).log()
         others = logits.index_fill(1, torch.tensor(background, device=logits.device), -math.inf)
-        return others.amax(1, keepdim=True) - logits[:, background, None]
+        return SHARPNESS_OF_MAXIMUM * (others.amax(1, keepdim=True) - logits[:, background, None])
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.float().softmax(-1)

@@ -35,8 +35,19 @@ def test_the_evidence_is_the_integral_of_the_likelihood_over_the_prior():
 
 
 def test_averaging_follows_bayes_rule():
-    weights = average_stacks(Stack(torch.tensor([1.0, 0]), np.log(0.1)), Stack(torch.tensor([0, 1.0]), 0), np.log(30))
-    assert weights.tolist() == pytest.approx([3 / 4, 1 / 4])
+    first, second = Stack(torch.eye(2)[0], torch.ones(2), np.log(0.1)), Stack(torch.eye(2)[1], torch.zeros(2), 0.0)
+    weights, bias, log_evidence = average_stacks([first, second], [30.0, 1.0])
+    assert [*weights.tolist(), *bias.tolist()] == pytest.approx([3 / 4, 1 / 4, 3 / 4, 3 / 4])
+    assert np.exp(log_evidence) == pytest.approx((30 * 0.1 + 1) / 31)
+
+
+def test_a_bias_is_found_and_earns_its_evidence_only_where_the_border_has_moved():
+    scores, labels = judges(400, 1.0)
+    moved = scores + torch.tensor([1.0, 0.0])[:, None]
+    plain, shifted = ([fit_stack(s, labels, torch.ones(1), 0.5, bias) for bias in (0.0, 1.0)] for s in (scores, moved))
+    assert float(shifted[1].bias.diff() / shifted[1].weights) == pytest.approx(1.0, abs=0.25)
+    assert shifted[1].log_evidence > shifted[0].log_evidence
+    assert plain[1].log_evidence < plain[0].log_evidence
 
 
 def test_only_a_silenced_label_is_lifted():

@@ -1,9 +1,14 @@
 import pandas as pd
 import pytest
-from transformers import AutoModel
+from PIL import Image
+from transformers import AutoImageProcessor, AutoModel
 
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.hub.locating import shipped_starters
+from hf_fewprompt.model.backbones import locate
+from hf_fewprompt.model.image_backbones import load_vision_config
+from hf_fewprompt.model.images import image_settings, load_pixels
+from hf_fewprompt.model.presets import PHOTO_READER_BACKBONE
 
 from ..conftest import ROOT
 
@@ -16,6 +21,7 @@ def test_the_sample_trains_exports_and_scores_well(cli, tmp_path):
     assert cli("export", tmp_path / "model", "--output-dir", tmp_path / "int8", "--int8").status == 0
     for folder in ("model", "int8"):
         assert cli("evaluate", tmp_path / folder, DATA / "test.csv", "--json").rows()[0]["accuracy"] >= 0.85
+    assert cli("evaluate", tmp_path / "model", DATA / "long.csv", "--json").rows()[0]["accuracy"] == 1
 
 
 def test_two_examples_among_many_of_another_label_are_not_silenced():
@@ -26,12 +32,23 @@ def test_two_examples_among_many_of_another_label_are_not_silenced():
 
 
 def test_the_starters_classify_untrained():
-    english, chinese = (AutoModel.from_pretrained(folder) for folder in shipped_starters().values())
+    english, multilingual, chinese = (AutoModel.from_pretrained(folder) for folder in shipped_starters().values())
     text = "I love the screen, but the battery is terrible."
     assert english.predict([text, text], ["the screen", "the battery"]) == ["positive", "negative"]
     assert english.predict(["The meeting is at 3pm on Tuesday."]) == ["neutral"]
     assert chinese.predict(["质量很好，物流也快。", "用了两天就坏了。"]) == ["positive", "negative"]
-    assert all((folder / "model.safetensors").stat().st_size <= 10e6 for folder in shipped_starters().values())
+    assert chinese.predict(["屏幕很清晰，但是电池不耐用。"] * 2, ["屏幕", "电池"]) == ["positive", "negative"]
+    assert multilingual.predict(["Me encanta, es precioso.", "No funciona, qué asco."]) == ["positive", "negative"]
+    filler = "The box holds the unit, a cable and a leaflet. It was ordered on a Monday. " * 15
+    verdicts = {"positive": "I love it, it is superb. ", "negative": "I hate it, it is awful. ", "neutral": ""}
+    assert english.predict([filler + verdict + filler for verdict in verdicts.values()]) == list(verdicts)
+
+
+def test_siglip_is_given_the_pixels_of_its_own_processor():
+    own, picture = AutoImageProcessor.from_pretrained(PHOTO_READER_BACKBONE), Image.open(DATA / "images" / "01.png")
+    settings = image_settings(load_vision_config(locate(PHOTO_READER_BACKBONE)))
+    expected = own(picture.resize((500, 300)), return_tensors="np")["pixel_values"][0]
+    assert abs(load_pixels(picture.resize((500, 300)), settings) - expected).max() < 0.02
 
 
 @pytest.mark.parametrize(

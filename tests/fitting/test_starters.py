@@ -1,0 +1,107 @@
+"""What `fit` takes from a starter with two readers, aspects and five grades."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from hf_fewprompt import FewPromptModel, fit
+from hf_fewprompt.hub import locating
+from hf_fewprompt.model.labels import sentiment_grades
+from hf_fewprompt.tasks.grades import SCALES
+from hf_fewprompt.tasks.starters import matching_starter
+
+from .. import tiny
+
+TEXTS = ["love the film", "hate the food", "the book"]
+
+
+@pytest.fixture
+def starter(make_model, sentence_backbone, tmp_path, monkeypatch):
+    encoder = shutil.copytree(sentence_backbone, tmp_path / "own-e5")
+    model = make_model(labels=SCALES[3], aspect=True, sentence_backbone=encoder, finer_labels=list(SCALES[5]))
+    model.config.training_summary.update(rows=10_000, weights={"prompt": 0.5, "sentence": 0.5})
+    tiny.perturb(model).cpu().save_pretrained(tmp_path / "starters" / "tiny-en")
+    monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
+    return model
+
+
+def named(labels):
+    return [{"text": f"the {word}", "label": label} for word, label in zip(tiny.WORDS, labels, strict=False)]
+
+
+def test_five_grades_come_from_the_vectors_that_were_learned_for_them(starter):
+    model = fit(named(["5 stars", "1 star", "2 stars", "3 stars", "4 stars"]), epochs=0)
+    with torch.no_grad():
+        features = {
+            n: starter(**starter.processor(TEXTS), reader=n, output_masks=True).mask_features for n in starter.readers
+        }
+        expected = sum(reader.finer.verbalizer(features[name][:, 0]) for name, reader in starter.readers.items())
+    assert np.allclose(model.predict_proba(TEXTS, precision="fp32"), expected.softmax(-1), atol=1e-5)
+    assert not any("finer" in key for key in model.state_dict())
+
+
+def test_a_model_trained_without_aspects_judges_them_as_its_starter_does(starter):
+    model = fit(named(SCALES[3]), epochs=0)
+    inputs = (TEXTS, ["screen", "", "battery"])
+    assert torch.allclose(tiny.logits(model, *inputs), tiny.logits(starter, *inputs), atol=1e-5)
+    assert fit(tiny.rows(), start_from="tiny-en").config.reads_aspects
+    assert not fit(named(SCALES[3]), epochs=0, aspect_column="none").config.reads_aspects
+
+
+def test_a_named_backbone_does_not_load_the_starters_sentence_encoder(starter, backbone, sentence_backbone, tmp_path):
+    shutil.rmtree(tmp_path / "own-e5")
+    model = fit(named(SCALES[3]), backbone=backbone(), epochs=0)
+    assert (list(model.readers), model.config.training_summary["started_from"]) == (["prompt"], "tiny-en")
+    alone = starter(**starter.processor(TEXTS), reader="prompt").logits.detach() / 0.5
+    assert np.allclose(model.predict_proba(TEXTS, precision="fp32"), alone.softmax(-1), atol=1e-5)
+    other = fit(tiny.rows(), start_from="tiny-en", sentence_backbone=sentence_backbone)
+    assert other.config.sentence_backbone["name"] == sentence_backbone
+
+
+@pytest.mark.parametrize(
+    ("language", "backbone", "name"),
+    [
+        ("en", None, "sentiment-en"),
+        ("zh", None, "sentiment-zh"),
+        ("multilingual", None, "sentiment-multilingual"),
+        ("es", None, "sentiment-multilingual"),
+        ("en", "xlm-roberta-base", "sentiment-multilingual"),
+        ("es", "bert-base-multilingual-cased", None),
+    ],
+)
+def test_every_language_has_a_starter(language, backbone, name):
+    assert matching_starter(language, backbone) == name
+
+
+@pytest.mark.parametrize("name", ["sentiment-en", "sentiment-zh", "sentiment-multilingual"])
+def test_a_shipped_starter_is_small_and_names_its_sources_and_their_licences(name):
+    folder = locating.shipped_starters()[name]
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 10_000_000
+    recipe = folder.parent.parent / "examples" / "starter_recipes" / f"{name.removeprefix('sentiment-')}.json"
+    card = (folder / "README.md").read_text(encoding="utf-8")
+    for corpus in json.loads(recipe.read_bytes())["corpora"]:
+        assert corpus["credit"] in card
+        assert any(word in corpus["credit"] for word in ("licence", "CC BY", "Apache"))
+        assert "spanish" not in corpus["file"]
+    assert FewPromptModel.read_config(str(folder)).reader_names == ["sentence", "prompt"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "grades"),
+    [
+        (["Positivo", "negativo", "neutro"], [1, -1, 0]),
+        (["négatif", "POSITIF"], [-1, 1]),
+        (["tres negatif", "negatif", "neutre", "positif", "Très positif"], [-2, -1, 0, 1, 2]),
+        (["sehr gut", "gut", "schlecht"], [2, 1, -1]),
+        (["1 estrella", "2 estrellas", "3 Sterne", "4 étoiles", "5 звёзд"], [-2, -1, 0, 1, 2]),
+        (["отрицательный", "нейтральный", "положительный"], [-1, 0, 1]),
+        (["سلبي", "ايجابي", "جيد جداً"], [-1, 1, 2]),
+        (["부정", "ポジティブ"], [-1, 1]),
+        (["gut", "liver"], None),
+    ],
+)
+def test_grades_are_recognised_in_the_common_languages(labels, grades):
+    assert sentiment_grades(labels, {}) == grades
