@@ -8,9 +8,12 @@ from pathlib import Path
 RESULTS = Path(__file__).parent / "results"
 
 
-def peak_memory_gb(who: int = resource.RUSAGE_SELF) -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(who).ru_maxrss * unit / 1e9, 2)
+def in_gb(max_rss: int) -> float:
+    return round(max_rss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2)
+
+
+def peak_memory_gb() -> float:
+    return in_gb(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
 def report(name: str, results: object) -> None:

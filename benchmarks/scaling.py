@@ -1,43 +1,63 @@
-"""Time and peak memory of `fewprompt predict` on 20,000 and 200,000 rows, and the time that --help takes.
+"""Times whole commands: `predict` on files of several sizes and formats, and the refusal of a wrong column.
 
-python -m benchmarks.scaling MODEL ROWS.jsonl
+python -m benchmarks.scaling NAME MODEL ROWS.jsonl [--sizes N ...] [--formats csv xlsx]
 """
 
 import argparse
+import csv
 import itertools
+import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from resource import RUSAGE_CHILDREN
 
-from .measuring import peak_memory_gb, report
+from openpyxl import Workbook
+
+from .measuring import in_gb, report
 
 
-def seconds(*arguments: object) -> float:
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "hf_fewprompt", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
+def run(*arguments: object, status: int = 0) -> dict[str, float]:
+    command, started = [sys.executable, "-m", "hf_fewprompt", *map(str, arguments)], time.perf_counter()
+    _, ended, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if os.waitstatus_to_exitcode(ended) != status:
+        raise SystemExit(f"fewprompt {arguments[0]} did not end with status {status}.")
+    return {"seconds": round(time.perf_counter() - started, 1), "peak_gb": in_gb(usage.ru_maxrss)}
+
+
+def write_rows(texts: list[str], size: int, file: Path) -> None:
+    """Each text ends in a number of its own, since a repeated row would be scored only once."""
+    rows = [("id", "text"), *((n, f"{text} {n}") for n, text in zip(range(size), itertools.cycle(texts)))]
+    if file.suffix == ".xlsx":
+        book = Workbook(write_only=True)
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+        book.save(file)
+    else:
+        with file.open("w", encoding="utf-8", newline="") as opened:
+            csv.writer(opened).writerows(rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", help="of the results file")
     parser.add_argument("model")
-    parser.add_argument("file", type=Path, help="JSON Lines, repeated to make the sizes")
+    parser.add_argument("file", type=Path, help="JSON Lines, whose texts are repeated to make the sizes")
     parser.add_argument("--sizes", type=int, nargs="+", default=[20_000, 200_000])
+    parser.add_argument("--formats", nargs="+", choices=("csv", "xlsx"), default=["csv"])
     arguments = parser.parse_args()
-    results: dict[str, object] = {"help_seconds": round(min(seconds("--help") for _ in range(3)), 2)}
-    lines = arguments.file.read_bytes().splitlines(keepends=True)
+    texts = [json.loads(line)["text"] for line in arguments.file.read_bytes().splitlines()]
+    wrong, results = [arguments.file, "--text-column", "missing"], {}
     with tempfile.TemporaryDirectory() as folder:
-        rows = Path(folder, "rows.jsonl")
-        # Smallest first: the children's peak is the highest so far.
-        for size in sorted(arguments.sizes):
-            with rows.open("wb") as file:
-                file.writelines(itertools.islice(itertools.cycle(lines), size))
-            taken = seconds("predict", arguments.model, rows, "--output", Path(folder, "out.csv"))
-            results[f"{size} rows"] = {"seconds": round(taken), "peak_gb": peak_memory_gb(RUSAGE_CHILDREN)}
-    report("scaling", results)
+        results["predict, wrong column"] = run("predict", arguments.model, *wrong, status=2)
+        results["train, wrong column"] = run("train", *wrong, "--output-dir", folder, status=2)
+        for suffix, size in itertools.product(arguments.formats, arguments.sizes):
+            write_rows(texts, size, rows := Path(folder, f"rows.{suffix}"))
+            results[f"{size} rows, {suffix}"] = run("predict", arguments.model, rows, "--output", rows.with_stem("out"))
+    report(f"scaling-{arguments.name}", results)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from hf_fewprompt.export.graph import random_rows, write_graph
-from hf_fewprompt.inference.onnx_session import onnx_function
-from hf_fewprompt.model.batching import batches_by_length
+from hf_fewprompt.export.graph import random_rows
+from hf_fewprompt.export.quantization import smooth_outliers
+from hf_fewprompt.export.tracing import trace
+from hf_fewprompt.inference.onnx_session import Session
+from hf_fewprompt.model.batching import Limits, batches_by_length, padded
 
 
 class _Embedder(nn.Module):
@@ -23,18 +24,16 @@ class _Embedder(nn.Module):
 
 
 def int8_predictor(model: Any, file: Path) -> Callable[[list[str]], Any]:
-    def encode(texts: list[str]) -> dict[str, Tensor]:
-        tokens = model.model_body.tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-        return {name: tokens[name] for name in ("input_ids", "attention_mask")}
-
-    tokenizer = model.model_body.tokenizer
+    tokenizer, embedder = model.model_body.tokenizer, _Embedder(model.model_body).eval()
     sample = dict(tokenizer.pad({"input_ids": random_rows(tokenizer)}, return_tensors="pt"))
-    write_graph(_Embedder(model.model_body).eval(), sample, file, int8=True)
-    embed = onnx_function(file)
+    smooth_outliers(embedder, sample)
+    file.write_bytes(trace(embedder, sample, ["embedding"], int8=True).SerializeToString())
+    embed = Session(file)
 
     def predict(texts: list[str]) -> Any:
-        batches = list(batches_by_length(list(map(len, model.model_body.tokenizer(texts)["input_ids"])), 32))
-        embeddings = torch.cat([embed(encode([texts[row] for row in rows]))[0] for rows in batches]).numpy()
-        return model.model_head.predict(embeddings[np.concatenate(batches).argsort()])
+        ids = tokenizer(texts, truncation=True)["input_ids"]
+        batches = list(batches_by_length(list(map(len, ids)), Limits.of(None)))
+        embeddings = [embed(padded([ids[row] for row in rows], tokenizer.pad_token_id))[0] for rows in batches]
+        return model.model_head.predict(np.concatenate(embeddings)[np.concatenate(batches).argsort()])
 
     return predict

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 from sklearn.linear_model import LogisticRegression
+from torch.nn.functional import normalize
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
@@ -19,10 +20,11 @@ from transformers import (
 
 import hf_fewprompt
 from hf_fewprompt.evaluation.metrics import aspect_scores
-from hf_fewprompt.fitting.readings import read
+from hf_fewprompt.fitting.readings import answer_logits, read
 from hf_fewprompt.inference.suggestion import uncertain_and_varied
-from hf_fewprompt.model.hardware import autocast, choose_device, uses_bf16
+from hf_fewprompt.model.hardware import as_tensors, autocast, choose_device, uses_bf16
 from hf_fewprompt.model.presets import ANY_LANGUAGE, PHRASES
+from hf_fewprompt.model.stopping import PATIENCE
 
 from .cache import are_long, cached, shared_features, shared_photos
 from .data import Rows
@@ -32,22 +34,22 @@ SUGGESTION_POOL = 400
 SETFIT_MAX_STEPS = 500
 
 
-def probabilities_of(model: hf_fewprompt.FewPromptModel, rows: Rows, reader: str | None = None) -> np.ndarray:
+def probabilities_of(
+    model: hf_fewprompt.FewPromptModel, rows: Rows, reader: str | None = None, effort: str = "auto"
+) -> np.ndarray:
     """`predict_proba`, or one reader's, except that runs whose encoders are the same share their features, on disk."""
     roles = model.processor.roles
     texts = Dataset.from_list(
         [{role: row.get(role, "") * (role in roles) for role in ("text", "aspect", "text_pair")} for row in rows]
     )
     if model.config.parsed_template.count("image") or model.config.catch_all is not None:
-        return model.predict_proba([{role: row.get(role) for role in roles} for row in rows])
+        return model.predict_proba([{role: row.get(role) for role in roles} for row in rows], effort=effort)
     is_long, problem = torch.tensor(are_long(model, texts)), model.config.problem
     short, long = (texts.select(part.nonzero()[:, 0].tolist()) for part in (~is_long, is_long))
 
     def scores(name: str) -> torch.Tensor:
         if name == "photo":
-            features = torch.nn.functional.normalize(shared_photos(model, [row["image"] for row in rows])[0])[
-                ~is_long, None
-            ]
+            features = normalize(shared_photos(model, [row["image"] for row in rows])[0])[~is_long, None]
         else:
             features = shared_features(model, short, "auto", name)
         return model.readers[name].verbalizer(features.to(model.device))
@@ -55,11 +57,16 @@ def probabilities_of(model: hf_fewprompt.FewPromptModel, rows: Rows, reader: str
     logits = torch.zeros(len(rows), len(model.config.labels))
     with torch.no_grad():
         if len(short):
-            total = sum(scores(name) for name in model.readers if reader in (None, name))
-            logits[~is_long] = model.calibration(problem.fuse(total)).cpu()
+            batch = as_tensors(model.processor.pad(model.processor.tokenize(list(short["text"]))), model.device)
+            batch["attention_mask"], tally = batch["attention_mask"] != 0, None
+            batch["image_mask"] = torch.full((len(short),), "image" in roles, device=model.device)
+            patience = None if reader else PATIENCE[effort]
+            for name in [reader] if reader else model.readers:
+                tally = model.add_scores(name, batch, tally, scores(name), patience)
+            logits[~is_long] = model.conclude(tally)[0].cpu()
         if len(long):
-            logits[is_long] = read(model, long, reader=reader).logits
-    return problem.probabilities(logits).numpy()
+            logits[is_long] = read(model, long, reader=reader).logits if reader else answer_logits(model, long, "auto")
+    return problem.probabilities(logits.numpy())
 
 
 def fitted(rows: Rows | None, backbone: str, **options: Any) -> hf_fewprompt.FewPromptModel:
@@ -70,9 +77,9 @@ def fitted(rows: Rows | None, backbone: str, **options: Any) -> hf_fewprompt.Few
     return hf_fewprompt.fit(rows, backbone=None if is_usual else backbone, **options)
 
 
-def ours(rows: Rows | None, reader: str | None = None, **options: Any) -> Predictor:
+def ours(rows: Rows | None, reader: str | None = None, effort: str = "auto", **options: Any) -> Predictor:
     model = fitted(rows, **options)
-    return lambda test: Answers(model.config.labels, probabilities_of(model, test, reader))
+    return lambda test: Answers(model.config.labels, probabilities_of(model, test, reader, effort))
 
 
 def from_names(rows: Rows, **options: Any) -> Predictor:

@@ -81,6 +81,7 @@ def _starter_alone(tasks: Sequence[str]) -> list[Line]:
 
 DEFAULTS = [
     Line("Defaults", AUTO, SENTIMENT),
+    Line("Every reader on every row", System("auto, high effort", ours, {"effort": "high"}), SENTIMENT),
     Line("With unlabelled rows", WITH_POOL, SENTIMENT),
     *_starter_alone(SENTIMENT),
     Line("Release 0.1", FIRST_RELEASE, SENTIMENT),

@@ -20,10 +20,10 @@ The recipe is JSON; copy a shipped one and list your own files. Paths in it are 
     arguments                    training arguments that differ from this script's defaults
     introduction, licence        notes for the card
 
-Each reader trains alone, and the two are then weighed on rows that were held back, which also show what
-rows are usual for it. If a corpus has five grades, the
-starter learns vectors for those too. Work in progress is kept in OUT/stages, so a run that is stopped goes on from
-there. The result serves as `fewprompt train --start-from OUT`.
+Each reader trains alone, and the two are then weighed on rows that were held back, which also show what rows are
+usual and where a row may stop early. If a corpus has five grades, the starter learns vectors for those too. Work in
+progress is kept in OUT/stages, so a run that is stopped goes on from there.
+The result serves as `fewprompt train --start-from OUT`.
 """
 
 import copy
@@ -46,6 +46,7 @@ from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArgu
 from hf_fewprompt.estimators.linear import minimize
 from hf_fewprompt.fitting.novelty import learn_what_is_usual
 from hf_fewprompt.fitting.readings import read
+from hf_fewprompt.fitting.stopping import learn_where_to_stop
 from hf_fewprompt.model.hardware import uses_bf16
 from hf_fewprompt.model.labels import sentiment_grades
 from hf_fewprompt.model.own_files import WEIGHTS
@@ -140,12 +141,9 @@ def train_reader(model: Any, reader: str, rows: list[Row], arguments: Any, folde
     trainer.save_model()
 
 
-def weigh_readers(model: Any, rows: list[Row]) -> dict[str, float]:
+def weigh_readers(model: Any, rows: list[Row], features: dict[str, Tensor]) -> dict[str, float]:
     """Scales each reader's vectors by the weight that best fits these rows. Returns the weights of its own labels."""
-    held_back = Dataset.from_list(rows)
-    features = {name: read(model, held_back, reader=name).features[:, 0].to(model.device) for name in model.readers}
     targets = [torch.tensor([row[name] for row in rows]) for name in TARGET_COLUMNS]
-
     expected = torch.tensor([EXPECTED_WEIGHTS[name] for name in features])
 
     def best_weights(scores: Tensor) -> Tensor:
@@ -220,10 +218,12 @@ def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
     model.config.max_length = usual_length
     held_back = [{**row, "text_pair": ""} for corpus in corpora for row in corpus.held_back]
     sides = [int(torch.tensor(row["target"]).argmax().clamp(1, 3)) for row in held_back]
-    learn_what_is_usual(model, Dataset.from_list(held_back).add_column("labels", sides), arguments.seed)
+    unseen = Dataset.from_list(held_back).add_column("labels", sides)
+    learn_what_is_usual(model, unseen, arguments.seed)
+    features = {name: read(model, unseen, reader=name).features[:, 0].to(model.device) for name in model.readers}
     model.config.training_summary = {
         "rows": len(rows),
-        "weights": weigh_readers(model, held_back),
+        "weights": weigh_readers(model, held_back, features),
         "settings": {
             "epochs": arguments.num_train_epochs,
             "batch size": arguments.rows_per_step,
@@ -235,6 +235,7 @@ def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
     model.prompt.verbalizer.bias.data += torch.tensor(
         [recipe.get("bias", {}).get(n, 0.0) for n in recipe["labels"]], device=model.device
     )
+    learn_where_to_stop(model, {name: heads(model, name)[0](found).detach().cpu() for name, found in features.items()})
     model.save_pretrained(output, is_main_process=arguments.should_save)
     if files := recipe.get("scored_on"):
         model.config.training_summary["scores"] = [zero_shot_scores(output, starter.data_dir, name) for name in files]

@@ -17,7 +17,7 @@ __all__ = ["FewPromptConfig", "FewPromptError", "FewPromptModel", "FewPromptPipe
 
 
 def _full_answers(*arguments: Any, **options: Any) -> list[dict[str, Any]]:
-    from .inference.answering import full_answers  # Late, because it needs this module, and SciPy.
+    from .inference.full_answers import full_answers  # Late, because it needs this module, and SciPy.
 
     return full_answers(*arguments, **options)
 

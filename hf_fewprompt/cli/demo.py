@@ -19,12 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..hub.locating import locate_model
-    from ..inference.classifier import load_classifier
-    from ..inference.demo import import_gradio, serve
 
     if arguments.port > HIGHEST_PORT:
         raise FewPromptError(f"A port is at most {HIGHEST_PORT}, not {arguments.port}.")
+    located = locate_model(arguments.model)
+
+    from ..inference.demo import import_gradio, serve
+    from ..inference.loading import load_classifier
+
     import_gradio()
-    classifier = load_classifier(locate_model(arguments.model), arguments.device, arguments.precision)
+    classifier = load_classifier(located, arguments.device, arguments.precision)
     name = Path(arguments.model).resolve().name if Path(arguments.model).exists() else arguments.model
     serve(classifier, name, arguments.port)

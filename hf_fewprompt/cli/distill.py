@@ -1,14 +1,17 @@
-"""Teach a small, fast stock classifier to answer as a model does."""
+"""Teach small, fast classifiers to answer as a model does, and to ask it when they are unsure."""
 
 import argparse
 import dataclasses
 import logging
+from functools import partial
 from pathlib import Path
 
 from ..model.errors import FewPromptError
-from .options import add_file, add_hardware, add_model, open_for_model, positive
+from .options import add_file, add_hardware, add_model, open_for_model, positive, share
 
 logger = logging.getLogger(__name__)
+
+MIN_ROWS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +20,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output-dir", metavar="DIR", type=Path, required=True, help="where to save; it serves as MODEL"
     )
+    parser.add_argument(
+        "--min-agreement",
+        metavar="SHARE",
+        type=partial(share, may_be_zero=True),
+        default=0.98,
+        help="how often the chain must answer as the model does; 0 saves the student alone (default: 0.98)",
+    )
     add = parser.add_argument_group("the student").add_argument
     add("--student", metavar="NAME", help="an encoder's Hub id or folder (default: of MiniLM's size, by language)")
-    add("--layers", metavar="N", type=positive, help="keep its first N layers (default: all; 6 of the English default)")
+    add(
+        "--layers", metavar="N", type=positive, help="keep its first N layers (default: all, or 6 of a default student)"
+    )
     add("--max-rows", metavar="N", type=positive, default=10_000, help="how many random rows to use (default: 10000)")
     add("--epochs", metavar="N", type=positive, help="passes over them (default: 2, or more for few rows)")
     add("--seed", metavar="N", type=int, default=0, help="the same seed gives the same student (default: 0)")
@@ -28,13 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..hub.locating import locate_model
-    from ..hub.output_folder import check_output_folder
-    from ..inference.classifier import load_classifier
+    from ..hub.output_folder import STUDENT_FILES, check_output_folder
     from ..inference.suggestion import draw_unlabeled
-    from ..model.hardware import choose_device
-    from ..training.distillation import MIN_ROWS, STUDENT_FILES, Distillation
 
-    located = locate_model(arguments.model)
+    given = locate_model(arguments.model)
+    located = given.teacher or given
     check_output_folder(arguments.output_dir, "student", STUDENT_FILES)
     source = open_for_model(arguments, located.task, labels="ignored", split="train")
     examples = draw_unlabeled(source, arguments.max_rows, arguments.seed)
@@ -46,14 +56,18 @@ def run(arguments: argparse.Namespace) -> None:
         )
     # A student that has seen no aspects must not be asked about them.
     task = dataclasses.replace(located.task, reads_aspects=any(example.aspect for example in examples))
-    distillation = Distillation(task, arguments.student, arguments.layers, arguments.seed)
     if "image" in source.columns:
         logger.info("The teacher sees the photos; the student reads text only.")
-    logger.info(f"Labelling {len(examples):,} rows.")
-    teacher = load_classifier(located, arguments.device, arguments.precision).score(examples).probabilities
-    facts = distillation.run(examples, teacher, choose_device(arguments.device), arguments.precision, arguments.epochs)
-    distillation.save(arguments.output_dir, facts)
-    print(
-        f"Saved the student to {arguments.output_dir}. "
-        f"It agrees with the teacher on {facts['agreement']:.1%} of {facts['held_back_rows']:,} rows held back."
-    )
+
+    from ..training.chaining import distill, save_chain
+    from ..training.distillation import StudentTraining
+
+    training = StudentTraining(task, arguments.student, arguments.layers, arguments.seed)
+    hardware = arguments.device, arguments.precision
+    distilled = distill(training, located, examples, arguments.min_agreement, *hardware, arguments.epochs)
+    save_chain(training, distilled, located, arguments.output_dir)
+    print(f"Saved to {arguments.output_dir}. {distilled.describe()}")
+    if distilled.thresholds and distilled.shares["teacher"] > 0.5:
+        logger.warning(
+            "The teacher still answers most rows, so little is gained. Give more rows, or lower --min-agreement."
+        )

@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 
 from ..model.errors import FewPromptError
-from .options import add_file, add_hardware, add_model, add_none_label, add_overwrite, open_for_model, positive
+from .options import add_file, add_model, add_none_label, add_overwrite, add_scoring, open_for_model
 
 logger = logging.getLogger(__name__)
 
@@ -31,19 +31,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_overwrite(add)
     add_none_label(add)
-    add_hardware(parser).add_argument("--batch-size", metavar="N", type=positive, default=32, help="default: 32")
+    add_scoring(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..data.checks import usable
-    from ..evaluation.drawing import plot_files
-    from ..evaluation.plots import FILE_NAMES, save_plots
+    from ..evaluation.drawing import REPORT_PLOTS, plot_files
     from ..hub.locating import locate_model
     from ..model.labels import check_none_label
 
     if arguments.overwrite and not arguments.plots:
         raise FewPromptError("--overwrite needs --plots.")
-    plots = plot_files(arguments.plots, FILE_NAMES, arguments.overwrite) if arguments.plots else []
+    plots = plot_files(arguments.plots, REPORT_PLOTS, arguments.overwrite) if arguments.plots else []
     located = locate_model(arguments.model)
     source = open_for_model(arguments, located.task, labels="required")
     check_none_label(arguments.none_label, located.task.marks_unlike_rows, located.task.catch_all)
@@ -58,10 +57,11 @@ def run(arguments: argparse.Namespace) -> None:
         advice = " For a row that has none of the labels, write none." * located.task.is_multi_label
         logger.warning(f"{name}: left out {left_out} row(s) with no label.{advice}")
 
-    from ..inference.classifier import load_classifier
+    from ..evaluation.plots import save_plots
     from ..inference.evaluating import report_on, with_found_aspects
+    from ..inference.loading import load_classifier
 
-    classifier = load_classifier(located, arguments.device, arguments.precision)
+    classifier = load_classifier(located, arguments.device, arguments.precision, arguments.effort)
     report = report_on(classifier, examples, targets, name, arguments.batch_size, arguments.none_label)
     if located.task.finds_aspects and "aspect" in source.columns:
         report = with_found_aspects(report, classifier, [*examples, *source.without_aspects()], arguments.batch_size)

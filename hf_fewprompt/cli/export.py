@@ -19,12 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..export.graph import EXPORT_FILES, export_onnx, require_onnx
     from ..hub.locating import locate_model
-    from ..hub.output_folder import check_output_folder
-    from ..inference.classifier import load_classifier
+    from ..hub.output_folder import EXPORT_FILES, check_output_folder
 
-    require_onnx()
     located = locate_model(arguments.model)
     if located.task.kind == "onnx":
         raise FewPromptError(f"{arguments.model} is an export already; give the model that it was made from.")
@@ -33,6 +30,12 @@ def run(arguments: argparse.Namespace) -> None:
         logging.getLogger(__name__).warning(
             "The export will judge the aspects that it is given, and will not find them."
         )
-    classifier = load_classifier(located, "cpu", "fp32")
-    export_onnx(classifier.module, classifier.processor, located.task, arguments.output_dir, arguments.int8)
+    try:
+        import onnx  # noqa: F401
+        import onnxruntime  # noqa: F401
+    except ImportError as error:
+        raise FewPromptError("Export needs ONNX and its runtime: pip install onnx onnxruntime") from error
+    from ..export.graph import export_onnx
+
+    export_onnx(located, arguments.output_dir, arguments.int8)
     print(f"Saved the export to {arguments.output_dir}. Use it as MODEL in fewprompt predict and evaluate.")

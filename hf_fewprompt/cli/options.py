@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import FewPromptError
+from ..model.stopping import EFFORTS
 
 if TYPE_CHECKING:
     from ..data.examples import Source
@@ -91,6 +92,16 @@ def add_hardware(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
+def add_scoring(parser: argparse.ArgumentParser) -> None:
+    add = add_hardware(parser).add_argument
+    add(
+        "--effort",
+        choices=EFFORTS,
+        help="low: the cheapest reader alone; auto (default): stop as soon as a row is clear; high: every reader",
+    )
+    add("--batch-size", metavar="N", type=positive, help="the most rows in a batch (default: as suits the device)")
+
+
 def given_columns(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"text_pair" if name == "pair" else name: getattr(arguments, f"{name}_column") for name in _COLUMNS}
 
@@ -99,13 +110,14 @@ def add_none_label(add: Callable[..., object]) -> None:
     add("--none-label", metavar="NAME", help="the answer for a row that is unlike the examples (default: a warning)")
 
 
-def share(text: str) -> float:
+def share(text: str, may_be_zero: bool = False) -> float:
     try:
         value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
-        value = 0.0
-    if not 0 < value < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share above 0 and under 1, such as 0.95")
+        value = -1.0
+    if not 0 <= value < 1 or not (value or may_be_zero):
+        lowest = "from 0 to" if may_be_zero else "above 0 and"
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share {lowest} under 1, such as 0.95")
     return value
 
 

@@ -8,13 +8,12 @@ from pathlib import Path
 from ..model.errors import FewPromptError, refuse_arguments
 from .options import (
     add_file,
-    add_hardware,
     add_model,
     add_none_label,
     add_overwrite,
+    add_scoring,
     open_for_model,
     open_output,
-    positive,
     share,
 )
 
@@ -47,14 +46,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="add the words that counted most; a row takes as long as one for each word",
     )
-    add_hardware(parser).add_argument("--batch-size", metavar="N", type=positive, default=32, help="default: 32")
+    add_scoring(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from ..data.writers import check_fits
     from ..hub.locating import locate_model
+    from ..inference.answering import check_review_options
     from ..model.labels import check_none_label
 
+    check_review_options(arguments.checked, arguments.min_accuracy)
     if arguments.resume and arguments.output is None:
         raise FewPromptError("--resume needs the --output of the interrupted job.")
     located = locate_model(arguments.model)
@@ -69,19 +70,22 @@ def run(arguments: argparse.Namespace) -> None:
     output = open_output(arguments, source, *filter(None, [checked]))
     check_fits(output, source.table)
     with output.locked() if output and os.environ.get("RANK", "0") == "0" else contextlib.nullcontext():
-        from ..inference.answering import Checked, check_review_options, random_examples, review_threshold
-        from ..inference.classifier import load_classifier
+        from ..inference.loading import load_classifier
         from ..inference.results import Requests
-        from ..inference.streaming import join_processes, predict_file
-        from ..model.hardware import choose_device
+        from ..inference.streaming import Team, predict_file
 
-        check_review_options(checked, arguments.min_accuracy)
-        promise = Checked.read(checked, task.label_set, none_label, arguments.min_accuracy) if checked else None
-        device, processes, size = arguments.device, None, arguments.batch_size
+        team, device, size, threshold = Team(), arguments.device, arguments.batch_size, None
+        if checked:
+            from ..inference.reviewing import Checked, random_examples, review_threshold
+
+            promise = Checked.read(checked, task.label_set, none_label, arguments.min_accuracy)
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            processes = join_processes(use_cpu=task.kind == "onnx" or choose_device(device).type == "cpu")
-            device = processes.device.type if processes.device.type == "cpu" else str(processes.device)
-        classifier = load_classifier(located, device, arguments.precision)
-        threshold = review_threshold(classifier, promise, random_examples(source), size) if promise else None
-        requests, options = Requests(none_label, threshold, arguments.explain), {"precision": arguments.precision}
-        predict_file(classifier, source, output, arguments.resume, size, requests, processes, options)
+            from ..inference.processes import join_processes
+
+            team, device = join_processes(device, is_export=task.kind == "onnx")
+        classifier = load_classifier(located, device, arguments.precision, arguments.effort)
+        if checked:
+            threshold = review_threshold(classifier, promise, random_examples(source), size)
+        requests = Requests(none_label, threshold, arguments.explain)
+        options = {"precision": arguments.precision, "effort": arguments.effort or "auto"}
+        predict_file(classifier, source, output, arguments.resume, size, requests, team, options)

@@ -4,6 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
+from ..model.own_files import TEACHER
 from .options import add_model
 
 
@@ -18,16 +19,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..hub.locating import locate_model
-    from ..model.card_edits import CARD
-    from ..model.publishing import publish
-    from ..registration import FewPromptModel
 
     located = locate_model(arguments.model)
 
+    from ..model.card_edits import CARD
+    from ..model.publishing import check_publishable, publish
+    from ..registration import FewPromptModel
+
     def copy_files(target: Path, repo_id: str) -> None:
-        for file in (*located.defining_files(), located.folder / "tokenizer_config.json", located.folder / CARD):
-            if file.exists():
-                shutil.copyfile(file, target / file.name)
+        located.copy_to(target)
+        if (located.folder / CARD).exists():
+            shutil.copyfile(located.folder / CARD, target / CARD)
+        if (teacher := located.teacher) and teacher.task.kind == "fewprompt":
+            model = FewPromptModel.from_pretrained(teacher.folder)
+            if arguments.merge:
+                shutil.rmtree(target / TEACHER)
+                model.merge_and_unload().save_pretrained(target / TEACHER)
+            check_publishable(model)
 
     if located.task.kind == "fewprompt":
         model = FewPromptModel.from_pretrained(located.folder)

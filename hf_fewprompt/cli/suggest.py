@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
         earlier = open_for_model(arguments, located.task, "required", arguments.include, "train")
     output = open_output(arguments, source, *filter(None, [earlier]))
 
-    from ..inference.classifier import load_classifier
+    from ..inference.loading import load_classifier
     from ..inference.suggestion import draw_at_random, draw_unlabeled, pick_rows, rows_to_label
 
     known = [example for example in earlier or () if example.label is not None]

@@ -112,10 +112,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..fitting.fit import fit
+    from ..fitting.options import FitOptions
+    from ..fitting.task import read_task
 
-    options = {name: value for name, value in vars(arguments).items() if name not in ("file", "run")}
-    model = fit(arguments.file, **options)
+    options = FitOptions.from_keywords({n: value for n, value in vars(arguments).items() if n not in ("file", "run")})
+    task = read_task(arguments.file, options)
+
+    from ..fitting.fit import fit_task
+
+    model = fit_task(task, options)
     if os.environ.get("RANK", "0") == "0":
         print(_summary(model, arguments.output_dir))
 

@@ -83,6 +83,8 @@ def as_json(value: object) -> str:
 
 def as_flat_text(value: object) -> str:
     """Any value as one valid string."""
+    if isinstance(value, str) and value.isascii():
+        return value
     if isinstance(value, Mapping | list | tuple):
         value = as_json(value)
     elif isinstance(value, Formatted) and value.number_format.endswith("%"):
@@ -94,21 +96,22 @@ def as_flat_text(value: object) -> str:
 
 def for_csv(value: object) -> str:
     """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    if type(value) is float and math.isfinite(value):  # Most cells of an output are.
+        return repr(value)
     text = as_flat_text(value)
     return "'" + text if isinstance(value, str | bytes) and _needs_guard(text) else text
 
 
 def for_excel(value: object) -> object:
     """The value itself if a sheet can hold it exactly, and otherwise its text."""
+    if isinstance(value, float) and math.isfinite(value):
+        return value
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         fraction = getattr(value, "microsecond", getattr(value, "microseconds", 0)) % 1000
         too_fine = fraction or getattr(value, "nanosecond", getattr(value, "nanoseconds", 0))
         too_early = getattr(value, "year", EXCEL_FIRST_YEAR) < EXCEL_FIRST_YEAR
         if not (too_fine or too_early or getattr(value, "tzinfo", None)):
             return value
-    elif isinstance(value, int | Decimal):
-        if len(Decimal(value).as_tuple().digits) <= EXCEL_DIGITS:
-            return value
-    elif isinstance(value, float) and math.isfinite(value):
+    elif isinstance(value, int | Decimal) and len(Decimal(value).as_tuple().digits) <= EXCEL_DIGITS:
         return value
     return _NEEDS_EXCEL_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", as_flat_text(value)) or None

@@ -4,10 +4,12 @@ import difflib
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..model.errors import listed
+from ..model.errors import FewPromptError, listed
+from ..model.images import is_absent, load_pixels
 from ..model.rows import fold, usual_names
 from .examples import Example
 from .label_cells import label_key
@@ -15,6 +17,8 @@ from .label_set import LabelSet
 
 logger = logging.getLogger(__name__)
 
+ROWS_LISTED = 20
+_THUMBNAIL = {"size": [8, 8], "crop_pct": 1.0, "interpolation": "nearest", "mean": 0.0, "std": 1.0}
 _NUMBER = re.compile(r"[-+]?[\d.,%]+")
 _TOTAL = re.compile(
     r"((grand |sub-?)?total[es]?|sum|summe|gesamt|count|average|mean|итого|合计|总计|合計|總計|小计)"
@@ -80,3 +84,23 @@ def point_out_typos(labels: LabelSet, ids: Iterable[Sequence[int]], name: str) -
     for label, count in counts.items():
         if count == 1 and (close := difflib.get_close_matches(labels.names[label], common, 1, 0.85)):
             logger.warning(f"{name} has one row labelled {labels.names[label]!r}; is it a slip for {close[0]!r}?")
+
+
+def check_photos(images: Sequence[Any], row_name: Callable[[int], str] = lambda row: f"row {row + 1}") -> None:
+    """Lists every photo that cannot be used, by row."""
+
+    def problem(row: int) -> str | None:
+        try:
+            if not is_absent(images[row]):
+                load_pixels(images[row], _THUMBNAIL)
+        except FewPromptError as error:
+            return f"{row_name(row)}: {error}"
+        return None
+
+    with ThreadPoolExecutor() as decoders:
+        problems = list(filter(None, decoders.map(problem, range(len(images)))))
+    if problems:
+        rest = f"; and {len(problems) - ROWS_LISTED} more" if len(problems) > ROWS_LISTED else ""
+        raise FewPromptError(
+            f"{len(problems)} of the images cannot be used. {'; '.join(problems[:ROWS_LISTED])}{rest}."
+        )

@@ -8,7 +8,7 @@ from ..model.errors import FewPromptError, listed
 from ..model.rows import fold, is_blank, unique_names, usual_names
 from .header import Cells, Grid, check_unknown_header, find_header, first_rows, folded, may_be_a_label
 from .inputs import Input, ReadOptions
-from .table import NumberedRows, Table, filled_width
+from .table import NumberedRows, Table, filled_width, kept
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ def grid_table(file: Input, grid: Callable[[], Grid], options: ReadOptions, sepa
 
     always = {names[column] for column in named}
     columns = [names[column] for column in named]
-    table = Table(file.name, columns, rows, file.path, headings, is_short, has_header and not known)
+    table = Table(file.name, columns, kept(rows()), file.path, headings, is_short, has_header and not known)
     if has_header and place:
         logger.info(f"{file.name}: the header is in row {header_number}, and what is above it is taken for a title.")
     if repeats:

@@ -7,7 +7,7 @@ from ..model.errors import FewPromptError
 from ..model.rows import columns_for, unique_names
 from .decoding import Text
 from .inputs import Input, ReadOptions
-from .table import NumberedRows, Table
+from .table import NumberedRows, Table, kept
 
 
 def read_json(file: Input, options: ReadOptions) -> Table:
@@ -30,7 +30,7 @@ def read_json(file: Input, options: ReadOptions) -> Table:
             if record != {}:
                 yield number, record if isinstance(record, dict) else {"text": record}
 
-    return Table(file.name, [], rows, file.path)
+    return Table(file.name, [], kept(rows()), file.path)
 
 
 def looks_like_json(file: Input) -> bool:

@@ -2,6 +2,9 @@
 
 import copy
 import hashlib
+import pickle
+import tempfile
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 MAX_CELL_CHARACTERS = 1_000_000
+ROWS_KEPT_TOGETHER, BYTES_KEPT_IN_MEMORY = 256, 2**24
 
 Item = TypeVar("Item")
 Row = dict[str, object]
@@ -93,6 +97,22 @@ def chunked(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
+
+
+def kept(rows: Iterable[Item]) -> Callable[[], Iterator[Item]]:
+    """Parses the rows once, for any number of passes. The file that holds many has no name, so a kill leaves none."""
+    store, starts = tempfile.SpooledTemporaryFile(BYTES_KEPT_IN_MEMORY), []  # noqa: SIM115
+
+    def replay() -> Iterator[Item]:
+        for start in starts:
+            store.seek(start)
+            yield from pickle.load(store)
+
+    weakref.finalize(replay, store.close)
+    for chunk in chunked(rows, ROWS_KEPT_TOGETHER):
+        starts.append(store.tell())
+        pickle.dump(chunk, store)
+    return replay
 
 
 def filled_width(cells: Sequence[object]) -> int:

@@ -16,7 +16,7 @@ from .cells import FormattedFloat, FormattedInt, SheetError, ZeroPadded
 from .grid import grid_table
 from .header import Cells, find_header, first_rows
 from .inputs import ZIP, Input, ReadOptions
-from .table import Table
+from .table import Table, kept
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
@@ -37,9 +37,8 @@ def read_workbook(file: Input, options: ReadOptions) -> Table:
         is_xlsx = file.head().startswith(ZIP) and "xl/workbook.xml" in zipfile.ZipFile(content).namelist()
         content.seek(0)
         sheets = (_xlsx_sheets if is_xlsx else _other_sheets)(content)
-        # Parsing is slow and a sheet's size is bounded, so its rows are kept.
-        grid = list(enumerate(sheets[_choose_sheet(file.name, sheets, options)].rows(), 1))
-    return grid_table(file, lambda: grid, options)
+        grid = kept(enumerate(sheets[_choose_sheet(file.name, sheets, options)].rows(), 1))
+    return grid_table(file, grid, options)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Writes rows as JSON Lines, JSON, CSV, TSV, XLSX or Parquet, a chunk at a time."""
 
 import csv
-import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -9,15 +8,13 @@ from pathlib import Path
 from typing import IO
 
 from ..model.errors import FewPromptError
-from .cells import Formatted, SheetError, ZeroPadded, as_json, for_csv, for_excel
+from .cells import as_json, for_csv, for_excel
 from .outputs import Output
 from .table import Row, Table
+from .workbook_output import EXCEL_ROWS, check_length, write_workbook
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet")
 FLAT_SUFFIXES = (".csv", ".tsv", ".xlsx")
-EXCEL_ROWS = 1_048_575
-EXCEL_COLUMNS = 16_384
-EXCEL_CELL_CHARACTERS = 32_767
 
 Chunks = Iterable[Sequence[Row]]
 
@@ -40,12 +37,7 @@ def check_fits(output: Output | None, table: Table) -> None:
         raise FewPromptError(f"An Excel sheet holds {EXCEL_ROWS:,} rows, and there are {table.count:,}; write CSV.")
     for number, row in table.rows():
         for cell in row.values():
-            _check_length(for_excel(cell), f"{table.name}, row {number}")
-
-
-def _check_length(value: object, place: str) -> None:
-    if isinstance(value, str) and len(value) > EXCEL_CELL_CHARACTERS:
-        raise FewPromptError(f"{place} has a cell past Excel's {EXCEL_CELL_CHARACTERS:,} characters; write CSV.")
+            check_length(for_excel(cell), f"{table.name}, row {number}")
 
 
 def write_answers(output: Output | None, table: Table, typical: Row, chunks: Chunks) -> None:
@@ -84,7 +76,7 @@ def _write(
 
             write_parquet(path, columns, rows, samples, table)
         elif suffix == ".xlsx":
-            _write_workbook(path, grid)
+            write_workbook(path, grid)
         else:
             # Excel reads UTF-8 only after a byte-order mark.
             encoding = "utf-8-sig" if is_flat(output) else "utf-8"
@@ -107,37 +99,3 @@ def _write_json(file: IO[str], chunks: Chunks) -> None:
     for index, row in enumerate(chain.from_iterable(chunks)):
         file.write(("," if index else "") + "\n" + as_json(row))
     file.write("\n]\n")
-
-
-def _write_workbook(path: Path, grid: Iterable[Sequence[object]]) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import Cell, WriteOnlyCell
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet()
-
-    def cell(value: object) -> Cell:
-        stored = for_excel(int(value) if isinstance(value, ZeroPadded) else value)
-        _check_length(stored, "The output")
-        # openpyxl would round a float to 16 digits, and take "=..." for a formula.
-        made = WriteOnlyCell(sheet, repr(stored) if isinstance(stored, float) else stored)
-        if isinstance(stored, float | str):
-            made.data_type = "n" if isinstance(stored, float) else "e" if isinstance(value, SheetError) else "s"
-        if isinstance(value, Formatted):
-            made.number_format = value.number_format
-        elif isinstance(value, ZeroPadded):
-            made.number_format = "0" * len(value)
-        return made
-
-    try:
-        for count, cells in enumerate(grid):
-            if count > EXCEL_ROWS:
-                raise FewPromptError(f"An Excel sheet holds {EXCEL_ROWS:,} rows, and the output has more; write CSV.")
-            if len(cells) > EXCEL_COLUMNS:
-                raise FewPromptError(f"An Excel sheet holds {EXCEL_COLUMNS:,} columns, not {len(cells):,}; write CSV.")
-            sheet.append([cell(value) for value in cells])
-    finally:
-        sheet.close()  # Left open, it prints a traceback at exit.
-    archive = io.BytesIO()  # So would an archive that met a full disk.
-    book.save(archive)
-    path.write_bytes(archive.getbuffer())

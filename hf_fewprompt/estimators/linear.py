@@ -43,9 +43,9 @@ def balanced_weights(labels: Tensor) -> Tensor:
     return weights / weights.mean()
 
 
-def minimize(loss: Callable[..., Tensor], *starts: Tensor, iterations: int = 100) -> list[Tensor]:
+def minimize(loss: Callable[..., Tensor], *starts: Tensor, iterations: int = 100, history: int = 100) -> list[Tensor]:
     values = [start.double().clone().requires_grad_() for start in starts]
-    optimizer = torch.optim.LBFGS(values, max_iter=iterations, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(values, max_iter=iterations, history_size=history, line_search_fn="strong_wolfe")
 
     def step() -> Tensor:
         optimizer.zero_grad()

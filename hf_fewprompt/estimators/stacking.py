@@ -47,7 +47,7 @@ def fit_stack(scores: Tensor, labels: Tensor, expected: Tensor, deviation: float
 def average_stacks(stacks: Sequence[Stack], odds: Sequence[float]) -> Stack:
     """Bayesian model averaging, given the prior `odds` of the stacks."""
     weights, biases, evidence = zip(*stacks, strict=True)
-    joint = torch.tensor(odds).log().log_softmax(0) + torch.tensor(evidence)
+    joint = torch.tensor(odds).log().log_softmax(0) + torch.tensor(evidence).float()
     chances = joint.softmax(0)
     return Stack(chances @ torch.stack(weights), chances @ torch.stack(biases), float(joint.logsumexp(0)))
 

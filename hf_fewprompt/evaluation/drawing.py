@@ -11,6 +11,8 @@ from ..data.outputs import Output
 from ..model.errors import FewPromptError
 from .text import printable
 
+REPORT_PLOTS = ("confusion_matrix.png", "calibration.png", "accepted.png")
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 

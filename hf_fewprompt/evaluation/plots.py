@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_ANNOTATED_LABELS = 25
-FILE_NAMES = ("confusion_matrix.png", "calibration.png", "accepted.png")
 
 
 def save_plots(report: Report, files: list[Output]) -> None:

@@ -11,23 +11,25 @@ from torch import Tensor
 
 from ..data.examples import as_dataset
 from ..evaluation.report import Report
-from ..hub.output_folder import MODEL_FILES, check_output_folder
+from ..hub.output_folder import check_output_folder
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.hardware import uses_bf16
 from ..model.own_files import code_files
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL
 from ..registration import FewPromptModel
 from ..tasks.reporting import report_for
+from ..training.photos import with_image_features
 from .calibrating import calibrate
 from .cross_validation import check_folds, held_out_logits, with_photo_features
 from .finder import check_aspects, fit_finder
 from .meaning import rejects_starter, with_ratings_named
 from .novelty import learn_what_is_usual
 from .options import FitOptions
-from .readings import column
-from .recipe import Recipe, checkpoint_config, requested_checkpoint, resolve_recipe
+from .readings import answer_logits, column
+from .recipe import Recipe, resolve_recipe
 from .samples import second_texts
 from .steps import Fitted, fit_rows
+from .stopping import learn_where_to_stop
 from .task import Task, read_task
 
 logger = logging.getLogger(__name__)
@@ -58,7 +60,12 @@ def fit(train_dataset: Any = None, **keywords: Any) -> FewPromptModel:
             `FewPromptConfig` setting. With `output_dir`, the model is saved too.
     """
     options = FitOptions.from_keywords(keywords)
-    task = with_ratings_named(_checked_task(train_dataset, options), options)
+    return fit_task(read_task(train_dataset, options), options)
+
+
+def fit_task(task: Task, options: FitOptions) -> FewPromptModel:
+    _check(task, options)
+    task = with_ratings_named(task, options)
     if rejects_starter(task, options):
         options = replace(options, start_from="none")
     recipe = resolve_recipe(task, options)
@@ -67,12 +74,16 @@ def fit(train_dataset: Any = None, **keywords: Any) -> FewPromptModel:
         task = with_photo_features(task, recipe, options)
         cross_validated = held_out_logits(task, recipe, options)
     fitted = fit_rows(task, task.train, recipe, options)
-    if not (recipe.knows_labels and recipe.estimator in ("names", "descriptions")):  # Else it answers as it did.
-        usual = task.train if len(task.train) else as_dataset(task.unlabeled[:USUAL_ROWS])
-        learn_what_is_usual(fitted.model, usual, options.seed, options.precision)
-    validated = calibrate(fitted, task, cross_validated, options)
-
     model = fitted.model
+    if not recipe.answers_as_saved:
+        usual = task.train if len(task.train) else as_dataset(task.unlabeled[:USUAL_ROWS])
+        learn_what_is_usual(model, usual, options.seed, options.precision)
+    task = replace(task, validation=task.validation and with_image_features(model, task.validation))
+    validated = calibrate(fitted, task, cross_validated, options)
+    learn_where_to_stop(model, fitted.unseen)
+    if task.validation and len(model.readers) > 1 and not task.labels.is_multi_label:
+        validated = answer_logits(model, task.validation, options.precision)
+
     if options.find_aspects or (model.finder is not None and options.epochs != 0 and any(task.train["aspect"])):
         model.finder.load_state_dict(fit_finder(model, task, options.precision))
     # The folds are reported as they scored: a temperature fitted to those very rows would flatter them.
@@ -86,13 +97,11 @@ def fit(train_dataset: Any = None, **keywords: Any) -> FewPromptModel:
     return model
 
 
-def _checked_task(data: Any, options: FitOptions) -> Task:
-    """Finds every fault that it can before any model is loaded."""
+def _check(task: Task, options: FitOptions) -> None:
+    """Finds the faults that `read_task` cannot, before any model is loaded."""
     uses_bf16(options.torch_device, options.precision)
     if options.output_dir is not None:
-        names = [*MODEL_FILES, *(file.name for file in code_files())]
-        check_output_folder(Path(options.output_dir), "fewprompt", names)
-    task = read_task(data, options, checkpoint_config(name) if (name := requested_checkpoint(options)) else None)
+        check_output_folder(Path(options.output_dir), "fewprompt", [file.name for file in code_files()])
     chooses_mask = options.settings.get("mask_fusion") == "best" and "best_mask" not in options.settings
     if chooses_mask and task.validation is None:
         raise FewPromptError("mask_fusion 'best' chooses the mask on validation rows; give --eval-file.")
@@ -107,13 +116,12 @@ def _checked_task(data: Any, options: FitOptions) -> Task:
         refuse_arguments(
             "Training with no examples", {**asked, "rdrop_alpha": options.settings.get("rdrop_alpha") or None}
         )
-    return task
 
 
 def _report(task: Task, rows: Dataset | None, logits: Tensor | None) -> Report | None:
     if rows is None or logits is None:
         return None
-    probabilities = (MULTI_LABEL if task.labels.is_multi_label else SINGLE_LABEL).probabilities(logits).numpy()
+    probabilities = (MULTI_LABEL if task.labels.is_multi_label else SINGLE_LABEL).probabilities(logits.numpy())
     return report_for(
         task.labels, probabilities, column(rows, "labels").numpy(), list(rows["text"]), list(rows["number"])
     )

@@ -15,9 +15,9 @@ from ..model.building import describe_image_backbone, describe_sentence_encoder,
 from ..model.calibration import Calibration
 from ..model.errors import FewPromptError
 from ..model.image_backbones import TIMM
-from ..model.layout import VECTOR_SLOTS
 from ..model.presets import phrases_for
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL
+from ..model.template import VECTOR_SLOTS
 from ..registration import FewPromptConfig, FewPromptModel
 from ..tasks.starters import Transfer, label_transfer, same_backbone
 from .options import FitOptions, is_none
@@ -27,7 +27,7 @@ from .task import Task
 # What describes the task or its backbones, and so is never inherited from a checkpoint as a setting.
 _TASK_FIELDS = """self kwargs text_config vision_config backbone image_backbone template template_ids token_ids
 empty_aspect_ids label_words label_map label_type method language tuning columns training_summary checkpoint_kind
-format_version best_mask lora_rank finer_labels"""
+format_version best_mask lora_rank finer_labels stop_scale stop_bias stop_margin photo_reach"""
 _SENTENCE_FIELDS = ("sentence_config", "sentence_backbone", "sentence_pooling", "sentence_prefix")
 
 
@@ -70,7 +70,7 @@ def initial_model(task: Task, recipe: Recipe, options: FitOptions) -> InitialMod
         model = FewPromptModel.from_backbone(str(recipe.backbone), dropout=options.dropout, **description)
         return InitialModel(model.to(options.torch_device), (), Calibrated(1.0, zeros, zeros))
     source = _load_source(recipe.checkpoint, recipe, options)
-    if source.config.finer_labels and 2 in map(abs, task.grades or ()):
+    if is_finer := source.config.finer_labels and 2 in map(abs, task.grades or ()):
         _take_finer_grades(source)
     transfer = label_transfer(source.config, task.labels.names, task.labels.label_map)
     model = _rebuilt(source, description, int(transfer.known.sum()) > 1, recipe, options)
@@ -80,7 +80,17 @@ def initial_model(task: Task, recipe: Recipe, options: FitOptions) -> InitialMod
     earlier, has_same_labels = source.calibration, recipe.knows_labels and transfer.matrix.shape[1] == len(zeros)
     offsets = [transfer.matrix @ offset if has_same_labels else zeros for offset in (earlier.bias, earlier.log_prior)]
     calibration = Calibrated(float(earlier.scale) if recipe.knows_labels else 1.0, *offsets)
+    if recipe.answers_as_saved:
+        _carry_early_stopping(source.config, model.config, transfer if has_same_labels and not is_finer else None)
     return InitialModel(model.to(options.torch_device), carried if recipe.knows_labels else (), calibration)
+
+
+def _carry_early_stopping(known: FewPromptConfig, config: FewPromptConfig, transfer: Transfer | None) -> None:
+    """Its margins hold only for the same labels, and `transfer` is `None` for others."""
+    config.stop_scale = known.stop_scale
+    if transfer is not None:
+        config.stop_margin, config.photo_reach = known.stop_margin, known.photo_reach
+        config.stop_bias = known.stop_bias and (transfer.matrix @ torch.tensor(known.stop_bias)).tolist()
 
 
 def _load_source(name: str, recipe: Recipe, options: FitOptions) -> FewPromptModel:

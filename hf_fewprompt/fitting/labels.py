@@ -6,7 +6,7 @@ from typing import Any
 from ..data.examples import Example
 from ..data.label_cells import label_key, one_label
 from ..data.label_set import MAX_LABEL_CHARACTERS, LabelSet
-from ..model.configuration_fewprompt import FewPromptConfig
+from ..hub.sidecar import TaskDescription
 from ..model.errors import FewPromptError, listed
 from ..model.labels import MAX_LABELS, meaning_of
 from ..model.rows import as_list, as_text
@@ -37,7 +37,7 @@ def listed_labels(labels: Any) -> dict[Any, str]:
 
 
 def label_set_of(
-    labelled: Sequence[Example], name: str, is_multi_label: bool, options: FitOptions, earlier: FewPromptConfig | None
+    labelled: Sequence[Example], name: str, is_multi_label: bool, options: FitOptions, earlier: TaskDescription | None
 ) -> LabelSet:
     """The listed labels if there is a list, which must then hold those of all the examples."""
     given, label_map = listed_labels(options.labels), options.label_map

@@ -17,4 +17,5 @@ class Learned:
     shares: Mapping[str, float] = field(default_factory=dict)
     photo: Linear | None = None  # The photo reader's vectors, in logits.
     bias: Tensor | None = None  # With several labels, what puts each threshold at a logit of zero.
+    unseen: Mapping[str, Tensor] = field(default_factory=dict)  # Each text reader's scores of rows not trained on.
     log_evidence: float = 0.0  # Of the labels, given the text readers' held-out scores.

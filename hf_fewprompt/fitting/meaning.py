@@ -13,7 +13,7 @@ from ..tasks.grades import rating_direction, rating_map
 from .initial_model import initial_model
 from .options import FitOptions
 from .readings import column, label_vectors_of, read
-from .recipe import Schedule, checkpoint_config, requested_checkpoint, resolve_recipe
+from .recipe import Schedule, checkpoint_config, resolve_recipe
 from .samples import balanced_part, rows_where
 from .steps import fit_rows
 from .task import Task
@@ -42,7 +42,7 @@ def with_ratings_named(task: Task, options: FitOptions) -> Task:
     names = task.labels.names
     is_open = options.method == "auto" and options.epochs != 0 and not (task.labels.label_map or options.label_words)
     is_open = is_open and not (task.descriptions or task.labels.is_multi_label or "text_pair" in task.columns)
-    if not is_open or rating_map(names) is None or requested_checkpoint(options) not in (None, *shipped_starters()):
+    if not is_open or rating_map(names) is None or options.checkpoint not in (None, *shipped_starters()):
         return task
 
     def named(direction: int) -> Task:

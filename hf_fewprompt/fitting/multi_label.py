@@ -96,4 +96,5 @@ def by_regression(initial: InitialModel, rows: Dataset, recipe: Recipe, options:
         shares={name: say / sum(says.values()) for name, say in says.items()},
         photo=vectors["photo"] * by_reader["photo"] if "photo" in vectors else None,
         bias=bias,
+        unseen={name: held_out[name] * (by_reader[name] / scale) for name in model.encoders},
     )

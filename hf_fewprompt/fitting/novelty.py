@@ -8,7 +8,7 @@ from datasets import Dataset
 from torch import Tensor
 from torch.nn import functional
 
-from ..model.batching import DEFAULT_BATCH_SIZE, batches_by_length
+from ..model.batching import batches_by_length
 from ..model.labels import catch_all_label
 from ..model.novelty import RANK, Novelty, nearest_distances
 from ..registration import FewPromptModel
@@ -50,7 +50,7 @@ def fit_novelty(summaries: Tensor, groups: Tensor, folds: Tensor) -> Novelty:
 
 
 def summaries_of(model: FewPromptModel, windows: Sequence[list[int]], precision: str) -> Tensor:
-    batches = list(batches_by_length(list(map(len, windows)), DEFAULT_BATCH_SIZE))
+    batches = list(batches_by_length(list(map(len, windows))))
     inputs = (model.processor.pad([windows[n] for n in batch]).values() for batch in batches)
     with model.evaluating(precision):
         found = torch.cat([model.summaries(*(tensor.to(model.device) for tensor in batch)).cpu() for batch in inputs])

@@ -4,17 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from ..model.errors import FewPromptError, require_choice
-from ..model.hardware import choose_device
-from ..model.presets import METHODS
+from ..model.presets import METHODS, PROMPT_LEARNING_RATE
 from ..model.problem import MULTI_LABEL, PROBLEMS
 from ..model.rows import ROLES
 from ..model.template import Template
-from ..training.arguments import PROMPT_LEARNING_RATE
+
+if TYPE_CHECKING:
+    import torch
 
 DEFAULT_TIME_BUDGET = 90.0
 
@@ -105,7 +104,14 @@ class FitOptions:
         return any((self.learning_rate, self.template, self.dropout, *settings, *changed))
 
     @property
-    def torch_device(self) -> torch.device:
+    def checkpoint(self) -> str | None:
+        """The one that the user asked to start from."""
+        return None if self.start_from is None or is_none(self.start_from) else str(self.start_from)
+
+    @property
+    def torch_device(self) -> "torch.device":
+        from ..model.hardware import choose_device  # Late, so that a wrong option is refused at once.
+
         device = choose_device(self.device)
         if device.index:
             raise FewPromptError(

@@ -32,22 +32,22 @@ class PhotoFit(NamedTuple):
     share: float
 
 
-def _features(rows: Dataset) -> Tensor:
+def photo_features(rows: Dataset) -> Tensor:
     return functional.normalize(column(rows, "image_features"))[:, None]
 
 
-def _with_photos(rows: Dataset) -> Dataset:
+def with_photos(rows: Dataset) -> Dataset:
     return rows_where(rows, rows["image_mask"] if "image_mask" in rows.column_names else ())
 
 
 def starting_photo_vectors(initial: InitialModel, rows: Dataset) -> Linear:
     """In logits: a checkpoint's, or else the captions', under which these rows' mean photo favours no label."""
-    start, rows = label_vectors_of(initial.model, "photo"), _with_photos(rows)
+    start, rows = label_vectors_of(initial.model, "photo"), with_photos(rows)
     if "photo" in initial.carried:
         return start * initial.calibration.scale
     if not len(rows):
         return start
-    features = _features(rows)
+    features = photo_features(rows)
     is_balanced = "labels" in rows.column_names and not initial.model.config.is_multi_label
     start = start.centred(features, column(rows, "labels") if is_balanced else torch.zeros(len(rows), dtype=torch.long))
     return start * (1 / max(spread(start(features)), MIN_SPREAD * spread(start.weight.T)))
@@ -59,15 +59,15 @@ def fit_photo_reader(initial: InitialModel, rows: Dataset, sample: Dataset, text
     Whether photos matter is judged on the photos alone, which is the stronger test. How much they count is then fitted
     beside the text.
     """
-    start, shown = starting_photo_vectors(initial, rows), _with_photos(sample)
+    start, shown = starting_photo_vectors(initial, rows), with_photos(sample)
     label_count = len(start.bias)
     if set(shown["labels"]) != set(sample["labels"]):  # Having a photo would give the label away.
         has_no_photos = "image_mask" not in rows.column_names
         return PhotoFit(start * float(has_no_photos and "photo" in initial.carried), 1.0, 0.0)
-    features, labels, every = _features(shown), column(shown, "labels"), _with_photos(rows)
+    features, labels, every = photo_features(shown), column(shown, "labels"), with_photos(rows)
     held_out = held_out_scores(features, labels, start.weight, folds_of(shown, seed))
     size = seen_spread(fit_discriminant(features, labels, start.weight)(features), held_out)
-    learned = fit_discriminant(_features(every), column(every, "labels"), start.weight).with_spread(size, features)
+    learned = fit_discriminant(photo_features(every), column(every, "labels"), start.weight).with_spread(size, features)
 
     scores = torch.stack(
         [text_logits[column(sample, "image_mask") != 0], held_out / spread(held_out), start(features)], -1

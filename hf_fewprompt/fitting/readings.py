@@ -1,6 +1,7 @@
 """Runs the model over prepared rows, without training it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from datasets import Dataset
@@ -8,9 +9,12 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..estimators.linear import Linear
-from ..model.batching import DEFAULT_BATCH_SIZE, batches_by_length
+from ..model.batching import batches_by_length
+from ..model.hardware import as_tensors
 from ..registration import FewPromptModel
 from .samples import second_texts
+
+_FIELDS = ("logits", "mask_logits", "mask_features")
 
 
 class Readings(NamedTuple):
@@ -28,22 +32,33 @@ def label_vectors_of(model: FewPromptModel, reader: str) -> Linear:
     return Linear(verbalizer.weight.detach().cpu().clone(), verbalizer.bias.detach().cpu().clone())
 
 
-def read(
-    model: FewPromptModel, rows: Dataset, precision: str = "auto", reader: str | None = None, **photos: Tensor
-) -> Readings:
+def _outputs(
+    model: FewPromptModel, rows: Dataset, precision: str, photos: Mapping[str, Tensor], **options: Any
+) -> list[Tensor]:
     """Photos count if the rows hold their `image_features` and `image_mask`, or if those are given."""
     ids = model.processor.tokenize(list(rows["text"]), second_texts(rows), {})
     held = {name: column(rows, name) for name in ("image_features", "image_mask") if name in rows.column_names}
-    batches, parts = list(batches_by_length([len(row) for row in ids], DEFAULT_BATCH_SIZE)), []
+    batches, parts = list(batches_by_length([len(row) for row in ids])), []
     with model.evaluating(precision):
         for batch in tqdm(batches, "Reading rows", unit="batch", delay=5, leave=False):
-            inputs = model.processor.pad([ids[row] for row in batch]) | {
-                n: t[batch] for n, t in (held | photos).items()
-            }
-            output = model(**{n: t.to(model.device) for n, t in inputs.items()}, output_masks=True, reader=reader)
-            parts.append([tensor.float().cpu() for tensor in (output.logits, output.mask_logits, output.mask_features)])
+            inputs = model.processor.pad([ids[row] for row in batch])
+            inputs.update({name: tensor[batch] for name, tensor in {**held, **photos}.items()})
+            output = model(**as_tensors(inputs, model.device), **options)
+            parts.append([output[name].float().cpu() for name in _FIELDS if name in output])
     order = torch.tensor([row for batch in batches for row in batch]).argsort()
-    return Readings(*(torch.cat(tensors)[order] for tensors in zip(*parts, strict=True)))
+    return [torch.cat(tensors)[order] for tensors in zip(*parts, strict=True)]
+
+
+def read(
+    model: FewPromptModel, rows: Dataset, precision: str = "auto", reader: str | None = None, **photos: Tensor
+) -> Readings:
+    """With one `reader`, or with all: no row stops early."""
+    return Readings(*_outputs(model, rows, precision, photos, output_masks=True, reader=reader))
+
+
+def answer_logits(model: FewPromptModel, rows: Dataset, precision: str) -> Tensor:
+    """As the finished model answers."""
+    return _outputs(model, rows, precision, {})[0]
 
 
 def read_views(model: FewPromptModel, rows: Dataset, precision: str, reader: str) -> Tensor:

@@ -9,9 +9,8 @@ from ..hub.locating import resolve_checkpoint, shipped_starters
 from ..model.building import DEFAULT_LORA_RANK
 from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.errors import FewPromptError, first_line
-from ..model.layout import VECTOR_SLOTS
 from ..model.presets import phrases_for
-from ..model.template import Template
+from ..model.template import VECTOR_SLOTS, Template
 from ..registration import FewPromptModel
 from ..tasks.starters import label_transfer, matching_starter, same_backbone
 from .options import FitOptions, is_none
@@ -65,9 +64,9 @@ class Recipe:
     prompt: Schedule
     sentence: Schedule
 
-
-def requested_checkpoint(options: FitOptions) -> str | None:
-    return None if options.start_from is None or is_none(options.start_from) else str(options.start_from)
+    @property
+    def answers_as_saved(self) -> bool:
+        return self.knows_labels and self.estimator in ("names", "descriptions")
 
 
 def checkpoint_config(name: str) -> FewPromptConfig:
@@ -78,7 +77,7 @@ def checkpoint_config(name: str) -> FewPromptConfig:
 
 
 def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
-    name, is_auto = requested_checkpoint(options), options.method == "auto"
+    name, is_auto = options.checkpoint, options.method == "auto"
     suits_starter = options.settings.get("lora_rank", DEFAULT_LORA_RANK) == DEFAULT_LORA_RANK and task.grades
     if options.start_from is None and is_auto and options.label_words is None and suits_starter:
         name = matching_starter(task.language, options.backbone)

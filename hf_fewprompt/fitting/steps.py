@@ -20,7 +20,7 @@ from .initial_model import Calibrated, InitialModel, initial_model
 from .learned import Learned
 from .multi_label import by_regression
 from .options import FitOptions
-from .photos import fit_photo_reader, starting_photo_vectors
+from .photos import fit_photo_reader, photo_features, starting_photo_vectors, with_photos
 from .readers import descend, fit_reader, rows_before_descent, starting_vectors
 from .readings import column, label_vectors_of, read, read_views
 from .recipe import Recipe
@@ -31,6 +31,7 @@ from .weighing import Ensemble, weigh
 
 MAX_ROWS_READ = 512
 ROWS_FOR_SCALE = 16
+ROWS_FOR_STOP = 100
 PHOTOS_FOR_CENTRE = 64
 MAX_PROBE_PHOTOS = 4000
 
@@ -40,6 +41,7 @@ class Fitted(NamedTuple):
     calibration: Calibrated  # What the examples, and any checkpoint, suggest for it.
     shares: Mapping[str, float]
     pool_logits: Tensor | None  # Of the unlabelled rows that were read, under that calibration's scale.
+    unseen: Mapping[str, Tensor]  # Each reader's scores, from which early stopping is set.
     log_evidence: float
 
 
@@ -83,7 +85,12 @@ def fit_rows(task: Task, rows: Dataset, recipe: Recipe, options: FitOptions) -> 
     is_as_saved = recipe.estimator in ("names", "descriptions")
     bias = initial.calibration.bias * is_as_saved if learned.bias is None else learned.bias
     calibration = Calibrated(ensemble.scale, bias, initial.calibration.log_prior)
-    return Fitted(model, calibration, learned.shares, ensemble.logits(pool) if pool else None, learned.log_evidence)
+    has_larger_pool = pool and len(unlabeled) > len(learned.unseen.get("prompt", ()))
+    unseen = dict(ensemble.scores(pool) if has_larger_pool else learned.unseen)
+    if model.photo is not None and len(shown := with_photos(rows)):
+        unseen["photo"] = label_vectors_of(model, "photo")(photo_features(shown))
+    pool_logits = ensemble.logits(pool) if pool else None
+    return Fitted(model, calibration, learned.shares, pool_logits, unseen, learned.log_evidence)
 
 
 def _install(model: FewPromptModel, learned: Learned) -> None:
@@ -114,12 +121,17 @@ def _from_names(initial: InitialModel, rows: Dataset, recipe: Recipe, options: F
     sample = _with_texts(model, sample)
     if initial.carried or not len(sample):
         own = {name: label_vectors_of(model, name) for name in model.encoders}
-        return Learned(Ensemble(own, {}, initial.calibration.scale), {}, photo=photo)
+        ensemble, few = Ensemble(own, {}, initial.calibration.scale), balanced_part(sample, ROWS_FOR_STOP, options.seed)
+        needs_stop = len(few) and len(own) > 1 and model.config.stop_margin is None
+        return Learned(
+            ensemble, {}, photo=photo, unseen=ensemble.scores(_features(model, few, options)) if needs_stop else {}
+        )
     features = {name: read(model, sample, options.precision, name).features for name in model.encoders}
     vectors = {name: starting_vectors(initial, name, features[name], column(sample, "labels")) for name in features}
     size = [spread(vectors[name](features[name])) for name in features][-1] / len(features)
     scaled = {name: vectors[name].with_spread(size, features[name]) for name in features}
-    return Learned(Ensemble(scaled, {}, 1.0), {}, photo=photo)
+    ensemble = Ensemble(scaled, {}, 1.0)
+    return Learned(ensemble, {}, photo=photo, unseen=ensemble.scores(features))
 
 
 def _by_descent(initial: InitialModel, rows: Dataset, recipe: Recipe, options: FitOptions) -> Learned:
@@ -147,9 +159,12 @@ def _by_discriminant(initial: InitialModel, rows: Dataset, recipe: Recipe, optio
     else:
         fits = {name: fit_reader(initial, name, texts, recipe, options) for name in model.encoders}
         sample = rows_before_descent(texts, recipe, options.seed)
-        ensemble, held_out, shares, log_evidence = weigh(fits, column(sample, "labels"))
+        ensemble, unseen, shares, log_evidence = weigh(fits, column(sample, "labels"))
+        held_out = ensemble.scale * torch.stack(list(unseen.values())).sum(0)
         priors = {name: fit.prior for name, fit in fits.items()}
-        learned = Learned(ensemble, priors, photo_probe(model, sample, held_out), shares, log_evidence=log_evidence)
+        learned = Learned(
+            ensemble, priors, photo_probe(model, sample, held_out), shares, unseen=unseen, log_evidence=log_evidence
+        )
     if model.photo is None:
         return learned
     blank = rows_where(rows, (not text or not len(sample) for text in rows["text"]))

@@ -1,30 +1,30 @@
-"""Reads and checks all of a run's data, before any long work."""
+"""Reads and checks all of a run's data, before any long work and before torch is imported."""
 
 import logging
 import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch
-from datasets import Dataset
-from torch import Tensor
-
-from ..data.checks import point_out_conflicts, point_out_typos, usable
+from ..data.checks import check_photos, point_out_conflicts, point_out_typos, usable
 from ..data.columns import option_for, point_out_prose
 from ..data.examples import Example, Source, as_dataset
 from ..data.label_cells import find_label_lists
 from ..data.label_set import LabelSet
 from ..data.language import detect_language
-from ..model.configuration_fewprompt import FewPromptConfig
+from ..hub.locating import locate_model
+from ..hub.output_folder import MODEL_FILES, check_output_folder
+from ..hub.sidecar import TaskDescription
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.labels import sentiment_grades
 from ..model.template import Template
-from ..training.photos import check_photos
 from .labels import descriptions_of, label_set_of, listed_labels
 from .options import FitOptions, is_none
-from .samples import row_keys
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +35,10 @@ _EMPTY = {"aspect": "", "image": None, "text_pair": ""}  # The optional parts of
 @dataclass
 class Task:
     labels: LabelSet
-    train: Dataset
-    validation: Dataset | None
+    train: "Dataset"
+    validation: "Dataset | None"
     unlabeled: list[Example]  # In random order.
-    class_prior: Tensor | None
+    class_prior: list[float] | None
     columns: dict[str, str]
     language: str
     descriptions: dict[str, str]
@@ -51,8 +51,13 @@ class Task:
         return None if is_other else sentiment_grades(self.labels.names, self.labels.label_map)
 
 
-def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = None) -> Task:
-    """`earlier` is the config of the checkpoint that training starts from; its columns and label map still apply."""
+def read_task(data: Any, options: FitOptions) -> Task:
+    """The columns and the label map of a checkpoint that training starts from still apply."""
+    if options.output_dir is not None:
+        check_output_folder(Path(options.output_dir), "fewprompt", MODEL_FILES)
+    earlier = locate_model(options.checkpoint).task if options.checkpoint else None
+    if earlier is not None and earlier.kind != "fewprompt":
+        raise FewPromptError(f"{options.checkpoint!r} is a student or an export; start from the model that made it.")
     if data is None and options.labels is None:
         raise FewPromptError("Give a file of labelled rows, or the names of the labels with --labels.")
     template = None if options.template is None else Template.parse(options.template)
@@ -92,9 +97,9 @@ def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = 
         )
         return replace(opened, label_lists=labels.lists)
 
-    def checked(rows: Sequence[Example], file_name: str) -> Dataset:
+    def checked(rows: Sequence[Example], file_name: str) -> tuple[Sequence[Example], list[Any]]:
         check_photos([example.image for example in rows], lambda row: f"{file_name}, row {rows[row].number}")
-        return as_dataset(rows, labels.targets(rows, file_name))
+        return rows, labels.targets(rows, file_name)
 
     train, validation = checked(kept(labelled), name), None
     if options.eval_file is not None:
@@ -103,7 +108,7 @@ def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = 
         if not rows:
             raise FewPromptError(f"{held_out.table.name} has no labelled rows.")
         validation = checked(kept(rows), held_out.table.name)
-        _point_out_shared_rows(train, validation, held_out.table.name)
+        _point_out_shared_rows(train[0], validation[0], held_out.table.name)
     shuffler = random.Random(options.seed)
     if options.unlabeled_file is not None and data is not None:
         unlabeled += _drawn(open_other(options.unlabeled_file, ("text",), "train"), shuffler)
@@ -113,12 +118,13 @@ def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = 
         unlabeled = [example for example in unlabeled if example.aspect]
     descriptions = descriptions_of(labels, options)
     samples = [example.text for example in (examples or unlabeled)[:500]] or [*labels.names, *descriptions.values()]
+    class_prior = _class_prior(options.class_prior, labels)
     return Task(
         labels=labels,
-        train=train,
-        validation=validation,
+        train=as_dataset(*train),
+        validation=validation and as_dataset(*validation),
         unlabeled=kept([example for example in unlabeled if example.text][:MAX_UNLABELED_ROWS]),
-        class_prior=_class_prior(options.class_prior, labels),
+        class_prior=class_prior,
         columns=columns,
         language=options.language or detect_language(samples),
         descriptions=descriptions,
@@ -127,7 +133,7 @@ def read_task(data: Any, options: FitOptions, earlier: FewPromptConfig | None = 
 
 
 def _main_source(
-    data: Any, template: Template | None, options: FitOptions, earlier: FewPromptConfig | None
+    data: Any, template: Template | None, options: FitOptions, earlier: TaskDescription | None
 ) -> Source | None:
     """The examples' file, or with none the unlabelled one, to which the options for reading then apply."""
     if data is None:
@@ -166,11 +172,9 @@ def _can_read(role: str, template: Template | None, options: FitOptions) -> bool
     return template is None or bool(template.count(role)) or (role == "image" and options.method == "auto")
 
 
-def _point_out_shared_rows(train: Dataset, validation: Dataset, name: str) -> None:
-    seen = set(row_keys(train))
-    if shared := [
-        number for number, key in zip(validation["number"], row_keys(validation), strict=True) if key in seen
-    ]:
+def _point_out_shared_rows(train: Sequence[Example], validation: Sequence[Example], name: str) -> None:
+    seen = {(example.wording, str(example.image)) for example in train}
+    if shared := [example.number for example in validation if (example.wording, str(example.image)) in seen]:
         logger.warning(
             f"{name} shares {len(shared)} of its {len(validation)} rows with the training rows: {listed(shared)}. "
             "The scores and the confidence that come from it will be too high."
@@ -221,16 +225,16 @@ def _columns_in_use(
     return columns
 
 
-def _class_prior(shares: Mapping[Any, float] | None, labels: LabelSet) -> Tensor | None:
+def _class_prior(shares: Mapping[Any, float] | None, labels: LabelSet) -> list[float] | None:
     if shares is None:
         return None
     if labels.is_multi_label:
         raise FewPromptError("class_prior is a mix of single labels, and these rows may have several.")
-    prior = torch.zeros(len(labels.names))
+    prior = [0.0] * len(labels.names)
     for label, share in shares.items():
         if not isinstance(share, int | float) or not 0 < share < math.inf:
             raise FewPromptError(f"class_prior must give each label a share above 0, and gives {label!r} {share!r}.")
         prior[labels.id_of(label, "class_prior")] += share
     if missing := [name for name, share in zip(labels.names, prior, strict=True) if share == 0]:
         raise FewPromptError(f"class_prior gives no share to {listed(missing)}.")
-    return prior / prior.sum()
+    return [share / sum(prior) for share in prior]

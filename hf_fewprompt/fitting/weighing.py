@@ -34,13 +34,16 @@ class Ensemble:
     def vectors(self) -> dict[str, Linear]:
         return {name: part + self.fixed[name] if name in self.fixed else part for name, part in self.learned.items()}
 
+    def scores(self, features: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: part(features[name]) for name, part in self.vectors.items()}
+
     def logits(self, features: Mapping[str, Tensor]) -> Tensor:
-        return self.scale * torch.stack([part(features[name]) for name, part in self.vectors.items()]).sum(0)
+        return self.scale * torch.stack(list(self.scores(features).values())).sum(0)
 
 
 class Weighed(NamedTuple):
     ensemble: Ensemble
-    held_out: Tensor  # Its logits.
+    held_out: dict[str, Tensor]  # Each reader's scores. Their sum times the ensemble's scale is the logits.
     shares: dict[str, float]  # Of the weight, for each part.
     log_evidence: float
 
@@ -64,5 +67,9 @@ def weigh(fits: Mapping[str, ReaderFit], labels: Tensor) -> Weighed:
     floor, last = recall_floor(logits, labels), list(fits)[-1]
     base = fixed.get(last, learned[last] * 0)
     fixed[last] = replace(base, bias=base.bias + (bias + floor) / scale)
+    held_out = {name: fit.learned.held_out * shares[name] for name, fit in fits.items()}
+    for name, part in carried.items():
+        held_out[name] += part.held_out * shares["checkpoint"]
+    held_out[last] += (bias + floor) / scale
     shares = {name: share for name, share in shares.items() if share}
-    return Weighed(Ensemble(learned, fixed, scale), logits + floor, shares, log_evidence)
+    return Weighed(Ensemble(learned, fixed, scale), held_out, shares, log_evidence)

@@ -1,15 +1,18 @@
 """Finds a model's files and reads its task, without loading it, so that a file's faults are reported at once."""
 
 import json
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import LocalEntryNotFoundError
-
+from ..model.encoding import USUAL_LIMIT
 from ..model.errors import FewPromptError, first_line, not_cached
-from ..model.own_files import ONNX_FILE, SENTENCE_TOKENIZER, WEIGHTS
+from ..model.facts import Facts, check_format, windows_for
+from ..model.images import image_settings
+from ..model.migration import migrate_vision_config
+from ..model.own_files import BAG, CONFIG, ONNX_FILE, PROCESSOR, SENTENCE_TOKENIZER, TEACHER, TOKENIZER, WEIGHTS
 from ..model.safe_folder import whole_model_in
 from .sidecar import SIDECAR, TaskDescription
 
@@ -29,28 +32,68 @@ def resolve_checkpoint(name: str | Path) -> str:
 
 @dataclass
 class LocatedModel:
+    """In a chain, `task` describes the whole, which reads photos if its `teacher` does."""
+
     folder: Path
     task: TaskDescription
+    teacher: "LocatedModel | None" = None
 
     def defining_files(self) -> list[Path]:
-        names = (WEIGHTS, ONNX_FILE, "config.json", "tokenizer.json", SENTENCE_TOKENIZER, SIDECAR)
-        return [self.folder / name for name in names if (self.folder / name).exists()]
+        names = (WEIGHTS, ONNX_FILE, CONFIG, *TOKENIZER, PROCESSOR, SENTENCE_TOKENIZER, SIDECAR, BAG)
+        own = [self.folder / name for name in names if (self.folder / name).exists()]
+        return own + (self.teacher.defining_files() if self.teacher else [])
+
+    def copy_to(self, target: Path) -> None:
+        for file in self.defining_files():
+            (place := target / file.relative_to(self.folder)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, place)
+
+
+class SavedConfig(Facts):
+    """A config.json as it stands, with the defaults of the fields that earlier formats lack."""
+
+    text_config = sentence_config = problem_type = novelty_threshold = finder_layers = None
+    sentence_aspects = sentence_pairs = False
+    novelty_groups, max_text_length = 0, USUAL_LIMIT
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        check_format(fields["format_version"])
+        vars(self).update(fields, id2label={int(index): label for index, label in fields["id2label"].items()})
+        self.vision_config = fields.get("vision_config") and SimpleNamespace(**fields["vision_config"])
+        if self.vision_config and fields["format_version"] == 1:
+            migrate_vision_config(self.vision_config)
+
+
+def _downloaded(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    patterns = ["*.json", WEIGHTS, ONNX_FILE, BAG, f"{TEACHER}/{WEIGHTS}", f"{TEACHER}/{ONNX_FILE}", "README.md"]
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns))
+    except LocalEntryNotFoundError as error:
+        raise not_cached(name) from error
+    except Exception as error:  # The client's transport errors share no base class across its versions.
+        raise FewPromptError(f"{name!r} is neither a folder nor a Hub model that loads: {first_line(error)}") from error
+
+
+def _with_teacher(folder: Path, task: TaskDescription) -> LocatedModel:
+    if task.links.get("student", 0) == 0:
+        return LocatedModel(folder, task)
+    if not (folder / TEACHER).is_dir():
+        raise FewPromptError(f"{folder} is damaged: its student hands rows to a {TEACHER} folder, which is missing.")
+    teacher = locate_model(folder / TEACHER)
+    columns = task.columns | {role: name for role, name in teacher.task.columns.items() if role == "image"}
+    return LocatedModel(folder, replace(task, image_settings=teacher.task.image_settings, columns=columns), teacher)
 
 
 def locate_model(name: str | Path) -> LocatedModel:
     """`name` is a folder, a shipped starter or a Hub id."""
     folder = Path(resolve_checkpoint(name))
-    if not folder.exists():
-        try:
-            folder = Path(snapshot_download(str(name), allow_patterns=["*.json", WEIGHTS, ONNX_FILE, "README.md"]))
-        except LocalEntryNotFoundError as error:
-            raise not_cached(str(name)) from error
-        except Exception as error:  # The client's transport errors share no base class across its versions.
-            reason = first_line(error)
-            raise FewPromptError(f"{str(name)!r} is neither a folder nor a Hub model that loads: {reason}") from error
-    folder = whole_model_in(folder)
+    folder = whole_model_in(folder if folder.exists() else _downloaded(str(name)))
     try:
-        is_ours = json.loads((folder / "config.json").read_bytes())["model_type"] == "fewprompt"
+        fields = json.loads((folder / CONFIG).read_bytes())
+        is_ours = fields["model_type"] == "fewprompt"
     except (OSError, ValueError, KeyError, TypeError):
         is_ours = False
     if (folder / SIDECAR).exists():
@@ -59,18 +102,16 @@ def locate_model(name: str | Path) -> LocatedModel:
                 f"{str(name)!r} holds both a checkpoint and an export or student. "
                 f"Save or push the one that you want again, or delete {SIDECAR} to use the checkpoint."
             )
-        return LocatedModel(folder, TaskDescription.load(folder / SIDECAR))
+        return _with_teacher(folder, TaskDescription.load(folder / SIDECAR))
     if not is_ours:
         raise FewPromptError(f"{str(name)!r} holds no model made by fewprompt train, export or distill.")
-    from ..model.configuration_fewprompt import FewPromptConfig
-
-    return LocatedModel(folder, described_by(FewPromptConfig.from_json_file(folder / "config.json")))
+    try:
+        return LocatedModel(folder, described_by(SavedConfig(fields)))
+    except (KeyError, AttributeError, TypeError) as error:
+        raise FewPromptError(f"The checkpoint {str(name)!r} is damaged: its {CONFIG} gives {error!r}.") from error
 
 
 def described_by(config: Any) -> TaskDescription:
-    from ..model.images import image_settings
-    from ..model.layout import windows_for
-
     return TaskDescription(
         kind="fewprompt",
         labels=config.labels,

@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..model.errors import FewPromptError, listed
-from ..model.own_files import CONFIG, PROCESSOR, SENTENCE_TOKENIZER, TOKENIZER, WEIGHTS
+from ..model.own_files import BAG, CONFIG, ONNX_FILE, PROCESSOR, SENTENCE_TOKENIZER, TEACHER, TOKENIZER, WEIGHTS
 from .sidecar import SIDECAR
 
 MODEL_FILES = (CONFIG, WEIGHTS, PROCESSOR, *TOKENIZER, SENTENCE_TOKENIZER)
+STUDENT_FILES = (CONFIG, WEIGHTS, SIDECAR, *TOKENIZER, BAG, TEACHER)
+EXPORT_FILES = (ONNX_FILE, SIDECAR, *TOKENIZER, SENTENCE_TOKENIZER, BAG, TEACHER)
 
 
 def kind_of_model(folder: Path) -> str | None:

@@ -1,7 +1,7 @@
 """What an exported or distilled model records about its task, since it has no `FewPromptConfig`."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from ..data.label_set import LabelSet
 from ..model.errors import FewPromptError
 from ..model.labels import as_spelled
 from ..model.own_files import SIDECAR
+from ..model.problem import MULTI_LABEL, SINGLE_LABEL, Problem
 from ..model.rows import roles_read
 
 SIDECAR_VERSION = 3
@@ -33,6 +34,8 @@ class TaskDescription:
     catch_all: str | None = None
     has_seen_examples: bool = True
     windows: list[Any] | None = None  # The fields of `Windows`, in order.
+    # The least confidence at which the "bag" and the "student" answer. Other rows go on to the teacher.
+    links: dict[str, float] = field(default_factory=dict)
     format_version: int = SIDECAR_VERSION
 
     def save(self, folder: Path) -> None:
@@ -52,6 +55,10 @@ class TaskDescription:
     def roles(self) -> list[str]:
         """The columns that the model reads."""
         return roles_read(self.reads_aspects, self.reads_pairs, self.image_settings is not None)
+
+    @property
+    def problem(self) -> Problem:
+        return MULTI_LABEL if self.is_multi_label else SINGLE_LABEL
 
     @property
     def label_set(self) -> LabelSet:

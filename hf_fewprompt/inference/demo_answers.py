@@ -10,7 +10,6 @@ from ..data.outputs import Output
 from ..data.readers import open_table
 from ..evaluation.summarizing import summarize
 from ..evaluation.summary import overall_table
-from ..model.batching import DEFAULT_BATCH_SIZE
 from ..model.errors import FewPromptError
 from ..model.prediction import Scores
 from .answering import answer
@@ -127,7 +126,7 @@ def for_file(classifier: Classifier, file: str | None, text_column: str | None, 
         if source.table.count > MAX_ROWS:
             raise FewPromptError(f"This page takes up to {MAX_ROWS:,} rows; use `fewprompt predict` for {name}.")
         output = Output(Path(tempfile.mkdtemp(dir=folder), f"{Path(name).stem}-predictions.csv"), False)
-        predict_file(classifier, source, output, False, DEFAULT_BATCH_SIZE)
+        predict_file(classifier, source, output, False)
         summary = summarize(open_table(output.path), {"label": "none"})
     except FewPromptError as error:
         return FileAnswer(str(error).replace(file, name).replace("--text-column", "the box above"))

@@ -22,7 +22,7 @@ def report_on(
     examples: Sequence[Example],
     targets: Sequence[Any],
     name: str,
-    batch_size: int,
+    batch_size: int | None,
     none_label: Any,
 ) -> Report:
     """`targets` are for the model's labels with the `none_label`, which rows that are unlike the examples get."""
@@ -47,7 +47,9 @@ def report_on(
     return dataclasses.replace(report, more_scores=marked)
 
 
-def with_found_aspects(report: Report, classifier: Classifier, examples: Sequence[Example], batch_size: int) -> Report:
+def with_found_aspects(
+    report: Report, classifier: Classifier, examples: Sequence[Example], batch_size: int | None
+) -> Report:
     """Adds how well the model finds the aspects that these rows give for each text."""
     photos, labels = {example.text: example.image for example in examples}, classifier.labels
     found = classifier.find(list(photos), list(photos.values()), batch_size).details["aspects"]

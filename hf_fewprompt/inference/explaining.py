@@ -2,15 +2,13 @@
 
 import math
 import re
-from collections.abc import Mapping
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from ..model.batching import DEFAULT_BATCH_SIZE, batches_by_length
+from ..model.batching import Arrays, as_array, batches_by_length, padded
 from ..model.errors import FewPromptError
-from ..model.finding import DECIMALS
+from ..model.prediction import DECIMALS
 from .classifier import Classifier
 
 MAX_REASONS = 5
@@ -32,29 +30,51 @@ def without(text: str, start: int, end: int) -> str:
     return text[:start].rstrip(" ") + text[end:]
 
 
-def _photo_inputs(classifier: Classifier, image: Any) -> dict[str, Tensor]:
-    """A PyTorch model encodes the photo once for all the trials. One that cannot be used is left out, as in scoring."""
+def _photo_inputs(classifier: Classifier, image: Any) -> Arrays:
+    """A checkpoint encodes the photo once for all the trials. One that cannot be used is left out, as in scoring."""
     try:
         photo = classifier.processor.load_photo(image)
     except FewPromptError:
         photo = None
-    inputs = classifier.processor.stack_photos([photo])
-    if photo is None or classifier.module is None:
-        return inputs if classifier.module is None else {}
-    with classifier.module.evaluating(classifier.precision):
-        features = classifier.module.encode_images(inputs["pixel_values"].to(classifier.module.device))
-    return {"image_features": features, "image_mask": inputs["image_mask"]}
+    inputs, model = classifier.processor.photo_arrays([photo]), classifier.module
+    if photo is None or model is None:
+        return inputs if model is None else {}
+    with model.evaluating(classifier.precision):
+        features = model.encode_images(model.calibration.scale.new_tensor(inputs["pixel_values"]))
+    return {"image_features": as_array(features), "image_mask": inputs["image_mask"]}
 
 
-def _logits(classifier: Classifier, texts: list[str], seconds: list[str], photo: Mapping[str, Tensor]) -> Tensor:
+def _logits(classifier: Classifier, texts: list[str], seconds: list[str], photo: Arrays) -> np.ndarray:
     ids = classifier.processor.tokenize(texts, seconds, {})
-    logits = torch.zeros(len(ids), len(classifier.labels.names))
-    for rows in batches_by_length(list(map(len, ids)), DEFAULT_BATCH_SIZE):
-        photos = {name: tensor.repeat_interleave(len(rows), 0) for name, tensor in photo.items()}
-        logits[rows] = (
-            classifier.read({**classifier.processor.pad([ids[row] for row in rows]), **photos})[0].float().cpu()
-        )
+    logits = np.zeros((len(ids), len(classifier.labels.names)), np.float32)
+    for rows in batches_by_length(list(map(len, ids))):
+        batch = padded([ids[row] for row in rows], classifier.processor.pad_id)
+        batch.update({name: values.repeat(len(rows), 0) for name, values in photo.items()})
+        logits[rows] = as_array(classifier.read(batch)[0])
     return logits
+
+
+def _says(classifier: Classifier, text: str, second: str, photo: Arrays, logits: np.ndarray) -> dict[str, np.ndarray]:
+    """What each reader adds to these logits. One that the row stopped short of adds nothing."""
+    has_photo, model = bool(photo) and photo["image_mask"].any(), classifier.module
+    says = {}
+    if has_photo and getattr(model, "photo", None) is None:
+        hidden = _logits(classifier, [text], [second], {**photo, "image_mask": 0 * photo["image_mask"]})[0]
+        says["photo"] = logits - hidden * bool(text)
+    if not hasattr(model, "readers"):
+        return says
+    from ..model.hardware import as_tensors
+
+    tokens = padded(classifier.processor.tokenize([text], [second], {}), classifier.processor.pad_id)
+    names = [name for name in model.readers if name != "photo" or has_photo]
+    with model.evaluating(classifier.precision):
+        inputs = as_tensors(tokens | (photo if model.photo else {}), model.device)
+        depth = round(float(model(**inputs, effort=classifier.effort, output_depth=True).depth))
+        offset = as_array(model.calibration.bias + model.calibration.log_prior)
+        own = {name: as_array(model(**inputs, reader=name).logits[0]) - offset for name in names[:depth]}
+    if depth < len(model.encoders):
+        own = {names[0]: logits - offset}
+    return {name: own.get(name, 0 * logits) * bool(text or name == "photo") for name in names} | says
 
 
 def explain(classifier: Classifier, text: str, second: str = "", image: Any = None) -> dict[str, Any]:
@@ -70,8 +90,8 @@ def explain(classifier: Classifier, text: str, second: str = "", image: Any = No
     ]
     texts, seconds = zip((text, second), *trials, strict=True)
     logits = _logits(classifier, list(texts), list(seconds), photo)
-    label, runner_up = logits[0].topk(2).indices.tolist()
-    odds = problem.log_odds(logits)[:, label]
+    label, runner_up = np.argsort(-logits[0], kind="stable")[:2]
+    odds = problem.log_odds(logits, label)
     weights = (odds[0] - odds[1:]).tolist()
     least = MIN_SHARE_OF_BEST * max([*weights, 0.0])
     reasons = [
@@ -86,18 +106,6 @@ def explain(classifier: Classifier, text: str, second: str = "", image: Any = No
         if weight > least
     ]
 
-    def lead(row: Tensor) -> float:
-        return float(row[label] - row[runner_up] * (not classifier.labels.is_multi_label))
-
-    readers, model = {}, classifier.module
-    if classifier.located.task.kind == "fewprompt":
-        batch = classifier.processor.pad(classifier.processor.tokenize([text], [second], {}))
-        with model.evaluating(classifier.precision):
-            offset = model.calibration(torch.zeros(len(logits[0]), device=model.device))
-            for name in model.encoders:
-                own = model(**{n: tensor.to(model.device) for n, tensor in batch.items()}, reader=name).logits[0]
-                readers[name] = lead(own - offset) * bool(text or not photo)
-    if photo and photo["image_mask"].any():
-        hidden = _logits(classifier, [text], [second], {**photo, "image_mask": 0 * photo["image_mask"]})[0]
-        readers["photo"] = lead(logits[0]) - lead(hidden) * bool(text)
-    return {"reasons": reasons, "readers": {n: round(say, DECIMALS) for n, say in readers.items()}}
+    says = _says(classifier, text, second, photo, logits[0])
+    leads = {name: say[label] - say[runner_up] * (not classifier.labels.is_multi_label) for name, say in says.items()}
+    return {"reasons": reasons, "readers": {name: round(float(lead), DECIMALS) for name, lead in leads.items()}}

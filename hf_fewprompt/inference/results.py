@@ -9,10 +9,9 @@ from ..data.label_cells import JOINER
 from ..data.label_set import LabelSet
 from ..data.predictions import PREFIX
 from ..data.table import Row
-from ..model.finding import DECIMALS
-from ..model.prediction import Scores
+from ..model.facts import ENCODERS
+from ..model.prediction import DECIMALS, Scores
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL
-from ..model.readers import ENCODERS
 from ..model.rows import fold
 
 

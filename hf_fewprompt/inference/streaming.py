@@ -2,13 +2,11 @@
 
 import contextlib
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any, NamedTuple
 
-from accelerate import PartialState
-from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
 from ..data.examples import Source
@@ -16,37 +14,27 @@ from ..data.outputs import Output
 from ..data.table import Row, chunked
 from ..data.writers import is_flat, write_answers
 from ..model.errors import FewPromptError
-from ..model.hardware import leave_process_group_at_exit
 from ..model.prediction import Scores
 from .answering import answer
-from .classifier import Classifier
+from .classifier import Classifier, Progress
+from .forecast import Forecast, faster_way
 from .journal import Journal, input_fingerprint
+from .repeats import Chunk, Plan, Repeats
 from .results import AspectColumns, Requests, ResultColumns
 
 logger = logging.getLogger(__name__)
 
 # Rows are sorted by length within a chunk. Chunks never depend on the number of processes, so neither do scores.
-CHUNK_ROWS = 1024
+CHUNK_ROWS, ACCELERATOR_CHUNK_ROWS = 1024, 16_384
 WARNINGS_SHOWN = 3
 
-Chunk = list[tuple[int, Row]]
 
+class Team(NamedTuple):
+    """The processes that share a job. `gather` joins each one's list, in order."""
 
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-def join_processes(use_cpu: bool) -> PartialState:
-    leave_process_group_at_exit()
-    with _stdout_to_stderr():  # Gloo greets on stdout, where the results go.
-        return PartialState(cpu=use_cpu)
+    rank: int = 0
+    size: int = 1
+    gather: Callable[[list[Any]], list[Any]] = list
 
 
 def predict_file(
@@ -54,9 +42,9 @@ def predict_file(
     source: Source,
     output: Output | None,
     resume: bool,
-    batch_size: int,
+    batch_size: int | None = None,
     requests: Requests = Requests(),  # noqa: B008
-    processes: PartialState | None = None,
+    team: Team = Team(),  # noqa: B008
     options: Mapping[str, object] | None = None,
 ) -> None:
     """Writes the source's rows with their predictions. Only the main process writes, and it holds the output's lock.
@@ -64,23 +52,30 @@ def predict_file(
     Args:
         options: Those that change the scores. A job is resumed only with the same ones.
     """
-    is_main = processes is None or processes.is_main_process
+    is_main, chunk_rows = team.rank == 0, CHUNK_ROWS if classifier.device_type == "cpu" else ACCELERATOR_CHUNK_ROWS
     journal, refusal = None, None
     if output is not None and is_main:
         try:
             job = {"input": input_fingerprint(source), "model": classifier.fingerprint()}
-            job["options"] = ascii([CHUNK_ROWS, sorted((options or {}).items()), requests])
+            job["options"] = ascii([chunk_rows, sorted((options or {}).items()), requests])
             journal = Journal(output.path, job, must_match=resume)
         except FewPromptError as error:
             refusal = str(error)
-    start = [(journal.chunks if journal else 0, refusal)]
-    finished_chunks, refusal = (gather_object(start) if processes else start)[0]
+    finished_chunks, refusal = team.gather([(journal.chunks if journal else 0, refusal)])[0]
     if refusal:
         raise FewPromptError(refusal)
-    if finished_chunks and is_main:
-        logger.info(f"Going on from row {min(finished_chunks * CHUNK_ROWS, source.table.count):,}.")
+    total, done = source.table.count, min(finished_chunks * chunk_rows, source.table.count)
+    if done:
+        logger.info(f"Going on from row {done:,}.")
+    repeats = Repeats(source.columns.values(), classifier.labels.names)
+    advice = faster_way(classifier.located.task, classifier.effort, requests.explain, classifier.device_type)
     scored = _scored_chunks(
-        partial(_score, classifier, source, batch_size, requests), source, journal, finished_chunks, processes
+        partial(_score, classifier, source, batch_size, requests),
+        map(repeats.plan, chunked(source.table.rows(), chunk_rows)),
+        journal,
+        finished_chunks,
+        team,
+        _progress(total, done, Forecast(total - done, chunk_rows * team.size, advice), is_shown=is_main),
     )
     if not is_main:
         for _ in scored:
@@ -98,7 +93,8 @@ def predict_file(
 
     def result_chunks() -> Iterator[list[Row]]:
         nonlocal warned
-        for chunk, scores in scored:
+        for plan, fresh in scored:
+            chunk, scores = plan.chunk, plan.complete(fresh)
             warned += len(scores.warnings)
             first_warnings.extend(f"row {chunk[row][0]}: {problem}" for row, problem in scores.warnings.items())
             del first_warnings[WARNINGS_SHOWN:]
@@ -122,10 +118,10 @@ def finds_aspects(classifier: Classifier, source: Source) -> bool:
 def _score(
     classifier: Classifier,
     source: Source,
-    batch_size: int,
+    batch_size: int | None,
     requests: Requests,
     chunk: Chunk,
-    progress: Callable[[int], object],
+    progress: Progress,
 ) -> Scores:
     examples = [source.example(*row) for row in chunk]
     if not finds_aspects(classifier, source):
@@ -136,28 +132,42 @@ def _score(
     return scores
 
 
+@contextlib.contextmanager
+def _progress(total: int, done: int, forecast: Forecast, is_shown: bool) -> Iterator[Progress]:
+    # Long rows go first within a chunk, so only the overall mean rate gives a steady time left.
+    with tqdm(
+        total=total, initial=done, unit="row", smoothing=0, delay=1, disable=not is_shown, file=sys.stderr
+    ) as bar:
+
+        def update(count: int) -> None:
+            bar.update(count)
+            if (message := forecast.update(count)) and is_shown:
+                bar.clear()
+                logger.info(message)
+
+        yield update
+
+
 def _scored_chunks(
-    score: Callable[[Chunk, Callable[[int], object]], Scores],
-    source: Source,
+    score: Callable[[Chunk, Progress], Scores],
+    plans: Iterator[Plan],
     journal: Journal | None,
     finished_chunks: int,
-    processes: PartialState | None,
-) -> Iterator[tuple[Chunk, Scores]]:
-    rank, size = (processes.process_index, processes.num_processes) if processes else (0, 1)
-    chunks = chunked(source.table.rows(), CHUNK_ROWS)
+    team: Team,
+    showing_progress: contextlib.AbstractContextManager[Progress],
+) -> Iterator[tuple[Plan, Scores]]:
+    """Each chunk's plan, with the scores of its fresh rows."""
     replayed = journal.replay() if journal else None
     for _ in range(finished_chunks):
-        chunk = next(chunks)
+        plan = next(plans)
         if replayed:
-            yield chunk, next(replayed)
-    total, done = source.table.count, min(finished_chunks * CHUNK_ROWS, source.table.count)
-    # Long rows go first within a chunk, so only the overall mean rate gives a steady time left.
-    with tqdm(total=total, initial=done, unit="row", smoothing=0, delay=1, disable=rank > 0, file=sys.stderr) as bar:
-        for round_chunks in chunked(chunks, size):
-            mine = round_chunks[rank : rank + 1]
-            found = [score(rows, bar.update) for rows in mine]
-            bar.update(sum(map(len, round_chunks)) - sum(map(len, mine)))
-            for chunk, scores in zip(round_chunks, gather_object(found) if processes else found, strict=True):
+            yield plan, next(replayed)
+    with showing_progress as progress:
+        for round_plans in chunked(plans, team.size):
+            mine = [plan.fresh for plan in round_plans[team.rank : team.rank + 1]]
+            found = team.gather([score(rows, progress) for rows in mine])
+            progress(sum(len(plan.chunk) for plan in round_plans) - sum(map(len, mine)))
+            for plan, scores in zip(round_plans, found, strict=True):
                 if journal:
                     journal.append(scores)
-                yield chunk, scores
+                yield plan, scores

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from ..data.examples import Example, Source
 from ..data.label_cells import JOINER, NO_LABELS
@@ -41,6 +40,8 @@ def first_batch(texts: Sequence[str], probabilities: np.ndarray, count: int) -> 
 
 def _varied(texts: Sequence[str], doubt: np.ndarray, count: int) -> list[int]:
     """Greedily takes the row with the best product of `doubt` and unlikeness to those already taken."""
+    from sklearn.feature_extraction.text import TfidfVectorizer  # Late, so that a wrong file is refused at once.
+
     shortlist = np.argsort(-doubt, kind="stable")[: SHORTLIST_FACTOR * count]
     # Character n-grams need no word boundaries, so they serve Chinese too.
     vectors = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)).fit_transform([texts[row] for row in shortlist])

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .batching import DEFAULT_BATCH_SIZE, batches_by_length, padded
+from .batching import batches_by_length, padded
+from .hardware import as_tensors
 from .windows import Windows
 
 MAX_SPAN_TOKENS = 12
@@ -49,8 +50,8 @@ class AspectFinder(nn.Module):
 
     def features(self, encoder: Any, pieces: Sequence[Piece], pad_id: int) -> Iterator[tuple[list[Piece], Tensor]]:
         """Batches of the pieces, each with its tokens' features `[pieces, tokens, features]`."""
-        for rows in batches_by_length([len(piece.ids) for piece in pieces], DEFAULT_BATCH_SIZE):
-            inputs = {name: t.to(encoder.device) for name, t in padded([pieces[n].ids for n in rows], pad_id).items()}
+        for rows in batches_by_length([len(piece.ids) for piece in pieces]):
+            inputs = as_tensors(padded([pieces[n].ids for n in rows], pad_id), encoder.device)
             states = encoder(**inputs, output_hidden_states=True).hidden_states
             chosen = [functional.layer_norm(states[n].float(), states[n].shape[-1:]) for n in self.layers]
             yield [pieces[n] for n in rows], torch.cat(chosen, -1)

@@ -24,6 +24,7 @@ from .building import (
 )
 from .configuration_fewprompt import FewPromptConfig
 from .errors import refuse_arguments
+from .hardware import as_tensors
 from .image_backbones import load_image_backbone, phrase_vectors
 from .labels import described, pair_relations
 from .photo_phrases import photo_phrases
@@ -108,7 +109,8 @@ class Assembling:
         elif model.sentence is not None:
             names = [described(label, config.label_map, config.label_descriptions) for label in config.labels]
             with model.evaluating("fp32"):
-                features = model.sentence(sentence_model, *model.retokenizer.encode(names).values()).features[:, 0]
+                tokens = as_tensors(model.retokenizer.encode(names))
+                features = model.sentence(sentence_model, *tokens.values()).features[:, 0]
             model.sentence.start_from_names(features, torch.tensor(list(map(bool, names))))
         if model.photo is not None and config.image_backbone is not None:
             captions = phrase_vectors(

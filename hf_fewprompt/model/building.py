@@ -10,10 +10,10 @@ from tokenizers import Tokenizer
 from .backbones import load_config, locate, set_dropout
 from .configuration_fewprompt import FewPromptConfig
 from .errors import FewPromptError, listed, refuse_arguments
+from .facts import windows_for
 from .image_backbones import TIMM, image_backbone_id, load_vision_config
 from .images import image_settings
 from .labels import check_labels, default_label_words, label_type_of, sentiment_grades
-from .layout import windows_for
 from .presets import IMAGE_TOKEN_BACKBONE, PHOTO_READER_BACKBONE, phrases_for, preset
 from .problem import SINGLE_LABEL
 from .processing_fewprompt import FewPromptProcessor

@@ -8,12 +8,11 @@ from typing import Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig
 
 from .errors import FewPromptError, require_choice
-from .labels import catch_all_label
+from .facts import FORMAT_VERSION, Facts, check_format
 from .migration import migrate_vision_config
-from .problem import MULTI_LABEL, PROBLEMS, SINGLE_LABEL, Problem
-from .template import Template
+from .problem import PROBLEMS
+from .stopping import EFFORTS
 
-FORMAT_VERSION = 3
 TUNING_MODES = ("prompt", "lora", "full")
 LABEL_TYPES = ("str", "int", "float", "bool")
 AUTO_MAP = {
@@ -53,7 +52,7 @@ FIXED_FIELDS = (
 )
 
 
-class FewPromptConfig(PreTrainedConfig):
+class FewPromptConfig(Facts, PreTrainedConfig):
     """Configuration of a `FewPromptModel`. `FewPromptModel.from_backbone` fills it in.
 
     Args:
@@ -71,6 +70,10 @@ class FewPromptConfig(PreTrainedConfig):
         finder_layers: The encoder's layers from which aspects are found; none for a model that does not find them.
         novelty_groups, novelty_threshold: How many means describe the examples, and how many standard deviations
             from them a row is unlike them; `None` marks no row.
+        effort: `"low"` for the cheapest reader, `"auto"` to stop as soon as a row is clear, or `"high"` for all.
+        stop_scale, stop_bias: They turn the sentence reader's scores into an estimate of both text readers' sum.
+        stop_margin: How far the answer must lead there, in logits, for a row to stop; `None` stops no row.
+        photo_reach: The most that a photo may move the scores; `None` is no limit, so every photo is read.
         label_words: The words that each label's vector started from.
         label_map: What the labels mean, where their spelling does not say.
         label_descriptions: What the user said of each label.
@@ -155,13 +158,14 @@ class FewPromptConfig(PreTrainedConfig):
         finder_layers: list[int] | None = None,
         novelty_groups: int = 0,
         novelty_threshold: float | None = None,
+        effort: str = "auto",
+        stop_scale: float = 1.0,
+        stop_bias: list[float] | None = None,
+        stop_margin: float | None = None,
+        photo_reach: float | None = None,
         **kwargs: Any,
     ) -> None:
-        if format_version > FORMAT_VERSION:
-            raise FewPromptError(
-                f"This checkpoint has format_version {format_version}, and this code reads up to "
-                f"{FORMAT_VERSION}: upgrade hf_fewprompt."
-            )
+        check_format(format_version)
         if self.pipeline_is_installed:
             kwargs.pop("custom_pipelines", None)  # `pipeline` would prefer the repository's code to the installed one.
         self.text_config = _sub_config(text_config)
@@ -189,6 +193,11 @@ class FewPromptConfig(PreTrainedConfig):
         self.finder_layers = finder_layers or []
         self.novelty_groups = novelty_groups
         self.novelty_threshold = novelty_threshold
+        self.effort = effort
+        self.stop_scale = stop_scale
+        self.stop_bias = stop_bias
+        self.stop_margin = stop_margin
+        self.photo_reach = photo_reach
         self.finer_labels = finer_labels or []
         self.label_type = label_type
         self.method = method
@@ -219,56 +228,9 @@ class FewPromptConfig(PreTrainedConfig):
         super().__init__(**kwargs)
         self.check_settings()
 
-    @property
-    def labels(self) -> list[str]:
-        """Label names, in the order of the logits."""
-        names: Any = self.id2label
-        return [names[index] for index in range(len(names))]
-
-    @property
-    def parsed_template(self) -> Template:
-        return Template(()) if self.template is None else Template.parse(self.template)
-
-    @property
-    def encoder_configs(self) -> dict[str, Any]:
-        """By the name of each text reader that the model has, from the cheapest to the dearest."""
-        configs = {"sentence": self.sentence_config, "prompt": self.text_config}
-        return {name: config for name, config in configs.items() if config is not None}
-
-    @property
-    def reader_names(self) -> list[str]:
-        """Photos have a reader of their own, unless the template makes tokens of them."""
-        has_photo_reader = self.vision_config is not None and not self.parsed_template.count("image")
-        return [*self.encoder_configs, *["photo"] * has_photo_reader]
-
-    @property
-    def reads_aspects(self) -> bool:
-        return self.sentence_aspects or bool(self.parsed_template.count("aspect"))
-
-    @property
-    def reads_pairs(self) -> bool:
-        return self.sentence_pairs or bool(self.parsed_template.count("text_pair"))
-
-    @property
-    def catch_all(self) -> int | None:
-        """The id of the label, such as "Other", that rows unlike the examples are given."""
-        applies = self.novelty_groups and self.novelty_threshold is not None and not self.is_multi_label
-        return catch_all_label(self.labels, self.label_map) if applies else None
-
-    @property
-    def marks_unlike_rows(self) -> bool:
-        return bool(self.novelty_groups) and self.novelty_threshold is not None and self.catch_all is None
-
-    @property
-    def problem(self) -> Problem:
-        return PROBLEMS[self.problem_type or SINGLE_LABEL.name]
-
-    @property
-    def is_multi_label(self) -> bool:
-        return self.problem_type == MULTI_LABEL.name
-
     def check_settings(self) -> None:
         require_choice("tuning", self.tuning, TUNING_MODES)
+        require_choice("effort", self.effort, EFFORTS)
         require_choice("label_type", self.label_type, LABEL_TYPES)
         require_choice("adaptive_attention", self.adaptive_attention, ("dot", "bilinear"))
         require_choice("adaptive_output", self.adaptive_output, ("continuous", "vocabulary"))

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,17 +11,14 @@ import torch
 from torch import Tensor
 
 from .adaptive_prompt import token_similarity
-from .batching import DEFAULT_BATCH_SIZE
 from .errors import FewPromptError, refuse_arguments
 from .finding import find_aspects
-from .hardware import autocast
+from .hardware import as_tensors, autocast
 from .labels import as_spelled, check_none_label
-from .layout import VECTOR_SLOTS
 from .prediction import Scores, score_rows, with_unlike_warnings
 from .retokenizing import SPACE_BY_IDEOGRAPH
 from .rows import Rows, cannot_read, read_rows
-
-PHOTOS_AT_A_TIME = 8  # A whole batch's activations would take more memory, and run no faster.
+from .template import VECTOR_SLOTS
 
 
 def _warned(scores: Scores) -> Scores:
@@ -93,9 +91,10 @@ class Predicting:
         texts: Any,
         aspects: Any = None,
         images: Any = None,
-        batch_size: int = DEFAULT_BATCH_SIZE,
+        batch_size: int | None = None,
         precision: str = "auto",
         text_pairs: Any = None,
+        effort: str | None = None,
     ) -> np.ndarray:
         """Probabilities `[rows, labels]`, in `config.id2label`'s order.
 
@@ -103,18 +102,26 @@ class Predicting:
             texts: Strings; or a Dataset, DataFrame, list of dicts or one row, with columns named as for the commands.
             aspects: An aspect for each text, or `None`.
             images: A path, PIL image or `None` for each text. One that cannot be read is left out, with a warning.
+            batch_size: The most rows in a batch. By default, as many as suit the device and their length.
             precision: `"fp32"`, `"bf16"`, or `"auto"` for bf16 where the hardware has it.
             text_pairs: The second text of each pair.
+            effort: `"low"` for the cheapest reader, `"auto"` to stop once a row is clear, `"high"` for every reader.
         """
-        return self._scores(self._rows(texts, aspects, images, text_pairs), batch_size, precision).probabilities
+        return self._scores(self._rows(texts, aspects, images, text_pairs), batch_size, precision, effort).probabilities
 
     def find_aspects(
-        self: Any, texts: Any, images: Any = None, batch_size: int = DEFAULT_BATCH_SIZE, precision: str = "auto"
+        self: Any,
+        texts: Any,
+        images: Any = None,
+        batch_size: int | None = None,
+        precision: str = "auto",
+        effort: str | None = None,
     ) -> list[list[dict[str, Any]] | None]:
         """For each text, its aspects: `{"term", "start", "end", "label", "confidence"}`. `None` for a blank text."""
         rows = self._rows(texts, None, images, None, finds=True)
+        read = partial(self.read_batch, effort=effort)
         with self.evaluating(precision):
-            return _warned(find_aspects(self, self.read_batch, rows.texts, rows.images, batch_size)).details["aspects"]
+            return _warned(find_aspects(self, read, rows.texts, rows.images, batch_size)).details["aspects"]
 
     def _rows(self: Any, texts: Any, aspects: Any, images: Any, text_pairs: Any, finds: bool = False) -> Rows:
         config = self.config
@@ -128,12 +135,14 @@ class Predicting:
     def _scores(
         self: Any,
         rows: Rows,
-        batch_size: int = DEFAULT_BATCH_SIZE,
+        batch_size: int | None = None,
         precision: str = "auto",
+        effort: str | None = None,
         warns_of_unlike: bool = True,
     ) -> Scores:
+        read = partial(self.read_batch, effort=effort)
         with self.evaluating(precision):
-            scores = score_rows(self.processor, self.read_batch, *rows, batch_size)
+            scores = score_rows(self.processor, read, *rows, batch_size, device_type=self.device.type)
         return _warned(with_unlike_warnings(scores) if warns_of_unlike else scores)
 
     @contextlib.contextmanager
@@ -147,15 +156,12 @@ class Predicting:
         finally:
             self.train(was_training)
 
-    def read_batch(self: Any, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The logits and the novelty. Only the photos that are there are encoded."""
-        inputs = {name: tensor.to(self.device) for name, tensor in batch.items() if name != "pixel_values"}
-        if "pixel_values" in batch and batch["image_mask"].any():
-            present = inputs["image_mask"] != 0
-            groups = batch["pixel_values"].to(self.device)[present].split(PHOTOS_AT_A_TIME)
-            found = torch.cat([self.encode_images(photos) for photos in groups])
-            inputs["image_features"] = found.new_zeros(len(present), found.shape[1]).index_put((present,), found)
-        output = self(**inputs, output_novelty=True)
+    def read_batch(self: Any, batch: Mapping[str, Any], effort: str | None = None) -> tuple[Tensor, Tensor]:
+        """The logits and the novelty, on the model's device, for arrays or tensors."""
+        ids = batch["input_ids"]
+        if self.retokenizer is not None and ids.shape[1] <= self.processor.windows.always_fits:
+            batch = {**batch, **self.retokenizer(ids, batch["attention_mask"])}  # Before the ids go to a GPU.
+        output = self(**as_tensors(batch, self.device), output_novelty=True, effort=effort)
         return output.logits, output.novelty
 
     def _embedded(self: Any, text: str, aspect: str | None, image: Any) -> tuple[Any, Tensor]:

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from .aspect_finder import pieces_of
+from .encoding import CHARACTERS_PER_TOKEN
 from .errors import FewPromptError
 from .labels import as_spelled
 from .pooling import Read
-from .prediction import BLANK_TEXT, Scores, note, score_rows, with_unlike_warnings
-from .processing_fewprompt import CHARACTERS_PER_TOKEN
+from .prediction import BLANK_TEXT, DECIMALS, Scores, note, score_rows, with_unlike_warnings
 from .rows import as_text
 
 CONTEXT_CHARACTERS = 400  # In a long text, an aspect is judged on this much to each side of it.
-DECIMALS = 6
 
 
 def finding_encoder(model: Any) -> Any:
@@ -26,7 +25,7 @@ def find_aspects(
     read: Read,
     texts: Sequence[Any],
     images: Sequence[Any] | None,
-    batch_size: int,
+    batch_size: int | None,
 ) -> Scores:
     """`details["aspects"]` holds each row's, with `text[start:end]` as the term. The caller turns gradients off."""
     if model.finder is None:
@@ -41,7 +40,8 @@ def find_aspects(
     spans = [(row, start, end) for row, found in sorted(by_row.items()) for start, end in found]
     contexts = [typed[row][max(0, start - CONTEXT_CHARACTERS) : end + CONTEXT_CHARACTERS] for row, start, end in spans]
     terms, photos = [typed[row][start:end] for row, start, end in spans], images and [images[row] for row, *_ in spans]
-    judged = with_unlike_warnings(score_rows(processor, read, contexts, terms, photos, batch_size, lambda count: None))
+    scores = score_rows(processor, read, contexts, terms, photos, batch_size, lambda count: None, model.device.type)
+    judged = with_unlike_warnings(scores)
     labels = [as_spelled(label, model.config.label_type) for label in model.config.labels]
     aspects: list[Any] = [[] if text else None for text in typed]
     for (row, start, end), term, chances in zip(spans, terms, judged.probabilities, strict=True):

@@ -2,6 +2,8 @@
 
 import atexit
 import contextlib
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -19,6 +21,10 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise FewPromptError(f"The device {str(name)!r} cannot be used: {first_line(error)}") from error
+
+
+def as_tensors(batch: Mapping[str, Any], device: torch.device | None = None) -> dict[str, torch.Tensor]:
+    return {name: torch.as_tensor(values, device=device) for name, values in batch.items()}
 
 
 def uses_bf16(device: torch.device, precision: str = "auto") -> bool:

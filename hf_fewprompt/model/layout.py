@@ -6,13 +6,8 @@ import torch
 from torch import Tensor
 
 from .configuration_fewprompt import FewPromptConfig
-from .errors import FewPromptError
-from .labels import background_label
-from .template import Segment
-from .windows import Windows
-
-VECTOR_SLOTS = ("soft", "adaptive", "image")
-MIN_TEXT_TOKENS = 4
+from .facts import fixed_ids, windows_for
+from .template import VECTOR_SLOTS
 
 
 class Layout(NamedTuple):
@@ -29,36 +24,6 @@ class _Piece(NamedTuple):
     kind: str
     ids: Tensor
     keep: Tensor
-
-
-def fixed_ids(config: FewPromptConfig) -> list[tuple[str, list[int]]]:
-    """Each segment's kind and the ids that do not depend on the row, from the start token to the last separator."""
-    tokens, words = config.token_ids, iter(config.template_ids)
-
-    def ids(segment: Segment) -> list[int]:
-        if segment.kind == "words":
-            return next(words)
-        if segment.kind in VECTOR_SLOTS:
-            return [tokens["neutral"]] * segment.size
-        return [tokens[segment.kind]] if segment.kind in ("mask", "sep") else []
-
-    inner = [(segment.kind, ids(segment)) for segment in config.parsed_template.segments]
-    return [("start", [tokens["start"]]), *inner, ("sep", [tokens["sep"]])]
-
-
-def windows_for(config: FewPromptConfig) -> Windows:
-    """How the model cuts its long rows."""
-    room, aspects = config.max_length - sum(len(ids) for _, ids in fixed_ids(config)), config.reads_aspects
-    copies = max(1, config.parsed_template.count("aspect"))
-    sizes = len(config.empty_aspect_ids), config.max_aspect_length
-    room -= (copies - 1) * max(sizes)
-    if aspects * max(sizes) + MIN_TEXT_TOKENS * (1 + config.reads_pairs) > room:
-        needed = config.max_length - room + aspects * max(sizes)
-        raise FewPromptError(
-            f"The template takes {needed} of max_length's {config.max_length} tokens, leaving no room for the text."
-        )
-    tokens, background = config.token_ids, background_label(config.labels, config.label_map)
-    return Windows(tokens["start"], tokens["sep"], room, config.max_text_length, sizes if aspects else None, background)
 
 
 def lay_out(config: FewPromptConfig, input_ids: Tensor, real: Tensor, has_image: Tensor) -> Layout:

@@ -3,9 +3,6 @@
 import re
 from typing import Any
 
-import torch
-from torch import Tensor
-
 # Format 1 kept the calibration inside the verbalizer. Its offset came from the mix of labels.
 RENAMED_TENSORS = {
     r"^prompt\.verbalizer\.scale$": "calibration.scale",
@@ -19,10 +16,10 @@ def migrate_vision_config(vision_config: Any) -> None:
     vision_config.pretrained_cfg["crop_mode"] = "center"
 
 
-def migrate_tensors(state: dict[str, Tensor], prefix: str = "") -> None:
+def migrate_tensors(state: dict[str, Any], prefix: str = "") -> None:
     """Renames and completes a format 1 state dict, in place. A later one stays as it is."""
     for old, new in RENAMED_TENSORS.items():
         for key in [key for key in state if re.match(old, key.removeprefix(prefix))]:
             state[prefix + new] = state.pop(key)
             if new == "calibration.log_prior":
-                state[prefix + "calibration.bias"] = torch.zeros_like(state[prefix + new])
+                state[prefix + "calibration.bias"] = state[prefix + new].new_zeros(state[prefix + new].shape)

@@ -17,23 +17,25 @@ from .checkpointing import Checkpointing
 from .configuration_fewprompt import FewPromptConfig
 from .convenience import Predicting
 from .errors import FewPromptError, listed, refuse_arguments, require_choice
+from .facts import ENCODERS, windows_for
 from .image_backbones import image_feature_size
-from .layout import windows_for
+from .long_rows import read_windows
 from .lora import add_lora, has_lora, is_lora, without_lora
 from .migration import migrate_tensors
 from .novelty import Novelty
 from .photo import PhotoReader
 from .pipeline_aspects import AspectFindingPipeline  # noqa: F401
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
-from .pooling import read_windows, windows_of
+from .pooling import window_batches
 from .prompt import PromptReader
-from .readers import ENCODERS, Reader
+from .readers import Reader
 from .retokenizing import Retokenizer
 from .rows import roles_read
 from .saving import light_keys
 from .scoring import Scored, Scoring
 from .sentence import SentenceReader
 from .sentence_backbones import without_pooler
+from .stopping import PATIENCE
 
 
 @dataclass
@@ -43,6 +45,7 @@ class FewPromptOutput(SequenceClassifierOutput):
     mask_logits: Tensor | None = None
     mask_features: Tensor | None = None
     novelty: Tensor | None = None
+    depth: Tensor | None = None
 
 
 class FewPromptModel(Assembling, Checkpointing, Scoring, Predicting, NamedAdapters, PreTrainedModel):  # type: ignore[misc]
@@ -193,6 +196,8 @@ class FewPromptModel(Assembling, Checkpointing, Scoring, Predicting, NamedAdapte
         sentence_attention_mask: Tensor | None = None,
         reader: str | None = None,
         output_novelty: bool = False,
+        effort: str | None = None,
+        output_depth: bool = False,
         **kwargs: Any,
     ) -> Any:
         """Scores a batch.
@@ -211,6 +216,8 @@ class FewPromptModel(Assembling, Checkpointing, Scoring, Predicting, NamedAdapte
             sentence_input_ids, sentence_attention_mask: The sentence encoder's ids. By default, made from `input_ids`.
             reader: `"sentence"`, `"prompt"` or `"photo"`, for that reader's scores alone.
             output_novelty: Adds `novelty`, `[batch, 1]`, which is above 0 for a row that is unlike the examples.
+            effort: In place of the config's. Training, and asking for masks, states or attentions, use every reader.
+            output_depth: Adds `depth`, `[batch, 1]`: how many readers read each row.
         """
         refuse_arguments("forward", kwargs, accepted=["num_items_in_batch"])
         if input_ids is None:
@@ -219,6 +226,7 @@ class FewPromptModel(Assembling, Checkpointing, Scoring, Predicting, NamedAdapte
         if labels is not None:
             problem.check_targets(labels, len(input_ids), len(config.labels))
         require_choice("reader", reader, (None, *self.readers))
+        require_choice("effort", effort, (None, *PATIENCE))
         if self.image_model is None:
             photos = {"pixel_values": pixel_values, "image_features": image_features}
             refuse_arguments("A model that reads no photos", photos)
@@ -228,27 +236,37 @@ class FewPromptModel(Assembling, Checkpointing, Scoring, Predicting, NamedAdapte
             raise FewPromptError("sentence_input_ids needs sentence_attention_mask.")
         asked = {"output_hidden_states": output_hidden_states, "output_attentions": output_attentions}
         outputs = {name: getattr(config, name) if value is None else value for name, value in asked.items()}
+        reads_all = self.training or reader is not None or output_masks or any(outputs.values())
+        if reads_all and effort not in (None, "high"):
+            raise FewPromptError(f"effort={effort!r} cannot go with training, a reader, masks, states or attentions.")
+        if self.training and torch.is_grad_enabled():
+            self._forget_thresholds()
+        batch = {"input_ids": input_ids, "attention_mask": self._real_tokens(input_ids, attention_mask)}
+        windows = windows_for(config)
+        # A traced graph reads one window.
+        parts = None if torch.jit.is_tracing() else window_batches(batch, windows, config.token_ids["pad"])
         if self.photo is not None and reader not in (None, "photo"):
             pixel_values = image_features = None
-        image_features, has_image = self._photos(input_ids, pixel_values, image_mask, image_features)
+        if self.photo is not None and not reads_all and parts is None and image_features is None:
+            has_image = self.has_image(input_ids, pixel_values is not None, image_mask)  # Encoded only if needed.
+        else:
+            image_features, has_image = self._photos(input_ids, pixel_values, image_mask, image_features)
+            pixel_values = None
         given = {
-            "input_ids": input_ids,
-            "attention_mask": self._real_tokens(input_ids, attention_mask),
             "image_mask": has_image,
+            "pixel_values": pixel_values,
             "image_features": image_features,
             "sentence_input_ids": sentence_input_ids,
             "sentence_attention_mask": sentence_attention_mask,
         }
-        batch, windows = {name: tensor for name, tensor in given.items() if tensor is not None}, windows_for(config)
-        if self.training and torch.is_grad_enabled() and config.tuning != "prompt":
-            config.novelty_threshold = None  # Training moves the features on which it was measured.
-        score = partial(self._score, reader=reader, outputs=outputs, wants_novelty=output_novelty)
-        if (by_row := windows_of(batch, windows)) is None:
+        batch.update({name: tensor for name, tensor in given.items() if tensor is not None})
+        patience = None if reads_all else PATIENCE[effort or config.effort]
+        score = partial(self._score, reader=reader, patience=patience, outputs=outputs, novelty=output_novelty)
+        if parts is None:
             scored = score(batch)
         else:
             refuse_arguments("A text that is read in windows", {"sentence_input_ids": sentence_input_ids, **outputs})
-            pad_id = config.token_ids["pad"]
-            pooled = read_windows(lambda part: score(part)[:-1], batch, by_row, pad_id, problem, windows.background)
+            pooled = read_windows(lambda part: score(part)[:-1], batch, parts, problem, windows.background)
             scored = Scored(*pooled, BaseModelOutput())  # type: ignore[call-arg, arg-type]
         output = FewPromptOutput(
             loss=None if labels is None else problem.loss(scored.mask_logits, labels),  # type: ignore[arg-type]
@@ -258,8 +276,15 @@ class FewPromptModel(Assembling, Checkpointing, Scoring, Predicting, NamedAdapte
             mask_logits=scored.mask_logits if output_masks else None,
             mask_features=scored.features if output_masks else None,
             novelty=scored.novelty if output_novelty else None,
+            depth=scored.depth if output_depth else None,
         )
         return output.to_tuple() if return_dict is False else output
+
+    def _forget_thresholds(self) -> None:
+        """Training moves the scores and the features on which they were measured."""
+        self.config.stop_margin = self.config.photo_reach = None
+        if self.config.tuning != "prompt":
+            self.config.novelty_threshold = None
 
     def merge_and_unload(self, overwrite: bool = False) -> "FewPromptModel":
         """Folds LoRA into the encoders, in place. The model is then faster, and saves as a full checkpoint.

@@ -15,6 +15,8 @@ SENTENCE_TOKENIZER = "sentence_tokenizer.json"
 ENTRY = "modeling_fewprompt.py"
 ONNX_FILE = "model.onnx"
 SIDECAR = "fewprompt.json"
+# Beside a student: the link before it in a chain, and the folder of the one after it.
+BAG, TEACHER = "bag.safetensors", "teacher"
 # Later checkpoints list their code in their config.
 _CODE_OF_RELEASE_0_1 = """adapters adaptive_prompt backbones building card configuration_fewprompt convenience errors
 hardware hybrid_encoder image_prompt images labels layout loading lora masked_lm modeling_fewprompt pipeline_fewprompt
@@ -29,6 +31,12 @@ def code_files() -> list[Path]:
     return sorted({entry, *map(Path, get_relative_import_files(entry))})
 
 
+def files_in(folder: Path) -> set[str]:
+    """Named as in a repository. Of the subfolders, only a teacher's is looked into."""
+    files = (*folder.iterdir(), *(folder / TEACHER).glob("*"))
+    return {file.relative_to(folder).as_posix() for file in files if not file.is_dir()}
+
+
 def own_files(names: Collection[str], path_of: Callable[[str], str | Path]) -> set[str]:
     """Those of `names` that belong to a checkpoint, an export or a student. The card is never among them."""
 
@@ -41,6 +49,9 @@ def own_files(names: Collection[str], path_of: Callable[[str], str | Path]) -> s
     ours: set[str] = set()
     if (kind := fields(SIDECAR).get("kind")) in ("onnx", "student"):
         ours |= {SIDECAR, *TOKENIZER, *([ONNX_FILE, SENTENCE_TOKENIZER] if kind == "onnx" else [CONFIG, WEIGHTS])}
+    if fields(SIDECAR).get("links"):
+        inner = [name.removeprefix(f"{TEACHER}/") for name in names if name.startswith(f"{TEACHER}/")]
+        ours |= {BAG, *(f"{TEACHER}/{name}" for name in own_files(inner, lambda name: path_of(f"{TEACHER}/{name}")))}
     if (config := fields(CONFIG)).get("model_type") == "fewprompt":
         ours |= {CONFIG, WEIGHTS, *([PROCESSOR, *TOKENIZER, SENTENCE_TOKENIZER] if PROCESSOR in names else [])}
     if ENTRY in names:

@@ -1,67 +1,62 @@
-"""Scores long rows window by window, and pools each row's windows into one answer."""
+"""Batches the windows of long rows, and weighs each row's windows for one answer. It needs no torch."""
 
-import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import torch
-from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+import numpy as np
 
-from .batching import DEFAULT_BATCH_SIZE, batches_by_length, padded, unpadded
+from .batching import Arrays, Limits, as_array, batches_by_length, padded, unpadded
 from .problem import Problem
 from .windows import Windows
 
-Batch = Mapping[str, Tensor]
-Read = Callable[[Batch], Sequence[Tensor]]  # It gives the logits first.
+WINDOWS_AT_A_TIME = Limits()
+
+Read = Callable[[Arrays], Sequence[Any]]  # It gives arrays or tensors, the logits first.
+WindowBatch = tuple[np.ndarray, Arrays]  # The row that each window is from, and their tokens.
 
 
-def windows_of(batch: Batch, windows: Windows) -> list[list[list[int]]] | None:
-    """Each row's windows, or `None` if every row fits as it is. A traced graph reads one window."""
-    if torch.jit.is_tracing() or batch["input_ids"].shape[1] <= windows.always_fits:
+def window_batches(batch: Mapping[str, Any], windows: Windows, pad_id: int) -> list[WindowBatch] | None:
+    """`None` if every row fits as it is."""
+    if batch["input_ids"].shape[1] <= windows.always_fits:
         return None
     rows = unpadded(batch["input_ids"], batch["attention_mask"])
     for row in rows:
         if len(windows.trimmed(row)) < len(row) and (note := windows.unread(row)):
             warnings.warn(f"In a row, {note}.", stacklevel=2)
-    found = list(map(windows.split, rows))
-    return None if all(parts == [row] for parts, row in zip(found, rows, strict=True)) else found
+    owners, pieces = zip(*((n, piece) for n, row in enumerate(rows) for piece in windows.split(row)), strict=True)
+    if list(pieces) == rows:
+        return None
+    groups = batches_by_length(list(map(len, pieces)), WINDOWS_AT_A_TIME)
+    return [(np.array(owners)[group], padded([pieces[n] for n in group], pad_id)) for group in groups]
 
 
-def read_windows(
-    read: Read, batch: Batch, by_row: list[list[list[int]]], pad_id: int, problem: Problem, background: int | None
-) -> list[Tensor]:
-    """Pools what `read` gives for each window: first its logits, then any tensors that end in labels or features."""
-    device = batch["input_ids"].device
-    pieces = [window for row in by_row for window in row]
-    owners = torch.tensor([number for number, row in enumerate(by_row) for _ in row], device=device)
-    groups, outputs = list(batches_by_length(list(map(len, pieces)), DEFAULT_BATCH_SIZE)), []
-    for group in groups:
-        tokens = {name: tensor.to(device) for name, tensor in padded([pieces[n] for n in group], pad_id).items()}
-        inputs = {name: tokens[name] if name in tokens else tensor[owners[group]] for name, tensor in batch.items()}
-        # Recomputing keeps the memory of training flat, however long the text.
-        is_large = torch.is_grad_enabled() and len(groups) > 1
-        outputs.append(checkpoint(read, inputs, use_reentrant=False) if is_large else read(inputs))
-    logits, *others = (torch.cat(tensors) for tensors in zip(*outputs, strict=True))
-    owners = owners[[window for group in groups for window in group]]
-    is_own = owners == torch.arange(len(by_row), device=device)[:, None]
-    salience = problem.salience(logits.detach().float(), background)
-    weights = torch.where(is_own[..., None], salience, -math.inf).softmax(1).sum(0)
+def window_weights(logits: Any, owners: np.ndarray, problem: Problem, background: int | None) -> np.ndarray:
+    """`[windows, 1]`, or `[windows, labels]`. Those of one row add up to 1."""
+    salience = problem.salience(as_array(logits), background)
+    peaks = np.full((owners.max() + 1, salience.shape[1]), -np.inf, np.float32)
+    np.maximum.at(peaks, owners, salience)
+    weights = np.exp(salience - peaks[owners])
+    return weights / _sum_by_row(weights, owners)[owners]
 
-    def pooled(values: Tensor, weights: Tensor) -> Tensor:
-        weighted = values.float() * weights.view(len(weights), *[1] * (values.ndim - 2), -1)
-        return weighted.new_zeros(len(by_row), *values.shape[1:]).index_add(0, owners, weighted)
 
-    by_label = (weights if values.shape[-1] == logits.shape[-1] else weights.mean(1, keepdim=True) for values in others)
-    return [pooled(logits, weights), *map(pooled, others, by_label)]
+def _sum_by_row(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    sums = np.zeros((owners.max() + 1, values.shape[1]), np.float32)
+    np.add.at(sums, owners, values)
+    return sums
 
 
 def in_windows(read: Read, windows: Windows, pad_id: int, problem: Problem) -> Read:
     """Lets a function for short rows, such as an exported graph, read long ones as the model does."""
 
-    def read_whole(batch: Batch) -> Sequence[Tensor]:
-        if (by_row := windows_of(batch, windows)) is None:
+    def read_whole(batch: Arrays) -> Sequence[Any]:
+        if (parts := window_batches(batch, windows, pad_id)) is None:
             return read(batch)
-        return read_windows(read, batch, by_row, pad_id, problem, windows.background)
+        outputs = [read({n: tokens[n] if n in tokens else batch[n][rows] for n in batch}) for rows, tokens in parts]
+        logits, *others = (np.concatenate(list(map(as_array, found))) for found in zip(*outputs, strict=True))
+        owners = np.concatenate([rows for rows, _ in parts])
+        weights = window_weights(logits, owners, problem, windows.background)
+        weighted = [weights * logits, *(weights.mean(1, keepdims=True) * values for values in others)]
+        return [_sum_by_row(values, owners) for values in weighted]
 
     return read_whole

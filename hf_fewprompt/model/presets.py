@@ -5,6 +5,7 @@ from typing import Any
 
 from .errors import require_choice
 
+PROMPT_LEARNING_RATE = 3e-4
 METHODS = ("auto", "pet", "p-tuning", "aprd", "pvlm", "hybrid")
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PHOTO_READER_BACKBONE = "google/siglip-base-patch16-224"

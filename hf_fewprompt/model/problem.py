@@ -1,15 +1,20 @@
-"""What kind of answer a model gives. A problem owns the targets, the loss, the activation and the decision."""
+"""What kind of answer a model gives. A problem owns the targets, the loss, the activation and the decision.
+
+What follows the logits takes arrays, and torch is imported only for a loss, so that an export predicts without it.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from .errors import FewPromptError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # A window that leans twice as far counts sixteen times as much, so one verdict outweighs pages of neutral text.
 LEAN_POWER = 4
@@ -28,6 +33,8 @@ class SingleLabel:
 
     def loss(self, mask_logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         """The cross-entropy of `[batch, masks, labels]`, averaged over rows and masks."""
+        from torch.nn import functional
+
         targets = labels.repeat_interleave(mask_logits.shape[1])
         return functional.cross_entropy(mask_logits.flatten(0, 1), targets, label_smoothing=smoothing)
 
@@ -36,28 +43,46 @@ class SingleLabel:
         log_first, log_second = first.log_softmax(-1), second.log_softmax(-1)
         return ((log_first.exp() - log_second.exp()) * (log_first - log_second)).sum(-1).mean()
 
+    def cross_entropy(self, logits: Tensor, target_logits: Tensor) -> Tensor:
+        """Summed over `[rows, labels]`, against the targets' probabilities."""
+        return -(target_logits.softmax(-1) * logits.log_softmax(-1)).sum()
+
     def fuse(self, mask_scores: Tensor) -> Tensor:
         """`[batch, masks, labels]` to `[batch, labels]`: the log of the masks' mean probability."""
         return mask_scores.log_softmax(-1).logsumexp(1) - math.log(mask_scores.shape[1])
 
-    def salience(self, logits: Tensor, background: int | None) -> Tensor:
+    def margin(self, logits: Tensor) -> Tensor:
+        """How far each row is from another answer."""
+        best, second = logits.topk(2).values.unbind(-1)
+        return best - second
+
+    def swing(self, scores: Tensor) -> Tensor:
+        """The most that adding these scores takes from a margin."""
+        return scores.amax(-1) - scores.amin(-1)
+
+    def salience(self, logits: np.ndarray, background: int | None) -> np.ndarray:
         """The log of each window's weight in its row, `[windows, 1]`.
 
         With a `background` label, such as "neutral", the window with the highest odds against that one counts most.
         Otherwise the weight grows with how far the window leans, whatever the logits' scale.
         """
         if background is None:
-            return LEAN_POWER * logits.std(1, keepdim=True).clamp(min=1e-9).log()
-        others = logits.index_fill(1, torch.tensor(background, device=logits.device), -math.inf)
-        return SHARPNESS_OF_MAXIMUM * (others.amax(1, keepdim=True) - logits[:, background, None])
+            return LEAN_POWER * np.log(logits.std(1, keepdims=True).clip(min=1e-9))
+        best_other = np.delete(logits, background, 1).max(1, keepdims=True)
+        return SHARPNESS_OF_MAXIMUM * (best_other - logits[:, background, None])
 
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return logits.float().softmax(-1)
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        odds = np.exp(logits - logits.max(-1, keepdims=True))
+        return odds / odds.sum(-1, keepdims=True)
 
-    def log_odds(self, logits: Tensor) -> Tensor:
-        """Of each label against all the others, for `[rows, labels]`."""
-        is_own = torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)
-        return logits - torch.where(is_own, -math.inf, logits[:, None]).logsumexp(-1)
+    def log_odds(self, logits: np.ndarray, label: int) -> np.ndarray:
+        """Of one label against all the others."""
+        return logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, 1), 1)
+
+    def regret(self, logits: np.ndarray, other_logits: np.ndarray) -> np.ndarray:
+        """By the first logits' own probabilities, the accuracy that each row loses by taking the other's answer."""
+        chances = self.probabilities(logits)
+        return chances.max(-1) - np.take_along_axis(chances, other_logits.argmax(-1)[..., None], -1)[..., 0]
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The id of each row's label."""
@@ -83,24 +108,38 @@ class MultiLabel:
 
     def loss(self, mask_logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         """The binary cross-entropy of `[batch, masks, labels]`, averaged over all three."""
+        from torch.nn import functional
+
         targets = labels.to(mask_logits.dtype) * (1 - smoothing) + smoothing / 2
         return functional.binary_cross_entropy_with_logits(mask_logits, targets[:, None].expand_as(mask_logits))
 
     def divergence(self, first: Tensor, second: Tensor) -> Tensor:
         return ((first.sigmoid() - second.sigmoid()) * (first - second)).mean()
 
+    def cross_entropy(self, logits: Tensor, target_logits: Tensor) -> Tensor:
+        return (logits.logaddexp(0 * logits) - target_logits.sigmoid() * logits).sum()
+
     def fuse(self, mask_scores: Tensor) -> Tensor:
         return mask_scores.mean(1)
 
-    def salience(self, logits: Tensor, background: int | None) -> Tensor:
+    def margin(self, logits: Tensor) -> Tensor:
+        return logits.abs().amin(-1)
+
+    def swing(self, scores: Tensor) -> Tensor:
+        return scores.abs().amax(-1)
+
+    def salience(self, logits: np.ndarray, background: int | None) -> np.ndarray:
         """`[windows, labels]`: a label is judged by the window that shows it best."""
         return SHARPNESS_OF_MAXIMUM * logits
 
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return logits.float().sigmoid()
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -logits))
 
-    def log_odds(self, logits: Tensor) -> Tensor:
-        return logits
+    def log_odds(self, logits: np.ndarray, label: int) -> np.ndarray:
+        return logits[:, label]
+
+    def regret(self, logits: np.ndarray, other_logits: np.ndarray) -> np.ndarray:
+        return (abs(2 * self.probabilities(logits) - 1) * ((logits > 0) != (other_logits > 0))).sum(-1)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """Whether each row has each label."""

@@ -6,9 +6,10 @@ from transformers import PreTrainedModel
 
 from .adaptive_prompt import AdaptivePrompt, snap_to_tokens
 from .configuration_fewprompt import FewPromptConfig
+from .facts import fixed_ids
 from .hybrid_encoder import BiaffineAttention, HybridEncoder
 from .image_prompt import ImagePrompt
-from .layout import Layout, fixed_ids
+from .layout import Layout
 from .masked_lm import mask_features
 from .readers import Reader, Reading
 

@@ -1,7 +1,6 @@
 """Uploads a complete checkpoint to the Hub in one commit."""
 
 import contextlib
-import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +15,7 @@ from .backbones import is_local
 from .card_edits import CARD, next_card, read_card, save_card, stamped
 from .configuration_fewprompt import BACKBONE_FIELDS
 from .errors import FewPromptError, first_line
-from .own_files import own_files, refuse_to_replace_code
+from .own_files import files_in, own_files, refuse_to_replace_code
 from .saving import can_be_light
 
 
@@ -92,7 +91,7 @@ def publish(
             api.create_branch(repo_id, branch=str(revision), exist_ok=True)
         names = api.list_repo_files(repo_id, revision=revision)
         download = partial(api.hf_hub_download, repo_id, revision=revision)
-        ours, written = own_files(names, download), set(os.listdir(folder))
+        ours, written = own_files(names, download), files_in(folder)
         refuse_to_replace_code(written, set(names) - ours, repo_id)
         card = read_card(folder / CARD) or stamped("A classifier made with hf_fewprompt.\n")
         save_card(next_card(card, read_card(download(CARD)) if CARD in names else "", card_metadata), folder)

@@ -9,8 +9,6 @@ from transformers.modeling_outputs import BaseModelOutput
 from .errors import FewPromptError
 from .verbalizer import Verbalizer
 
-# Each reader's attribute of the model, and that of its published encoder, from the cheapest to the dearest.
-ENCODERS = {"sentence": "sentence_model", "prompt": "language_model", "photo": "image_model"}
 # What a label's own name scores at the start. It only sets the scale of a new model's logits.
 NAME_SCORE = 8.0
 

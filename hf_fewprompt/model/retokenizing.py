@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import torch
+import numpy as np
 from tokenizers import Tokenizer
-from torch import Tensor
 
-from .batching import unpadded
+from .batching import Arrays, unpadded
 from .own_files import SENTENCE_TOKENIZER
 
 _IDEOGRAPHS = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
@@ -33,11 +33,11 @@ class Retokenizer:
         self.source, self.separator, self.target = source, separator, target
         self.prefix, self.reads_aspects, self.reads_pairs = prefix, reads_aspects, reads_pairs
 
-    def __call__(self, input_ids: Tensor, is_real: Tensor) -> dict[str, Tensor]:
+    def __call__(self, input_ids: Any, is_real: Any) -> Arrays:
         """`[batch, tokens]`, or for pairs `[batch, 2, tokens]`."""
         encoded = self.encode([text for row in unpadded(input_ids, is_real) for text in self._texts(row)])
         shape = (len(input_ids), *[2] * self.reads_pairs, -1)
-        return {name: tensor.view(shape).to(input_ids.device) for name, tensor in encoded.items()}
+        return {name: array.reshape(shape) for name, array in encoded.items()}
 
     def _texts(self, ids: list[int]) -> list[str]:
         end = ids.index(self.separator) if self.separator in ids else len(ids)
@@ -46,12 +46,12 @@ class Retokenizer:
             return [text, second]
         return [f"{second}: {text}" if second and self.reads_aspects else f"{text} {second}".strip()]
 
-    def encode(self, texts: Sequence[str]) -> dict[str, Tensor]:
+    def encode(self, texts: Sequence[str]) -> Arrays:
         self.target.encode_special_tokens = True  # "[SEP]" in a text is only text. A copy forgets this setting.
-        rows = self.target.encode_batch([self.prefix + text for text in texts])
+        rows = self.target.encode_batch_fast([self.prefix + text for text in texts])
         return {
-            "sentence_input_ids": torch.tensor([row.ids for row in rows]),
-            "sentence_attention_mask": torch.tensor([row.attention_mask for row in rows]),
+            "sentence_input_ids": np.array([row.ids for row in rows], np.int64),
+            "sentence_attention_mask": np.array([row.attention_mask for row in rows], np.int64),
         }
 
     def save(self, folder: Path) -> None:

@@ -36,6 +36,7 @@ ASPECT_PLACEHOLDER = "$T$"
 ROWS_CHECKED_FOR_ASPECTS = 10_000
 # What pandas and spreadsheets write where they have no value.
 _NO_VALUE = re.compile(r"<NA>|#N/A|#NAME\?|#(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!")
+_ALREADY_CLEAN = re.compile(r"(?:[0-9A-Za-z](?:[ -~]*[!-~])?)?")  # Most cells are, and each is read several times.
 
 Record = Mapping[str, object]
 
@@ -56,6 +57,8 @@ def is_blank(cell: object) -> bool:
 
 def as_text(cell: object, role: str = "text") -> str:
     """The cell without what saving and pasting add to a text. What is no text is refused, never read as its repr."""
+    if cell is None or (type(cell) is str and _ALREADY_CLEAN.fullmatch(cell)):
+        return cell or ""
     if isinstance(cell, bytes | bytearray):
         try:
             cell = cell.decode()

@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .errors import FewPromptError
-from .own_files import CONFIG, ENTRY, PROCESSOR, SIDECAR, WEIGHTS, own_files, refuse_to_replace_code
+from .own_files import CONFIG, ENTRY, PROCESSOR, SIDECAR, TEACHER, WEIGHTS, files_in, own_files, refuse_to_replace_code
 
 STAGING = ".fewprompt-staging"
 PENDING = ".fewprompt-pending"
+_DESCRIBING = (CONFIG, ENTRY, PROCESSOR, SIDECAR)
 
 
 def whole_model_in(folder: Path) -> Path:
@@ -42,18 +43,21 @@ def replacing_files(folder: Path, last: str = WEIGHTS) -> Iterator[Path]:
 
 
 def _own_files_in(folder: Path) -> set[str]:
-    return own_files(os.listdir(folder), folder.joinpath)
+    return own_files(files_in(folder), folder.joinpath)
 
 
 def _install(folder: Path, last: str) -> None:
     pending = folder / PENDING
     if (pending / last).exists():
         # The files that say which others are ours go last, so that the work can resume after a kill.
-        stale = _own_files_in(folder) - set(os.listdir(pending))
-        for name in sorted(stale, key=lambda name: name in (CONFIG, ENTRY, PROCESSOR, SIDECAR)):
+        stale = _own_files_in(folder) - files_in(pending)
+        for name in sorted(stale, key=lambda name: (name in _DESCRIBING, Path(name).name in _DESCRIBING)):
             (folder / name).unlink()
         spare = pending / ".copy"
-        for file in sorted(set(pending.iterdir()) - {pending / last, spare}):
-            os.replace(shutil.copyfile(file, spare), folder / file.name)
+        if any(name.startswith(f"{TEACHER}/") for name in stale) and not os.listdir(folder / TEACHER):
+            (folder / TEACHER).rmdir()
+        for name in sorted(files_in(pending) - {last, spare.name}):
+            (folder / name).parent.mkdir(exist_ok=True)
+            os.replace(shutil.copyfile(pending / name, spare), folder / name)
         os.replace(pending / last, folder / last)
     shutil.rmtree(pending, ignore_errors=True)

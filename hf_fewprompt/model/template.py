@@ -8,6 +8,7 @@ from .errors import FewPromptError
 
 PLAIN_SLOTS = ("text", "text_pair", "aspect", "mask", "sep")
 MAX_VECTORS = {"soft": 32, "adaptive": 32, "image": 5}
+VECTOR_SLOTS = tuple(MAX_VECTORS)
 MAX_TEMPLATE_CHARACTERS = 2000
 _PART = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
 _SLOT_NAMES = "{text}, {text_pair}, {aspect}, {mask}, {sep}, {soft:n}, {adaptive:n} and {image:n}"

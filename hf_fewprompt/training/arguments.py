@@ -13,9 +13,9 @@ from transformers import TrainingArguments
 
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.hardware import choose_device, uses_bf16
+from ..model.presets import PROMPT_LEARNING_RATE
 
 LEARNING_RATES = {"prompt": 0.0, "lora": 8e-4, "full": 1e-5}
-PROMPT_LEARNING_RATE = 3e-4
 # Saving and the LM's head need whole tensors in one process, and Liger has no kernels for an encoder.
 UNSUPPORTED = ("fsdp", "deepspeed", "parallelism_config", "use_liger_kernel")
 

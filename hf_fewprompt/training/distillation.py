@@ -1,42 +1,36 @@
 """Teaches a small stock sequence classifier to answer as the few-shot model does."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from datasets import Dataset
-from huggingface_hub import ModelCard, ModelCardData
-from torch.nn import functional
+from torch import Tensor
 from transformers import AutoModelForSequenceClassification, Trainer, set_seed
 
-from ..data.examples import Example
-from ..hub.sidecar import SIDECAR, TaskDescription
-from ..inference.classifier import Student, processor_for, reading_long_rows
-from ..model.backbones import is_local, load_config, loading, locate, quiet_transformers, read_tokenizer
-from ..model.card import as_code
-from ..model.card_edits import replace_card, stamped
+from ..hub.locating import LocatedModel
+from ..hub.sidecar import TaskDescription
+from ..inference.classifier import Classifier
+from ..inference.torch_models import Student, processor_for, student_classifier
+from ..model.backbones import load_config, loading, locate, read_tokenizer
+from ..model.encoding import USUAL_LIMIT
 from ..model.errors import FewPromptError
-from ..model.own_files import CONFIG, TOKENIZER, WEIGHTS
-from ..model.prediction import score_rows
+from ..model.long_rows import read_windows
+from ..model.pooling import window_batches
 from ..model.problem import MULTI_LABEL
-from ..model.processing_fewprompt import USUAL_LIMIT, FewPromptProcessor
-from ..model.safe_folder import replacing_files
-from ..model.saving import save_tokenizer
+from ..model.processing_fewprompt import FewPromptProcessor
 from ..model.windows import Windows
 from .arguments import passing_arguments
 from .progress import show_progress
 from .sampler import SimilarLengthSampler
 
-STUDENT_FILES = (CONFIG, WEIGHTS, SIDECAR, *TOKENIZER)
-# Its lower half is as fast as all-MiniLM-L6-v2, and knows far more of sentiment.
+# A default student is the lower half of one of these. E5's is as fast as all-MiniLM-L6-v2, and knows more.
 ENGLISH_STUDENT = "intfloat/e5-small-v2"
 MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-MIN_ROWS = 20
-MAX_HELD_BACK = 1000
 MAX_TOKENS = 256
 SPECIAL_TOKENS = 4
 BATCH_SIZE = 32
@@ -53,10 +47,12 @@ class _SoftLabelTrainer(Trainer):
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         tokens, teacher = {name: inputs[name] for name in ("input_ids", "attention_mask")}, inputs["teacher"]
-        logits = reading_long_rows(lambda batch: [model(**batch)], self.processor)(tokens)[0] / TEMPERATURE
-        if self.processor.problem_type == MULTI_LABEL.name:
-            return functional.binary_cross_entropy_with_logits(logits, (teacher.logit(1e-6) / TEMPERATURE).sigmoid())
-        return functional.cross_entropy(logits, (teacher.log() / TEMPERATURE).softmax(-1))
+        problem, windows = self.processor.problem, self.processor.windows
+        if (parts := window_batches(tokens, windows, self.processor.pad_id)) is None:
+            logits = model(**tokens)
+        else:
+            logits = read_windows(lambda batch: [model(**batch)], tokens, parts, problem, windows.background)[0]
+        return problem.cross_entropy(logits / TEMPERATURE, teacher / TEMPERATURE) / len(logits)
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return SimilarLengthSampler([len(ids) for ids in train_dataset["input_ids"]], BATCH_SIZE, self.args.seed)
@@ -70,7 +66,7 @@ def _keep_layers(config: Any, layers: int, name: str) -> None:
         config.layer_types = config.layer_types[:layers]
 
 
-class Distillation:
+class StudentTraining:
     """Making one loads the student, so that a wrong name is refused before the teacher's long work."""
 
     def __init__(self, task: TaskDescription, student: str | None, layers: int | None, seed: int) -> None:
@@ -78,7 +74,7 @@ class Distillation:
         self.seed = seed
         self.source = locate(student or (ENGLISH_STUDENT if task.language == "en" else MULTILINGUAL_STUDENT))
         name, revision, config = self.source["name"], self.source["revision"], load_config(self.source)
-        if layers is None and student is None and task.language == "en":
+        if layers is None and student is None:
             layers = config.num_hidden_layers // 2
         if layers is not None:
             _keep_layers(config, layers, name)
@@ -118,26 +114,24 @@ class Distillation:
             marks_unlike_rows=False,
             catch_all=None,
             windows=list(windows),
+            links={},
         )
         self.processor = processor_for(self.task, tokenizer)
         self.student = Student(classifier, tokenizer)
 
+    def start_from(self, teacher: Any) -> None:
+        """Takes up what the teacher's sentence encoder has learned, if the student is a part of that encoder."""
+        own = getattr(getattr(teacher, "config", None), "sentence_backbone", None)
+        if own and own["name"] == self.source["name"]:
+            self.student.classifier.base_model.load_state_dict(teacher.sentence_model.state_dict(), strict=False)
+
     def run(
-        self,
-        examples: Sequence[Example],
-        teacher: np.ndarray,
-        device: torch.device,
-        precision: str,
-        epochs: float | None,
-    ) -> dict[str, Any]:
-        """Trains on rows in random order with the teacher's probabilities, holding the first tenth back."""
-        held_back = min(MAX_HELD_BACK, len(examples) // 10)
-        texts, aspects = [row.text for row in examples], [row.second for row in examples]
-        ids = self.processor.tokenize(texts[held_back:], aspects[held_back:], {})
+        self, ids: list[list[int]], teacher_logits: Tensor, device: torch.device, precision: str, epochs: float | None
+    ) -> None:
         # A few thousand rows touch a sliver of the vocabulary, and updating all of it takes most of each step.
         self.student.classifier.get_input_embeddings().requires_grad_(False)
 
-        def collate(rows: Sequence[dict[str, Any]]) -> dict[str, torch.Tensor]:
+        def collate(rows: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
             targets = torch.tensor([row["teacher"] for row in rows])
             return {**self.processor.pad([row["input_ids"] for row in rows]), "teacher": targets}
 
@@ -150,50 +144,13 @@ class Distillation:
             weight_decay=0.01,
             seed=self.seed,
         ) as arguments:
-            rows = Dataset.from_dict({"input_ids": ids, "teacher": teacher[held_back:].tolist()})
+            rows = Dataset.from_dict({"input_ids": ids, "teacher": teacher_logits.tolist()})
             trainer = _SoftLabelTrainer(self.student, arguments, collate, rows)
             trainer.processor = self.processor
             show_progress(trainer, "Teaching the student")
             trainer.train()
-        self.student.eval()
-        with torch.no_grad():
-            scores = score_rows(
-                self.processor,
-                reading_long_rows(
-                    lambda batch: [self.student(**{n: t.to(arguments.device) for n, t in batch.items()}).cpu()],
-                    self.processor,
-                ),
-                texts[:held_back],
-                aspects[:held_back],
-            )
-        decide = self.processor.problem.decide
-        agreement = float(
-            (decide(scores.probabilities) == decide(teacher[:held_back])).reshape(held_back, -1).all(1).mean()
-        )
-        return {"agreement": agreement, "held_back_rows": held_back, "training_rows": len(ids)}
 
-    def save(self, folder: Path, facts: dict[str, Any]) -> None:
-        with replacing_files(folder) as staging:
-            with quiet_transformers():
-                self.student.classifier.save_pretrained(staging)
-            save_tokenizer(self.processor.tokenizer, staging)
-            self.task.save(staging)
-            replace_card(self._card(facts), folder, staging)
-
-    def _card(self, facts: dict[str, Any]) -> str:
-        base = None if is_local(self.source) else self.source["name"]
-        metadata = ModelCardData(
-            base_model=base,
-            base_model_relation=base and "finetune",
-            library_name="transformers",
-            pipeline_tag="text-classification",
-            tags=["hf_fewprompt"],
-        )
-        text = (
-            "# A distilled classifier\n\n"
-            f"A stock sequence classifier with the labels {', '.join(map(as_code, self.task.labels))}. It learned from "
-            f"{facts['training_rows']:,} rows that a few-shot hf_fewprompt model labelled, and agrees with that model "
-            f"on {facts['agreement']:.1%} of {facts['held_back_rows']:,} rows held back. Agreement is not accuracy: "
-            "the student repeats its teacher's mistakes. It reads no photos, and needs no remote code."
-        )
-        return stamped(str(ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{text}\n")))
+    def classifier(self, device: torch.device, precision: str) -> Classifier:
+        """A copy, as `predict` would load it."""
+        located = LocatedModel(Path(), self.task)
+        return student_classifier(located, copy.deepcopy(self.student), self.processor, device, precision)

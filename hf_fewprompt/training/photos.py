@@ -1,6 +1,6 @@
 """Photos in training: checked first, encoded once, and hidden so that having one says nothing of the label."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,37 +12,13 @@ from tqdm.auto import tqdm
 
 from ..model.errors import FewPromptError
 from ..model.image_backbones import image_feature_size
-from ..model.images import is_absent as has_no_photo
-from ..model.images import load_pixels
 
 PHOTOS_PER_BATCH = 16
-ROWS_LISTED = 20
-_THUMBNAIL = {"size": [8, 8], "crop_pct": 1.0, "interpolation": "nearest", "mean": 0.0, "std": 1.0}
 
 
 def undecoded(rows: Dataset) -> Dataset:
     """`datasets` would fetch URLs and open huge or corrupt files as it decodes, so that is left to us."""
     return rows.cast_column("image", Image(decode=False)) if isinstance(rows.features.get("image"), Image) else rows
-
-
-def check_photos(images: Sequence[Any], row_name: Callable[[int], str] = lambda row: f"row {row + 1}") -> None:
-    """Lists every photo that cannot be used, by row."""
-
-    def problem(row: int) -> str | None:
-        try:
-            if not has_no_photo(images[row]):
-                load_pixels(images[row], _THUMBNAIL)
-        except FewPromptError as error:
-            return f"{row_name(row)}: {error}"
-        return None
-
-    with ThreadPoolExecutor() as decoders:
-        problems = list(filter(None, decoders.map(problem, range(len(images)))))
-    if problems:
-        rest = f"; and {len(problems) - ROWS_LISTED} more" if len(problems) > ROWS_LISTED else ""
-        raise FewPromptError(
-            f"{len(problems)} of the images cannot be used. {'; '.join(problems[:ROWS_LISTED])}{rest}."
-        )
 
 
 def encode_photos(model: Any, images: Sequence[Any]) -> tuple[Tensor, Tensor]:

@@ -17,9 +17,9 @@ from transformers.trainer_utils import has_length
 
 from ..evaluation.metrics import compute_metrics as default_metrics
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
+from ..model.facts import ENCODERS
 from ..model.hardware import leave_process_group_at_exit
 from ..model.publishing import check_publishable, open_repository, upload_subfolder
-from ..model.readers import ENCODERS
 from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate, with_prompt_arguments
 from .card_notes import RecordsSettings, add_to_card
 from .collator import FewPromptCollator

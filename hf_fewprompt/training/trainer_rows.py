@@ -5,11 +5,12 @@ from typing import Any
 
 from datasets import ClassLabel, Dataset
 
+from ..data.checks import check_photos
 from ..model.errors import FewPromptError, listed
 from ..model.images import is_absent
 from ..model.rows import cells_by_role, columns_for, fold
 from .collator import targets
-from .photos import check_photos, undecoded, with_image_features
+from .photos import undecoded, with_image_features
 
 
 def prepared_rows(model: Any, rows: Any) -> Any:

@@ -4,7 +4,7 @@ from transformers import AutoModelForSequenceClassification, pipeline
 
 from hf_fewprompt.data.examples import Example
 from hf_fewprompt.hub.locating import locate_model
-from hf_fewprompt.inference.classifier import load_classifier
+from hf_fewprompt.inference.loading import load_classifier
 
 from .. import tiny
 
@@ -58,6 +58,7 @@ def test_a_student_learns_its_teacher_needs_no_remote_code_and_exports(
     rows = [{**row, "aspect": "screen"} for row in tiny.rows(400, seed=5)]
     quick_fit(rows[:32], epochs=10, output_dir=tmp_path / "teacher")
     options = ["--output-dir", tmp_path / "student", "--student", backbone(), "--epochs", 8, "--precision", "fp32"]
+    options += ["--min-agreement", 0]
     result = cli("distill", tmp_path / "teacher", write_jsonl(rows), *options)
     assert float(result.out.split("teacher on ")[1].split("%")[0]) >= 85
     assert str(tmp_path.parent) not in "".join(file.read_text() for file in (tmp_path / "student").glob("*.json"))

@@ -1,9 +1,9 @@
 import torch
 from torch import nn
 
-from hf_fewprompt.export import graph
 from hf_fewprompt.export.quantization import smooth_outliers
-from hf_fewprompt.inference.onnx_session import onnx_function
+from hf_fewprompt.export.tracing import trace
+from hf_fewprompt.inference.onnx_session import Session
 
 
 class WithOutlier(nn.Module):
@@ -31,14 +31,14 @@ def test_smoothing_changes_no_result():
     assert torch.allclose(model(**batch), expected, atol=1e-5)
 
 
-def test_smoothing_saves_int8_from_an_outlying_channel(tmp_path, monkeypatch):
-    def error():
+def test_smoothing_saves_int8_from_an_outlying_channel(tmp_path):
+    def error(smooths):
         torch.manual_seed(0)
         model, batch = WithOutlier(), random_batch()
-        expected = model(**batch).detach()
-        graph.write_graph(model, random_batch(), tmp_path / "model.onnx", int8=True)
-        return (onnx_function(tmp_path / "model.onnx")(batch)[0] - expected).abs().mean()
+        expected = model(**batch).detach().numpy()
+        if smooths:
+            smooth_outliers(model, random_batch())
+        (tmp_path / "model.onnx").write_bytes(trace(model, random_batch(), ["out"], int8=True).SerializeToString())
+        return abs(Session(tmp_path / "model.onnx")({n: t.numpy() for n, t in batch.items()})[0] - expected).mean()
 
-    smoothed = error()
-    monkeypatch.setattr(graph, "smooth_outliers", lambda model, batch: None)
-    assert smoothed < error() / 10
+    assert error(smooths=True) < error(smooths=False) / 10

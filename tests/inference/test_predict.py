@@ -56,7 +56,7 @@ def test_resume_finishes_the_job_and_repeats_no_work(cli, interrupted, tmp_path,
         Classifier, "score", lambda self, rows, *more: scored.append(len(rows)) or score(self, rows, *more)
     )
     assert cli(*arguments, "--resume").status == 0
-    assert sum(scored) == 50 - 3 * 8
+    assert sum(scored) == len({row["text"] for row in ROWS} - {row["text"] for row in ROWS[: 3 * 8]})
     cli(*arguments[:-1], tmp_path / f"whole{suffix}")
     read = {
         ".jsonl": lambda file: pd.read_json(file, lines=True),
@@ -72,6 +72,7 @@ def test_resume_refuses_another_model_or_input(cli, interrupted, mixed_folder, w
     command, model, *rest = interrupted(tmp_path / "out.jsonl")
     progress = (tmp_path / "out.jsonl.progress").read_bytes()
     assert "the options changed" in cli(command, model, *rest, "--resume", "--precision", "fp32").err
+    assert "the options changed" in cli(command, model, *rest, "--resume", "--effort", "low").err
     assert "the model changed" in cli(command, mixed_folder, *rest, "--resume").err
     write_jsonl([*ROWS[:-1], {"id": "049", "text": "other"}])
     assert "the input changed" in cli(command, model, *rest, "--resume").err

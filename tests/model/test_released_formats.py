@@ -10,8 +10,9 @@ from safetensors.torch import load_file
 
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.hub.locating import locate_model
-from hf_fewprompt.inference.classifier import load_classifier
-from hf_fewprompt.model.configuration_fewprompt import FORMAT_VERSION
+from hf_fewprompt.inference.loading import load_classifier
+from hf_fewprompt.model.batching import padded
+from hf_fewprompt.model.facts import FORMAT_VERSION
 
 from .. import tiny
 from .test_checkpoints import INPUTS
@@ -38,8 +39,8 @@ def test_checkpoints_open_and_save_with_the_same_scores(version, kind, monkeypat
 def test_a_fitted_model_its_student_and_its_export_keep_their_scores(kind, monkeypatch):
     monkeypatch.chdir(RELEASED / "format_1")
     classifier = load_classifier(locate_model(kind), "cpu", "fp32")
-    found = classifier.read(dict(classifier.processor(INPUTS[0])))[0]
-    assert torch.allclose(found, recorded(f"{kind}_logits.json"), atol=1e-3)
+    found = classifier.read(padded(classifier.processor.tokenize(INPUTS[0]), classifier.processor.pad_id))[0]
+    assert torch.allclose(torch.as_tensor(found), recorded(f"{kind}_logits.json"), atol=1e-3)
 
 
 def test_trainer_can_load_the_tensors_of_format_1(monkeypatch):

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
 from hf_fewprompt.hub.locating import locate_model
-from hf_fewprompt.inference.classifier import load_classifier
+from hf_fewprompt.inference.loading import load_classifier
 
 from .. import tiny
 
@@ -83,7 +83,8 @@ def test_saving_merging_pickling_and_export_keep_the_scores(
     if tuning == "lora":
         assert cli("export", tmp_path / "saved", "--output-dir", tmp_path / "onnx").status == 0
         exported = load_classifier(locate_model(tmp_path / "onnx"))
-        assert torch.allclose(exported.read(dict(exported.processor(*INPUTS)))[0], expected, atol=1e-3)
+        found = exported.read(dict(model.processor(*INPUTS, return_tensors="np")))[0]
+        assert torch.allclose(torch.from_numpy(found), expected, atol=1e-3)
 
 
 def test_stock_transformers_runs_and_trains_both_readers_without_this_package(two_readers, tmp_path, python):

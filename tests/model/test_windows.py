@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer, pipeline
 
 from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
+from hf_fewprompt.model.batching import Limits
 from hf_fewprompt.model.windows import Windows
 
 from .. import tiny
@@ -97,7 +98,7 @@ def test_training_reaches_the_end_of_a_text_in_flat_memory(make_model, monkeypat
         return embeddings.grad.clone()
 
     whole = gradient()
-    monkeypatch.setattr("hf_fewprompt.model.pooling.DEFAULT_BATCH_SIZE", 2)
+    monkeypatch.setattr("hf_fewprompt.model.pooling.WINDOWS_AT_A_TIME", Limits(rows=2))
     assert whole[model.processor.tokenizer.convert_tokens_to_ids("music")].any()
     assert torch.allclose(gradient(), whole, atol=1e-5)
 

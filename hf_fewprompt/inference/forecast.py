@@ -1,0 +1,56 @@
+"""Says early how long a large file will take, and what would be faster."""
+
+import time
+from collections.abc import Callable
+
+from ..hub.sidecar import TaskDescription
+
+LARGE_FILE_ROWS = 5000
+SECONDS_TO_JUDGE = 15
+WORTH_SAYING_SECONDS, SLOW_SECONDS = 60, 600
+
+
+def faster_way(task: TaskDescription, effort: str | None, explains: bool, device_type: str) -> str:
+    """The next tier, which is cheapest to reach from here."""
+    if explains:
+        return "Leaving out --explain is many times faster."
+    if effort == "high":
+        return "Leaving out --effort high is faster."
+    if task.finds_aspects:
+        return "--effort low is faster, and less accurate." * (effort != "low")
+    steps = ["run `fewprompt distill` on this file"] * (task.kind != "student" and not task.links)
+    steps += ["run `fewprompt export --int8`"] * (task.kind != "onnx" and device_type == "cpu")
+    tiers = f"For a faster model, {', and then '.join(steps)}. " * bool(steps)
+    return tiers + "--effort low is faster, and less accurate." * (effort != "low")
+
+
+def duration(seconds: float) -> str:
+    amount, unit = (
+        (seconds, "second")
+        if seconds < 90
+        else (seconds / 60, "minute")
+        if seconds < 5400
+        else (seconds / 3600, "hour")
+    )
+    shown = round(amount, 1) if unit == "hour" else max(1, round(amount))
+    return f"{shown:g} {unit}{'s' * (shown != 1)}"
+
+
+class Forecast:
+    """It speaks once: after the first chunk, or part way through one that is slow."""
+
+    def __init__(self, rows: int, chunk_rows: int, advice: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self.rows, self.chunk_rows, self.advice, self.clock = rows, chunk_rows, advice, clock
+        self.started, self.done, self.has_spoken = clock(), 0, False
+
+    def update(self, count: int) -> str | None:
+        """The forecast, when its time has come."""
+        self.done += count
+        taken = self.clock() - self.started
+        if self.has_spoken or not self.done or (self.done < self.chunk_rows and taken < SECONDS_TO_JUDGE):
+            return None
+        self.has_spoken, whole = True, taken * self.rows / self.done
+        if self.rows < LARGE_FILE_ROWS and whole < WORTH_SAYING_SECONDS:
+            return None
+        bound = "about" if self.done >= self.chunk_rows else "up to"  # A chunk's longest rows go first.
+        return f"{self.rows:,} rows will take {bound} {duration(whole)}. {self.advice * (whole > SLOW_SECONDS)}".strip()

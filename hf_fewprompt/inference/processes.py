@@ -1,0 +1,32 @@
+"""Joins the other processes that torchrun or accelerate launched."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from ..model.hardware import choose_device, leave_process_group_at_exit
+from .streaming import Team
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def join_processes(device: str | None, is_export: bool) -> tuple[Team, str]:
+    """Returns the team, and this process's device."""
+    leave_process_group_at_exit()
+    with _stdout_to_stderr():  # Gloo greets on stdout, where the results go.
+        state: Any = PartialState(cpu=is_export or choose_device(device).type == "cpu")
+    own = "cpu" if state.device.type == "cpu" else str(state.device)
+    return Team(state.process_index, state.num_processes, gather_object), own
