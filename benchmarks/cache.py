@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hf_fewprompt import FewPromptModel
 from hf_fewprompt.estimators.linear import Linear
-from hf_fewprompt.fitting import descriptions, readers, readings, steps
+from hf_fewprompt.fitting import descriptions, multi_label, readers, readings, steps
 from hf_fewprompt.fitting.options import FitOptions
 from hf_fewprompt.fitting.recipe import Schedule
 from hf_fewprompt.fitting.samples import second_texts
@@ -97,6 +97,8 @@ def sharing_work() -> Iterator[None]:
     with (
         mock.patch.object(readers, "descend", _shared_descent),
         mock.patch.object(readers, "read_views", shared_features),
+        mock.patch.object(multi_label, "descend", _shared_descent),
+        mock.patch.object(multi_label, "read_views", shared_features),
         mock.patch.object(steps, "read_views", shared_features),
         mock.patch.object(descriptions, "read_views", shared_features),
         mock.patch.object(photos, "encode_photos", shared_photos),

@@ -59,6 +59,7 @@ HYBRID = prompted("hybrid", "hybrid")
 HYBRID_TEXT = prompted("hybrid, no photos", "hybrid", image_column="none")
 AUTO = System("auto", ours)
 WITH_POOL = System("auto, unlabelled", ours, uses_unlabeled=True)
+EVERY_READER = System("auto, high effort", ours, {"effort": "high"})
 FIRST_RELEASE = System("release 1", first_release)
 SETFIT = System("setfit", setfit_defaults)
 
@@ -81,7 +82,6 @@ def _starter_alone(tasks: Sequence[str]) -> list[Line]:
 
 DEFAULTS = [
     Line("Defaults", AUTO, SENTIMENT),
-    Line("Every reader on every row", System("auto, high effort", ours, {"effort": "high"}), SENTIMENT),
     Line("With unlabelled rows", WITH_POOL, SENTIMENT),
     *_starter_alone(SENTIMENT),
     Line("Release 0.1", FIRST_RELEASE, SENTIMENT),
@@ -169,12 +169,19 @@ _ADAPTIVE = "{text} {adaptive:4} This is about {mask}."
 
 
 def _trial(title: str, train: Any = ours, tasks: Sequence[str] = _FEW_ROWS, **options: Any) -> Line:
+    """Trials are scored with every reader, so that early stopping plays no part."""
     backbones, pool = options.pop("backbones", {}), options.pop("pool", False)
-    return Line(title, System(title, train, options, uses_unlabeled=pool), tasks, backbones=backbones, max_samples=2)
+    return Line(
+        title,
+        System(title, train, {**options, "effort": "high"}, uses_unlabeled=pool),
+        tasks,
+        backbones=backbones,
+        max_samples=2,
+    )
 
 
 READER_TRIALS = [
-    Line("Defaults", AUTO, _FEW_ROWS, max_samples=2),
+    Line("Defaults", EVERY_READER, _FEW_ROWS, max_samples=2),
     _trial("No gradient descent", tuning="prompt"),
     _trial("R-Drop", rdrop_alpha=4.0),
     _trial("Wording search", with_wording_search),
@@ -191,8 +198,8 @@ READER_TRIALS = [
     ),
 ]
 UNLABELED_TRIALS = [
-    Line("No unlabelled rows", AUTO, _WITH_POOLS, max_samples=2),
-    Line("Discriminant", WITH_POOL, _WITH_POOLS, max_samples=2),
+    Line("No unlabelled rows", EVERY_READER, _WITH_POOLS, max_samples=2),
+    _trial("Discriminant", ours, _WITH_POOLS, pool=True),
     _trial("Discriminant, then the class mix", with_class_mix, _WITH_POOLS, pool=True),
     _trial("Discriminant, then self-training", with_self_training, _WITH_POOLS, pool=True),
 ]
@@ -388,6 +395,10 @@ TABLES = {
     ],
     "checked-rows": [
         Line("Defaults", System("checking", checking), ("sst2", "sst5", "twitter17", "snips"), max_samples=1)
+    ],
+    "effort": [
+        Line(title, system, (*TOPICS, *SENTIMENT), max_samples=2)
+        for title, system in {"High effort": EVERY_READER, "Defaults": AUTO}.items()
     ],
     "growth": GROWTH,
     "reader-trials": READER_TRIALS,

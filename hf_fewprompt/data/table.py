@@ -101,7 +101,7 @@ def chunked(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 def kept(rows: Iterable[Item]) -> Callable[[], Iterator[Item]]:
     """Parses the rows once, for any number of passes. The file that holds many has no name, so a kill leaves none."""
-    store, starts = tempfile.SpooledTemporaryFile(BYTES_KEPT_IN_MEMORY), []  # noqa: SIM115
+    store, starts = tempfile.SpooledTemporaryFile(BYTES_KEPT_IN_MEMORY), list[int]()  # noqa: SIM115
 
     def replay() -> Iterator[Item]:
         for start in starts:

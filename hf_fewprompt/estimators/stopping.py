@@ -15,6 +15,8 @@ MAX_REGRET = 0.002
 SCALE_DEVIATION, BIAS_DEVIATION = 2.0, 0.5
 # Fewer rows would not hold the rare disagreements, so more are simulated.
 ENOUGH_ROWS, SIMULATED_ROWS = 200, 20_000
+# Nor need they hold any close calls, so they never set a margin under this. It was chosen on dev data.
+MARGIN_FOR_FEW_ROWS = 1.0
 
 
 class Stop(NamedTuple):
@@ -40,10 +42,12 @@ def fit_stop(early: Tensor, whole: Tensor, offset: Tensor, problem: Problem) -> 
 
     log_scale, bias = minimize(loss, torch.zeros(()), torch.zeros(early.shape[1]))
     estimated = estimate(log_scale, bias)
-    if len(estimated) < ENOUGH_ROWS:
+    if are_few := len(estimated) < ENOUGH_ROWS:
         estimated, target = _simulated(estimated, target)
     margin = least_margin(problem.margin(estimated).numpy(), problem.regret(target.numpy(), estimated.numpy()))
-    return Stop(float((SCALE_DEVIATION * log_scale).exp()), BIAS_DEVIATION * bias, margin)
+    return Stop(
+        float((SCALE_DEVIATION * log_scale).exp()), BIAS_DEVIATION * bias, max(margin, MARGIN_FOR_FEW_ROWS * are_few)
+    )
 
 
 def _simulated(estimated: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

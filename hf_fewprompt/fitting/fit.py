@@ -35,6 +35,8 @@ from .task import Task, read_task
 logger = logging.getLogger(__name__)
 
 USUAL_ROWS = 200  # With no examples, this many unlabelled rows show what is usual.
+# Settings that are measured here, unless the user gives them.
+_MEASURED = ("novelty_threshold", "stop_scale", "stop_bias", "stop_margin", "photo_reach")
 _WHY_NO_POOL = {
     "names": "nothing trains in 0 epochs",
     "descriptions": "the checkpoint knows these labels, or --time-budget is too small",
@@ -81,6 +83,7 @@ def fit_task(task: Task, options: FitOptions) -> FewPromptModel:
     task = replace(task, validation=task.validation and with_image_features(model, task.validation))
     validated = calibrate(fitted, task, cross_validated, options)
     learn_where_to_stop(model, fitted.unseen)
+    model.config.update({name: options.settings[name] for name in _MEASURED if name in options.settings})
     if task.validation and len(model.readers) > 1 and not task.labels.is_multi_label:
         validated = answer_logits(model, task.validation, options.precision)
 

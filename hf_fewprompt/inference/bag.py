@@ -1,7 +1,7 @@
 """A linear classifier on a row's tokens and pairs of tokens. Pairs are hashed, so it holds no text."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError
@@ -21,7 +21,8 @@ def bag_of(batch: Arrays) -> tuple[np.ndarray, np.ndarray]:
     return places, (np.hstack([is_real[:, 1:], is_real]) / np.sqrt(is_real.sum(1, keepdims=True))).astype(np.float32)
 
 
-class Bag(NamedTuple):
+@dataclass(frozen=True)
+class Bag:
     table: np.ndarray  # [buckets + vocabulary, labels]
     bias: np.ndarray  # [labels]
 
@@ -30,7 +31,7 @@ class Bag(NamedTuple):
         return [(counts[:, None] @ self.table[places])[:, 0] + self.bias]
 
     def save(self, file: Path) -> None:
-        save_file(self._asdict(), file)
+        save_file(vars(self), file)
         file.chmod(file.parent.stat().st_mode & 0o666)  # safetensors writes for the owner alone.
 
     @classmethod

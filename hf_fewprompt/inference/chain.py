@@ -36,7 +36,7 @@ class Chain(Classifier):
         probabilities = np.zeros((len(examples), len(self.labels.names)), np.float32)
         places, waiting, warnings = np.zeros(len(examples), int), np.arange(len(examples)), {}
         for place, (classifier, min_confidence) in enumerate(self.links):
-            rows = [examples[row] for row in waiting]
+            rows = [examples[row] for row in waiting.tolist()]
             if classifier.processor.image_settings is None:
                 rows = [row if row.image is None else row._replace(image=None) for row in rows]
             is_last = min_confidence is None

@@ -30,9 +30,8 @@ def _tokenizer(file: Path) -> Tokenizer:
 class ExportEncoder(RowEncoder):
     def __init__(self, folder: Path, task: TaskDescription) -> None:
         self.tokenizer, names = _tokenizer(folder / TOKENIZER[0]), json.loads((folder / TOKENIZER[1]).read_bytes())
-        start, separator, self._pad_id = (
-            self.tokenizer.token_to_id(names[f"{n}_token"]) for n in ("cls", "sep", "pad")
-        )
+        vocabulary = {token.content: index for index, token in self.tokenizer.get_added_tokens_decoder().items()}
+        start, separator, self._pad_id = (vocabulary[names[f"{n}_token"]] for n in ("cls", "sep", "pad"))
         self.windows = Windows(*task.windows or usual_windows(start, separator, task.max_length, task.reads_aspects))
         self.image_settings, self.labels, self.problem_type = task.image_settings, task.labels, task.problem.name
         self.reads_aspects, self.reads_pairs = task.reads_aspects, task.reads_pairs

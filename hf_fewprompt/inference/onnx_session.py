@@ -34,7 +34,7 @@ class Session:
             raise FewPromptError(f"{file} cannot be loaded: {first_line(error)}") from error
         self.inputs = [given.name for given in self.session.get_inputs()]
         self.can_stop = bool(self.session.get_overridable_initializers())
-        self.patience = {"patience": np.float32([PATIENCE[effort]])} if effort and self.can_stop else {}
+        self.patience = {"patience": np.array([PATIENCE[effort]], np.float32)} if effort and self.can_stop else {}
         threads = os.environ.get("OMP_NUM_THREADS", "")  # As torchrun sets it.
         self.workers = ThreadPoolExecutor(int(threads) if threads.isdecimal() and int(threads) else cpu_count())
 

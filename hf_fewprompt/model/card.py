@@ -148,6 +148,10 @@ def _limits(config: Any) -> str:
         "A row may have several labels, or none: those whose score is above 0.5."
         if config.is_multi_label
         else "It always answers with one of its labels, even for a text that fits none.",
+        *["`predict` warns of a text that is far from its examples, but misses many that are off topic."]
+        * config.marks_unlike_rows,
+        *['A clear row stops at the cheapest reader; load it with `effort="high"` to use them all.']
+        * (config.stop_margin is not None),
         f"It reads a text in windows of {config.max_length} tokens, up to {config.max_text_length:,} in all.",
         "It shares the biases of its backbone and its examples. Check it on your own data before relying on it.",
     ]

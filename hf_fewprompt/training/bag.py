@@ -37,7 +37,7 @@ def fit_bag(ids: Sequence[Sequence[int]], teacher_logits: Tensor, embeddings: Te
     seen = np.flatnonzero(rows_with > 1)
     own_scale, some = OWN_DEVIATION * rarity[seen], bags[:, seen].tocoo()
     matrix = (
-        torch.sparse_coo_tensor(np.stack(some.coords), some.data, some.shape, check_invariants=False)
+        torch.sparse_coo_tensor(torch.from_numpy(np.stack(some.coords)), some.data, some.shape, check_invariants=False)
         .double()
         .coalesce()
     )

@@ -40,6 +40,10 @@ def test_fresh_rows_lose_about_the_budget_and_a_worse_reader_stops_fewer(rows):
     assert good_share > 0.55 > bad_share > 0.1
 
 
+def test_a_few_rows_that_all_agree_do_not_let_a_close_call_stop():
+    assert fit_stop(*readers(32, 0.0), torch.zeros(3), SINGLE_LABEL).margin >= 1
+
+
 @given(st.lists(st.tuples(st.integers(0, 9), st.sampled_from([0, 0.25, 1])), min_size=1, max_size=20))
 def test_the_margin_lets_the_most_rows_stop_within_the_budget(rows):
     margins, regrets = np.float32(rows).T
