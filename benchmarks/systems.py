@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,11 @@ def fitted(rows: Rows | None, backbone: str, **options: Any) -> hf_fewprompt.Few
 def ours(rows: Rows | None, reader: str | None = None, effort: str = "auto", **options: Any) -> Predictor:
     model = fitted(rows, **options)
     return lambda test: Answers(model.config.labels, probabilities_of(model, test, reader, effort))
+
+
+def with_known_mix(rows: Rows, unlabeled_file: Rows, **options: Any) -> Predictor:
+    """Of the other labelled rows, it takes only how common each label is."""
+    return ours(rows, class_prior=Counter(row["label"] for row in unlabeled_file), **options)
 
 
 def from_names(rows: Rows, **options: Any) -> Predictor:

@@ -20,6 +20,7 @@ from .systems import (
     frozen_encoder,
     ours,
     setfit_defaults,
+    with_known_mix,
     with_more_labels,
     zero_shot_nli,
 )
@@ -117,6 +118,7 @@ PHOTOS = [
     Line(title, system, ["mvsa_single"])
     for title, system in {
         "Defaults": AUTO,
+        "Told the dev set's mix of labels": System("auto, mix", with_known_mix, {}, data.labelled_pool, True),
         "Text alone": System("auto, no photos", ours, {"image_column": "none"}),
         "Photos shuffled among the rows": System("auto, shuffled photos", ours, load=data.shuffled_photos),
         **{

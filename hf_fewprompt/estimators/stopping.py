@@ -15,8 +15,9 @@ MAX_REGRET = 0.002
 SCALE_DEVIATION, BIAS_DEVIATION = 2.0, 0.5
 # Fewer rows would not hold the rare disagreements, so more are simulated.
 ENOUGH_ROWS, SIMULATED_ROWS = 200, 20_000
-# Nor need they hold any close calls, so they never set a margin under this. It was chosen on dev data.
-MARGIN_FOR_FEW_ROWS = 1.0
+# Nor need they hold any close calls, so they never set a margin under this. With less, the regret passed
+# its limit on a dev task.
+MARGIN_FOR_FEW_ROWS = 1.5
 
 
 class Stop(NamedTuple):
