@@ -10,7 +10,6 @@ from hf_fewprompt.model.presets import preset
 from . import data
 from .acting import checking, marking, with_out_of_scope
 from .data import ASPECTS, MORE_TOPICS, OTHER_LANGUAGES, PAIRS, SENTIMENT, SEVERAL_LABELS, TOPICS, TWEETS
-from .release import first_release
 from .runner import System
 from .systems import (
     commonest_label,
@@ -61,7 +60,6 @@ HYBRID_TEXT = prompted("hybrid, no photos", "hybrid", image_column="none")
 AUTO = System("auto", ours)
 WITH_POOL = System("auto, unlabelled", ours, uses_unlabeled=True)
 EVERY_READER = System("auto, high effort", ours, {"effort": "high"})
-FIRST_RELEASE = System("release 1", first_release)
 SETFIT = System("setfit", setfit_defaults)
 
 
@@ -85,12 +83,6 @@ DEFAULTS = [
     Line("Defaults", AUTO, SENTIMENT),
     Line("With unlabelled rows", WITH_POOL, SENTIMENT),
     *_starter_alone(SENTIMENT),
-    Line("Release 0.1", FIRST_RELEASE, SENTIMENT),
-    Line(
-        "Release 0.1, with unlabelled rows",
-        System("release 1, unlabelled", first_release, uses_unlabeled=True),
-        SENTIMENT,
-    ),
     Line("SetFit", SETFIT, SENTIMENT, backbones=SETFIT_BACKBONES),
     Line(
         f"Zero-shot NLI, on {data.NLI_SCORED_ROWS} test rows",
@@ -106,14 +98,13 @@ def _with_peers(tasks: Sequence[str]) -> list[Line]:
     return [
         Line("Defaults", AUTO, tasks),
         Line("With unlabelled rows", WITH_POOL, tasks),
-        Line("Release 0.1", FIRST_RELEASE, tasks),
         Line("Frozen encoder", System("frozen encoder", frozen_encoder), tasks, backbones=SETFIT_BACKBONES),
         Line("SetFit", SETFIT, tasks, backbones=SETFIT_BACKBONES),
     ]
 
 
 _XLMT = OTHER_LANGUAGES[1:]
-LANGUAGES = [Line("Defaults", AUTO, _XLMT), *_starter_alone(_XLMT), *_with_peers(_XLMT)[2:4]]
+LANGUAGES = [Line("Defaults", AUTO, _XLMT), *_starter_alone(_XLMT), _with_peers(_XLMT)[2]]
 PHOTOS = [
     Line(title, system, ["mvsa_single"])
     for title, system in {
@@ -149,7 +140,7 @@ FINDING = [
 _defaults, _, *_peers, _ = _with_peers((*MORE_TOPICS, OTHER_LANGUAGES[0]))
 MORE_TASKS = [
     _defaults,
-    Line("No gradient descent", System("No gradient descent", ours, {"tuning": "prompt"}), ["csldcp"]),
+    Line("No gradient descent, high effort", System("untuned", ours, {"tuning": "prompt", "effort": "high"}), ["csldcp"]),
     *_peers,
     Line("SetFit", SETFIT, ["tnews"], backbones=SETFIT_BACKBONES),
 ]
@@ -200,7 +191,7 @@ READER_TRIALS = [
     ),
 ]
 UNLABELED_TRIALS = [
-    Line("No unlabelled rows", EVERY_READER, _WITH_POOLS, max_samples=2),
+    _trial("No unlabelled rows", ours, _WITH_POOLS),
     _trial("Discriminant", ours, _WITH_POOLS, pool=True),
     _trial("Discriminant, then the class mix", with_class_mix, _WITH_POOLS, pool=True),
     _trial("Discriminant, then self-training", with_self_training, _WITH_POOLS, pool=True),

@@ -6,23 +6,29 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import data
+from benchmarks import data, speed
 from benchmarks.__main__ import cell, main
 from benchmarks.runner import KEY, RESULTS, Answers, scores
 from benchmarks.tables import TABLES
 
 from . import tiny
 
-PAGE = (Path(__file__).parent.parent / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parent.parent / "docs"
+PAGES = "".join((DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("benchmarks", "papers", "trials"))
 
 
 @pytest.mark.parametrize("table", TABLES)
 def test_the_manual_shows_what_the_committed_results_give(table, capsys):
-    commands = re.findall(rf"`python -m benchmarks ({table}(?: [^`]*)?)`", PAGE)
+    commands = re.findall(rf"`python -m benchmarks ({table}(?: [^`]*)?)`", PAGES)
     assert commands
     for command in commands:
         main(shlex.split(command))
-        assert capsys.readouterr().out in PAGE
+        assert capsys.readouterr().out in PAGES
+
+
+def test_the_manual_shows_the_committed_speeds(capsys):
+    speed.main([])
+    assert all(table in PAGES for table in capsys.readouterr().out.split("\n\n"))
 
 
 def test_no_run_is_committed_twice():

@@ -13,8 +13,7 @@ from .demo_answers import for_file, for_row, introduction
 LOOPBACK = "127.0.0.1"
 MAX_UPLOAD = "50mb"
 STYLE = """
-#changed { display: none; }
-body[data-changed="true"] #changed { display: block; }
+body:not([data-changed="true"]) #changed { display: none; }
 body[data-changed="true"] #answer { opacity: 0.35; }
 #warning textarea { background: #fff4d6; color: #4d3800; }
 """

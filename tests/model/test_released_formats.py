@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from hf_fewprompt import FewPromptModel, fit
-from hf_fewprompt.hub.locating import locate_model
+from hf_fewprompt.hub.locating import described_by, locate_model
 from hf_fewprompt.inference.loading import load_classifier
 from hf_fewprompt.model.batching import padded
 from hf_fewprompt.model.facts import FORMAT_VERSION
@@ -24,11 +24,12 @@ def recorded(name):
     return torch.tensor(json.loads(Path(name).read_text()))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("kind", ["light", "full"])
 def test_checkpoints_open_and_save_with_the_same_scores(version, kind, monkeypatch, tmp_path):
     monkeypatch.chdir(RELEASED / f"format_{version}")  # A light one names its backbones relative to this folder.
     model = FewPromptModel.from_pretrained(kind)
+    assert locate_model(kind).task == described_by(model.config)
     model.save_pretrained(tmp_path)
     for loaded in (model, FewPromptModel.from_pretrained(tmp_path)):
         assert torch.allclose(tiny.logits(loaded, *INPUTS), recorded("logits.json"), atol=1e-3)

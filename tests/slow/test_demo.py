@@ -103,14 +103,13 @@ def page(browser, address):
 def test_a_visitor_learns_what_the_model_does_and_why_it_answers(page):
     assert page.find("h1").text == "posts"
     assert "reads a text and its photo, and answers with one of 2 labels: negative, positive" in page.find("body").text
-    page.box("Text").send_keys("The screen is bright and sharp, but the battery is terrible.")
-    page.box("Aspect").send_keys("battery")
-    page.attach(DATA / "images" / "01.png")
+    page.box("Text").send_keys("The speaker crackles at any volume, but the camera takes lovely pictures.")
+    page.box("Aspect").send_keys("speaker")
+    page.attach(DATA / "images" / "31.png")
     assert "photo reader" in page.press("Classify", "Answer", "negative, with a confidence")
-    assert page.box("The prompt").get_attribute("value").endswith("battery was ____ .")
-    assert "terrible" in [
-        word.text for word in page.find("#reasons").find_elements("css selector", ".highlighted, .hl")
-    ]
+    assert page.box("The prompt").get_attribute("value").endswith("speaker was ____ .")
+    reasons = page.find("#reasons").find_elements("css selector", ".highlighted, .hl")
+    assert {"speaker", "crackles"} & {word.text for word in reasons}
     if screenshot := os.environ.get("FEWPROMPT_SCREENSHOT"):
         page.browser.save_screenshot(screenshot)
 
