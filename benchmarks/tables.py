@@ -140,7 +140,9 @@ FINDING = [
 _defaults, _, *_peers, _ = _with_peers((*MORE_TOPICS, OTHER_LANGUAGES[0]))
 MORE_TASKS = [
     _defaults,
-    Line("No gradient descent, high effort", System("untuned", ours, {"tuning": "prompt", "effort": "high"}), ["csldcp"]),
+    Line(
+        "No gradient descent, high effort", System("untuned", ours, {"tuning": "prompt", "effort": "high"}), ["csldcp"]
+    ),
     *_peers,
     Line("SetFit", SETFIT, ["tnews"], backbones=SETFIT_BACKBONES),
 ]

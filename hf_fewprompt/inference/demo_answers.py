@@ -97,7 +97,9 @@ def for_row(classifier: Classifier, text: str | None, second: str | None, photo:
 def _shown(classifier: Classifier, row: Any, text: str, second: str, photo: str | None, warning: str) -> RowAnswer:
     if row["prediction"] is None:
         return RowAnswer(warning)
-    says = ", ".join(f"{name} reader {say:+.1f}" if say else f"{name} reader not needed" for name, say in row["readers"].items())
+    says = ", ".join(
+        f"{name} reader {say:+.1f}" if say else f"{name} reader not needed" for name, say in row["readers"].items()
+    )
     verdict = (
         f"{_named(row['prediction'])}, with a confidence of {row['confidence']:.0%}."
         + f"\nHow far each counted for it: {says}." * bool(says)
