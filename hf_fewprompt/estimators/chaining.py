@@ -23,7 +23,7 @@ def _threshold(link: Judged, is_open: np.ndarray, mistakes: int) -> float:
 def cheapest_thresholds(bag: Judged, student: Judged, min_agreement: float) -> dict[str, float]:
     """Shares the mistakes that are allowed between the two links. A bag that saves nothing is left out.
 
-    One mistake is set aside for the next row, as in conformal risk control (Angelopoulos et al. 2024).
+    For each link one mistake is set aside for the next row, as in conformal risk control (Angelopoulos et al. 2024).
     """
     every = np.ones_like(bag.agrees)
     allowed = int((1 - min_agreement) * (len(every) + 1) + 1e-9) - 1
@@ -32,9 +32,9 @@ def cheapest_thresholds(bag: Judged, student: Judged, min_agreement: float) -> d
 
     def plan(thresholds: dict[str, float]) -> tuple[float, dict[str, float]]:
         is_open = bag.confidence < thresholds.get("bag", 2.0)
-        least = _threshold(student, is_open, allowed - int((~is_open & ~bag.agrees).sum()))
+        least = _threshold(student, is_open, allowed - len(thresholds) - int((~is_open & ~bag.agrees).sum()))
         cost = is_open.sum() + TEACHER_COST * (is_open & (student.confidence < least)).sum()
         return cost, {**thresholds, "student": least}
 
-    with_bag = ({"bag": _threshold(bag, every, mistakes)} for mistakes in range(allowed + 1))
+    with_bag = ({"bag": _threshold(bag, every, mistakes)} for mistakes in range(allowed))
     return min(map(plan, [{}, *with_bag]), key=lambda found: found[0])[1]

@@ -33,7 +33,8 @@ class Classifier:
         self, examples: Sequence[Example], batch_size: int | None = None, progress: Progress | None = None
     ) -> Scores:
         texts, aspects, images = ([getattr(row, name) for row in examples] for name in ("text", "second", "image"))
-        return score_rows(self.processor, self.read, texts, aspects, images, batch_size, progress, self.device_type)
+        runs_on = "onnx" if self.located.task.kind == "onnx" else self.device_type
+        return score_rows(self.processor, self.read, texts, aspects, images, batch_size, progress, runs_on)
 
     def answering(self, example: Example) -> "Classifier":
         """The link of a chain that answers this row, or else this classifier."""

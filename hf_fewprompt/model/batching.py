@@ -10,8 +10,8 @@ import numpy as np
 
 from .errors import FewPromptError
 
-# A GPU is idle with less, and on a CPU more would only take memory.
-CPU_TOKENS, ACCELERATOR_TOKENS = 3072, 32768
+# A CPU is fastest with a batch that fits its cache, an export shares one among the cores, and a GPU is idle with less.
+BATCH_TOKENS, ACCELERATOR_TOKENS = {"cpu": 1024, "onnx": 6144}, 32768
 MIN_TOKENS_PER_ROW = 8
 # Where the user gives a number of rows, a batch still ends at this many tokens for each.
 TOKENS_PER_ROW = 64
@@ -28,9 +28,10 @@ class Limits(NamedTuple):
     tokens: int = 2048
 
     @classmethod
-    def of(cls, batch_size: int | None, device_type: str = "cpu", has_photos: bool = False) -> "Limits":
+    def of(cls, batch_size: int | None, runs_on: str = "cpu", has_photos: bool = False) -> "Limits":
+        """`runs_on` is a type of device, or "onnx"."""
         if batch_size is None:
-            tokens = CPU_TOKENS if device_type == "cpu" else ACCELERATOR_TOKENS
+            tokens = BATCH_TOKENS.get(runs_on, ACCELERATOR_TOKENS)
             return cls(ROWS_WITH_PHOTOS if has_photos else tokens // MIN_TOKENS_PER_ROW, tokens)
         if batch_size < 1:
             raise FewPromptError(f"batch_size must be 1 or more, not {batch_size}.")

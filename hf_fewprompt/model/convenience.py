@@ -142,7 +142,7 @@ class Predicting:
     ) -> Scores:
         read = partial(self.read_batch, effort=effort)
         with self.evaluating(precision):
-            scores = score_rows(self.processor, read, *rows, batch_size, device_type=self.device.type)
+            scores = score_rows(self.processor, read, *rows, batch_size, runs_on=self.device.type)
         return _warned(with_unlike_warnings(scores) if warns_of_unlike else scores)
 
     @contextlib.contextmanager

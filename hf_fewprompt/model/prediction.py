@@ -81,7 +81,7 @@ def score_rows(
     images: Sequence[Any] | None = None,
     batch_size: int | None = None,
     progress: Callable[[int], object] | None = None,
-    device_type: str = "cpu",
+    runs_on: str = "cpu",
 ) -> Scores:
     """Scores in input order. A row with a blank text and no usable photo gets none.
 
@@ -89,7 +89,7 @@ def score_rows(
     a GPU is never left waiting.
     """
     encoder.check_rows(texts, aspects, images)
-    limits, blanks = Limits.of(batch_size, device_type, encoder.image_settings is not None), [None] * len(texts)
+    limits, blanks = Limits.of(batch_size, runs_on, encoder.image_settings is not None), [None] * len(texts)
     given = zip(texts, blanks if aspects is None else aspects, blanks if images is None else images, strict=True)
     rows, places = _distinct([_Row(as_text(text), as_text(second, "aspect"), image) for text, second, image in given])
     counts, has_photo, problems, outputs = np.bincount(places), np.zeros(len(rows), bool), dict[int, str](), []

@@ -95,12 +95,8 @@ def test_predict_evaluate_and_suggest(folder, cli, write_jsonl, tmp_path):
 def test_export_and_distill(folder, sentence_backbone, cli, write_jsonl, tmp_path):
     file = write_jsonl(tagged(70, seed=3))
     assert cli("export", folder, "--output-dir", tmp_path / "onnx").status == 0
-    assert (
-        cli(
-            "distill", folder, file, "--student", sentence_backbone, "--epochs", 1, "--output-dir", tmp_path / "student"
-        ).status
-        == 0
-    )
+    alone = ["--student", sentence_backbone, "--epochs", 1, "--min-agreement", 0]
+    assert cli("distill", folder, file, *alone, "--output-dir", tmp_path / "student").status == 0
     own, exported, student = (
         cli("predict", place, file, "--precision", "fp32").rows()
         for place in (folder, tmp_path / "onnx", tmp_path / "student")

@@ -22,7 +22,7 @@ def test_saved_files_follow_the_umask(trained, distill, tmp_path, umask, mode):
         AutoModel.from_pretrained(trained).save_pretrained(tmp_path / "out" / "model")
     finally:
         os.umask(before)
-    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.glob("out/*/*")} == {mode}
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.glob("out/**/*") if file.is_file()} == {mode}
 
 
 def test_a_checkpoint_saved_over_a_student_leaves_nothing_of_it(trained, distill, tmp_path):

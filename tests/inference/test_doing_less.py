@@ -42,7 +42,11 @@ def test_predict_scores_copies_once_across_blocks(trained, monkeypatch):
     assert sum(sizes) == 3
 
 
-@given(st.lists(st.integers(1, 5000), max_size=60), st.sampled_from(["cpu", "cuda"]), st.none() | st.integers(1, 40))
+@given(
+    st.lists(st.integers(1, 5000), max_size=60),
+    st.sampled_from(["cpu", "onnx", "cuda"]),
+    st.none() | st.integers(1, 40),
+)
 def test_batches_hold_every_row_within_the_limits(lengths, device, size):
     limits = Limits.of(size, device)
     batches = list(ahead(batches_by_length(lengths, limits)))
