@@ -57,13 +57,8 @@ class Steps:
         return {"rows_per_second": speed, "accuracy": float(np.mean(right))}
 
     def distill(self) -> dict[str, Any]:
-        """On the unlabelled rows, and on the texts of the labelled pool if there is one."""
-        files = [file for name in ("unlabeled", "pool") if (file := self.folder / f"{name}.jsonl").exists()]
-        texts = (json.dumps({"text": row["text"]}) + "\n" for file in files for row in read_rows(file))
-        (self.work / "texts.jsonl").write_text("".join(texts))
-        return self.command(
-            "distill", self.work / "model", self.work / "texts.jsonl", "--output-dir", self.work / "chain"
-        )
+        rows = self.folder / "unlabeled.jsonl"
+        return self.command("distill", self.work / "model", rows, "--output-dir", self.work / "chain")
 
     def export(self, name: str) -> dict[str, Any]:
         return self.command("export", self.work / name, "--output-dir", self.work / f"{name}-int8", "--int8")
