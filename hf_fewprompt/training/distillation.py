@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from torch import Tensor
-from transformers import AutoModelForSequenceClassification, Trainer, set_seed
+from transformers import AutoModelForSequenceClassification, set_seed
 
 from ..hub.locating import LocatedModel
 from ..hub.sidecar import TaskDescription
@@ -25,6 +25,7 @@ from ..model.problem import MULTI_LABEL
 from ..model.processing_fewprompt import FewPromptProcessor
 from ..model.windows import Windows
 from .arguments import passing_arguments
+from .piecewise import PiecewiseTrainer
 from .progress import show_progress
 from .sampler import SimilarLengthSampler
 
@@ -40,8 +41,11 @@ MIN_STEPS = 200
 TEMPERATURE = 2.0
 
 
-class _SoftLabelTrainer(Trainer):
+class _SoftLabelTrainer(PiecewiseTrainer):
     processor: FewPromptProcessor
+
+    def tokens_per_piece(self) -> int:
+        return 2 * super().tokens_per_piece()  # A student is half as wide.
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -52,7 +56,7 @@ class _SoftLabelTrainer(Trainer):
             logits = model(**tokens)
         else:
             logits = read_windows(lambda batch: [model(**batch)], tokens, parts, problem, windows.background)[0]
-        return problem.cross_entropy(logits / TEMPERATURE, teacher / TEMPERATURE) / len(logits)
+        return self.share_of_batch * problem.cross_entropy(logits / TEMPERATURE, teacher / TEMPERATURE) / len(logits)
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return SimilarLengthSampler([len(ids) for ids in train_dataset["input_ids"]], BATCH_SIZE, self.args.seed)

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from datasets import Dataset
 from torch import Tensor, nn
-from transformers import Trainer
 from transformers.trainer_utils import has_length
 
 from ..evaluation.metrics import compute_metrics as default_metrics
@@ -25,15 +24,15 @@ from .card_notes import RecordsSettings, add_to_card
 from .collator import FewPromptCollator
 from .losses import rdrop_loss
 from .photos import chances_of_showing
-from .sampler import SimilarLengthSampler, pieces_by_length
+from .piecewise import PiecewiseTrainer
+from .sampler import SimilarLengthSampler
 from .trainer_rows import has_photo, prepared_rows, targets_of, token_counts
 
-CPU_TOKENS_PER_PIECE = 640
 _OWN_GROUPS = {"params", "model", "optimizer_dict"}
 _SCORES = ("accuracy", "macro_f1", "weighted_f1")
 
 
-class FewPromptTrainer(Trainer):
+class FewPromptTrainer(PiecewiseTrainer):
     """Trains a `FewPromptModel` on raw rows (`text`, `label`, and perhaps `aspect` and `image`) or tokenized ones.
 
     The collator and the metrics have defaults. Every other argument is `Trainer`'s.
@@ -44,7 +43,6 @@ class FewPromptTrainer(Trainer):
     train_dataset: Any
     eval_dataset: Any
     hub_model_id: Any
-    share_of_batch = 1.0
 
     def __init__(
         self, model: Any = None, args: Any = None, data_collator: Any = None, *more: Any, **kwargs: Any
@@ -118,26 +116,8 @@ class FewPromptTrainer(Trainer):
     def rdrop_alpha(self) -> float:
         return self.model.config.rdrop_alpha if self.args.rdrop_alpha is None else self.args.rdrop_alpha
 
-    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
-        """On a CPU, a batch of long texts runs in pieces: the gradient is the same, in a fraction of the memory."""
-        # A user's own loss may compare rows, so it sees the batch whole.
-        if self.args.device.type != "cpu" or "attention_mask" not in inputs or self.compute_loss_func is not None:
-            return super().training_step(model, inputs, num_items_in_batch)
-        real = inputs["attention_mask"].bool()
-        lengths = real.sum(1).tolist()
-        pieces = pieces_by_length(lengths, CPU_TOKENS_PER_PIECE // (2 if self.rdrop_alpha else 1))
-        if len(pieces) == 1:
-            return super().training_step(model, inputs, num_items_in_batch)
-        total = torch.zeros(())
-        for rows in pieces:
-            piece = {name: tensor[rows] for name, tensor in inputs.items()}
-            piece.update({name: piece[name][:, real[rows].any(0)] for name in ("input_ids", "attention_mask")})
-            self.share_of_batch = len(rows) / len(lengths)
-            # Processes have different numbers of pieces, so they exchange gradients after the last one only.
-            with contextlib.nullcontext() if rows is pieces[-1] else self.accelerator.no_sync(model):
-                total += super().training_step(model, piece, num_items_in_batch)
-        self.share_of_batch = 1.0
-        return total
+    def tokens_per_piece(self) -> int:
+        return super().tokens_per_piece() // (2 if self.rdrop_alpha else 1)
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None

@@ -69,7 +69,7 @@ def test_a_batch_of_long_texts_runs_in_pieces_with_the_same_gradient(make_model,
         model = tiny.perturb(make_model(method="aprd", dropout=0.0)).cpu()
         model.register_forward_hook(lambda module, inputs, output: passes.append(len(output.logits)))
         make_trainer(model, rows, [gradients], max_steps=1, max_grad_norm=0, use_cpu=True).train()
-        monkeypatch.setattr("hf_fewprompt.training.trainer.pieces_by_length", lambda lengths, limit: [[]])
+        monkeypatch.setattr("hf_fewprompt.training.piecewise.pieces_by_length", lambda lengths, limit: [[]])
     assert (sum(passes[:-1]), passes[-1], len(passes) > 2) == (16, 16, True)
     assert all(
         torch.allclose(found[0].last[name], whole, atol=1e-5, rtol=1e-3) for name, whole in found[1].last.items()
