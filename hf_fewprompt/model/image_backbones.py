@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from transformers import MODEL_MAPPING, AutoImageProcessor
 
@@ -69,7 +69,19 @@ def load_image_backbone(source: dict[str, Any], config: Any, **options: Any) -> 
     if config.model_type == TIMM:
         _timm()
     config._attn_implementation = None  # It chooses its own.
-    return load_weights(MODEL_MAPPING, source, config, **options)
+    backbone = load_weights(MODEL_MAPPING, source, config, **options)
+    for layer in backbone.modules():
+        if isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
+            layer.register_forward_pre_hook(_keys_by_position)
+    return backbone
+
+
+def _keys_by_position(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Lays the keys out as the layer transposes them. Otherwise torch copies its frozen weights for every patch."""
+    if len(inputs) != 3 or inputs[1] is not inputs[2] or inputs[0] is inputs[1]:
+        return inputs
+    keys = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)
+    return inputs[0], keys, keys
 
 
 def image_feature_size(image_backbone: Any) -> int:
