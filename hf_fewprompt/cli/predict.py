@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import gc
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..model.errors import FewPromptError, refuse_arguments
@@ -49,6 +51,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scoring(parser)
 
 
+@contextlib.contextmanager
+def _collecting_garbage_rarely() -> Iterator[None]:
+    """A chunk is many small objects with no cycles, and searching them took a fifth of a fast model's time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_garbage_rarely()
 def run(arguments: argparse.Namespace) -> None:
     from ..data.writers import check_fits
     from ..hub.locating import locate_model

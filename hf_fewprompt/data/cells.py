@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
+TIMES = (datetime.date, datetime.time, datetime.timedelta)
 EXCEL_DIGITS = 15
 EXCEL_FIRST_YEAR = 1900
 _CURRENCY = "[A-Z]{0,2}[$¢-¥\u20a0-\u20c0￥]"
@@ -106,12 +107,12 @@ def for_excel(value: object) -> object:
     """The value itself if a sheet can hold it exactly, and otherwise its text."""
     if isinstance(value, float) and math.isfinite(value):
         return value
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+    if isinstance(value, TIMES):
         fraction = getattr(value, "microsecond", getattr(value, "microseconds", 0)) % 1000
         too_fine = fraction or getattr(value, "nanosecond", getattr(value, "nanoseconds", 0))
         too_early = getattr(value, "year", EXCEL_FIRST_YEAR) < EXCEL_FIRST_YEAR
         if not (too_fine or too_early or getattr(value, "tzinfo", None)):
             return value
-    elif isinstance(value, int | Decimal) and len(Decimal(value).as_tuple().digits) <= EXCEL_DIGITS:
+    elif isinstance(value, (int, Decimal)) and len(Decimal(value).as_tuple().digits) <= EXCEL_DIGITS:
         return value
     return _NEEDS_EXCEL_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", as_flat_text(value)) or None

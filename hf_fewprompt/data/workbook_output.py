@@ -1,6 +1,5 @@
 """Writes an Excel workbook. openpyxl makes all but the sheet's rows, on which it would take five times as long."""
 
-import datetime
 import io
 import shutil
 import tempfile
@@ -11,14 +10,13 @@ from typing import IO, Any
 from xml.sax.saxutils import escape
 
 from ..model.errors import FewPromptError
-from .cells import Formatted, SheetError, ZeroPadded, for_excel
+from .cells import TIMES, Formatted, SheetError, ZeroPadded, for_excel
 
 EXCEL_ROWS = 1_048_575
 EXCEL_COLUMNS = 16_384
 EXCEL_CELL_CHARACTERS = 32_767
 _SHEET = "xl/worksheets/sheet1.xml"
-_TIMES = (datetime.date, datetime.time, datetime.timedelta)
-_STYLED = (*_TIMES, Formatted, ZeroPadded)
+_STYLED = (*TIMES, Formatted, ZeroPadded)
 _OPENING = b'<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"><sheetData>'
 
 
@@ -47,7 +45,7 @@ def _cell(sheet: Any, place: str, value: object) -> str:
     styled = WriteOnlyCell(sheet, stored)
     if not styled.is_date:
         styled.number_format = "0" * len(value) if isinstance(value, ZeroPadded) else value.number_format  # type: ignore[union-attr]
-    number = to_excel(stored) if isinstance(stored, _TIMES) else stored
+    number = to_excel(stored) if isinstance(stored, TIMES) else stored
     return f'<c r="{place}" s="{styled.style_id}"><v>{number}</v></c>'
 
 

@@ -103,8 +103,8 @@ def _as_typed(cell: "ReadOnlyCell") -> object:
 
 def _unescaped(text: str) -> str:
     """A sheet stores a carriage return as _x000D_, and some writers store an emoji as two such halves."""
-    text = _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text)
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    text, count = _ESCAPE.subn(lambda code: chr(int(code[1], 16)), text)
+    return text if not count else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _other_sheets(content: IO[bytes]) -> dict[str, Sheet]:
