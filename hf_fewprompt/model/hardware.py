@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,11 @@ import torch
 from .errors import FewPromptError, first_line, require_choice
 
 PRECISIONS = ("auto", "fp32", "bf16")
+
+# On a CPU, torch keeps a kernel for each shape of batch, and its default of 1,024 takes over a gigabyte on a long job.
+# It reads these once, when the first model runs.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:

@@ -101,3 +101,11 @@ def test_predict_gives_the_forecast(cli, trained, write_jsonl, monkeypatch):
     monkeypatch.setattr(streaming, "CHUNK_ROWS", 8)
     monkeypatch.setattr(forecast, "LARGE_FILE_ROWS", 20)
     assert cli("predict", trained, write_jsonl(tiny.rows(30))).err.count("30 rows will take about") == 1
+
+
+def test_the_caches_of_kernels_are_bounded_unless_the_user_has_set_them(python):
+    script = (
+        "import os; names = 'ONEDNN_PRIMITIVE_CACHE_CAPACITY', 'LRU_CACHE_CAPACITY'; os.environ.pop(names[0], None); "
+        "os.environ[names[1]] = '7'; import hf_fewprompt.model.hardware; print(*map(os.environ.get, names))"
+    )
+    assert python("-c", script).stdout.split() == ["64", "7"]
