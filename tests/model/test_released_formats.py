@@ -44,6 +44,14 @@ def test_a_fitted_model_its_student_and_its_export_keep_their_scores(kind, monke
     assert torch.allclose(torch.as_tensor(found), recorded(f"{kind}_logits.json"), atol=1e-3)
 
 
+@pytest.mark.parametrize("kind", ["student", "onnx"])
+def test_a_student_and_an_export_of_format_2_keep_their_scores(kind, cli, write_jsonl):
+    folder, file = RELEASED / "format_2", write_jsonl([{"text": text} for text in INPUTS[0]])
+    found = cli("predict", folder / kind, file, "--precision", "fp32").rows()
+    for row, expected in zip(found, json.loads((folder / f"{kind}_scores.json").read_bytes()), strict=True):
+        assert row["scores"] == pytest.approx(expected, abs=1e-4)
+
+
 def test_trainer_can_load_the_tensors_of_format_1(monkeypatch):
     monkeypatch.chdir(RELEASED / "format_1")
     model, state = FewPromptModel.from_pretrained("calibrated"), load_file("calibrated/model.safetensors")
