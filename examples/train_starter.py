@@ -49,7 +49,7 @@ from hf_fewprompt.fitting.readings import read
 from hf_fewprompt.fitting.stopping import learn_where_to_stop
 from hf_fewprompt.model.hardware import uses_bf16
 from hf_fewprompt.model.labels import sentiment_grades
-from hf_fewprompt.model.own_files import WEIGHTS
+from hf_fewprompt.model.safe_folder import WEIGHTS
 from hf_fewprompt.training.sampler import SimilarLengthSampler
 
 TARGET_COLUMNS = ("target", "log_prior", "is_finer")

@@ -21,6 +21,7 @@ class Hub(ThreadingHTTPServer):
         self.branches = {"main"}  # All share one history.
         self.commit_numbers = itertools.count()
         self.fault = None  # "refuse" or "drop"
+        self.conflicts = 0  # So many commits are answered with 409.
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def commit(self, repo, files, deleted=()):
@@ -80,6 +81,11 @@ class _Handler(BaseHTTPRequestHandler):
             )
         repo = "/".join(path.split("/")[3:5])
         lines = [(line["key"], line["value"]) for line in map(json.loads, body.splitlines())]
+        if hub.conflicts:
+            hub.conflicts -= 1
+            return self.answer({"error": "Another commit operation is in progress."}, 409)
+        if dict(lines)["header"].get("parentCommit") not in (None, next(reversed(hub.history[repo]))):
+            return self.answer({"error": "A commit has happened since."}, 412)
         files = {value["path"]: base64.b64decode(value["content"]) for key, value in lines if key == "file"}
         sha = hub.commit(repo, files, deleted=[value["path"] for key, value in lines if key == "deletedFile"])
         hub.headers[sha] = {**dict(lines)["header"], "target": self.path.rsplit("/", 1)[1]}

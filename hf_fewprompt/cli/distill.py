@@ -40,12 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..hub.locating import locate_model
-    from ..hub.output_folder import STUDENT_FILES, check_output_folder
     from ..inference.suggestion import draw_unlabeled
+    from ..model.safe_folder import check_folder
 
     given = locate_model(arguments.model)
     located = given.teacher or given
-    check_output_folder(arguments.output_dir, "student", STUDENT_FILES)
+    check_folder(arguments.output_dir, "student")
     source = open_for_model(arguments, located.task, labels="ignored", split="train")
     examples = draw_unlabeled(source, arguments.max_rows, arguments.seed)
     if len(examples) < MIN_ROWS:

@@ -20,12 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..hub.locating import locate_model
-    from ..hub.output_folder import EXPORT_FILES, check_output_folder
+    from ..model.safe_folder import check_folder
 
     located = locate_model(arguments.model)
     if located.task.kind == "onnx":
         raise FewPromptError(f"{arguments.model} is an export already; give the model that it was made from.")
-    check_output_folder(arguments.output_dir, "onnx", EXPORT_FILES)
+    check_folder(arguments.output_dir, "onnx")
     if located.task.finds_aspects:
         logging.getLogger(__name__).warning(
             "The export will judge the aspects that it is given, and will not find them."

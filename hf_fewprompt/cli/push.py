@@ -4,7 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-from ..model.own_files import TEACHER
+from ..model.safe_folder import TEACHER
 from .options import add_model
 
 
@@ -23,7 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
     located = locate_model(arguments.model)
 
     from ..model.card_edits import CARD
-    from ..model.publishing import check_publishable, publish
+    from ..model.publishing import publish
+    from ..model.saving import check_publishable
     from ..registration import FewPromptModel
 
     def copy_files(target: Path, repo_id: str) -> None:
@@ -34,7 +35,8 @@ def run(arguments: argparse.Namespace) -> None:
             model = FewPromptModel.from_pretrained(teacher.folder)
             if arguments.merge:
                 shutil.rmtree(target / TEACHER)
-                model.merge_and_unload().save_pretrained(target / TEACHER)
+                model.merge_and_unload().save_pretrained(target / "merged")
+                (target / "merged").rename(target / TEACHER)
             check_publishable(model)
 
     if located.task.kind == "fewprompt":

@@ -14,8 +14,7 @@ from ..model.card import as_code
 from ..model.card_edits import replace_card, stamped
 from ..model.errors import FewPromptError
 from ..model.hardware import as_tensors
-from ..model.own_files import BAG, ONNX_FILE, TEACHER
-from ..model.safe_folder import replacing_files
+from ..model.safe_folder import BAG, ONNX_FILE, TEACHER, replacing_files
 from ..model.saving import save_tokenizer
 from .quantization import smooth_outliers
 from .stages import staged_graph
@@ -29,7 +28,7 @@ MAX_GRAPH_BYTES = 2**31
 
 def export_onnx(located: LocatedModel, folder: Path, int8: bool = False) -> None:
     """Of a chain, the student and the teacher each get a graph."""
-    with replacing_files(folder, last=ONNX_FILE) as staging:
+    with replacing_files(folder, reads=[located.folder]) as staging:
         _write_export(located, staging, int8)
         replace_card(_card(located.task.labels), folder, staging)
 

@@ -11,10 +11,8 @@ from torch import Tensor
 
 from ..data.examples import as_dataset
 from ..evaluation.report import Report
-from ..hub.output_folder import check_output_folder
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.hardware import uses_bf16
-from ..model.own_files import code_files
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL
 from ..registration import FewPromptModel
 from ..tasks.reporting import report_for
@@ -103,8 +101,6 @@ def fit_task(task: Task, options: FitOptions) -> FewPromptModel:
 def _check(task: Task, options: FitOptions) -> None:
     """Finds the faults that `read_task` cannot, before any model is loaded."""
     uses_bf16(options.torch_device, options.precision)
-    if options.output_dir is not None:
-        check_output_folder(Path(options.output_dir), "fewprompt", [file.name for file in code_files()])
     chooses_mask = options.settings.get("mask_fusion") == "best" and "best_mask" not in options.settings
     if chooses_mask and task.validation is None:
         raise FewPromptError("mask_fusion 'best' chooses the mask on validation rows; give --eval-file.")

@@ -15,10 +15,10 @@ from ..data.label_cells import find_label_lists
 from ..data.label_set import LabelSet
 from ..data.language import detect_language
 from ..hub.locating import locate_model
-from ..hub.output_folder import MODEL_FILES, check_output_folder
 from ..hub.sidecar import TaskDescription
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.labels import sentiment_grades
+from ..model.safe_folder import check_folder
 from ..model.template import Template
 from .labels import descriptions_of, label_set_of, listed_labels
 from .options import FitOptions, is_none
@@ -54,7 +54,7 @@ class Task:
 def read_task(data: Any, options: FitOptions) -> Task:
     """The columns and the label map of a checkpoint that training starts from still apply."""
     if options.output_dir is not None:
-        check_output_folder(Path(options.output_dir), "fewprompt", MODEL_FILES)
+        check_folder(Path(options.output_dir), "fewprompt")
     earlier = locate_model(options.checkpoint).task if options.checkpoint else None
     if earlier is not None and earlier.kind != "fewprompt":
         raise FewPromptError(f"{options.checkpoint!r} is a student or an export; start from the model that made it.")

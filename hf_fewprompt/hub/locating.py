@@ -12,8 +12,17 @@ from ..model.errors import FewPromptError, first_line, not_cached
 from ..model.facts import Facts, check_format, windows_for
 from ..model.images import image_settings
 from ..model.migration import migrate_vision_config
-from ..model.own_files import BAG, CONFIG, ONNX_FILE, PROCESSOR, SENTENCE_TOKENIZER, TEACHER, TOKENIZER, WEIGHTS
-from ..model.safe_folder import whole_model_in
+from ..model.safe_folder import (
+    BAG,
+    CONFIG,
+    ONNX_FILE,
+    PROCESSOR,
+    SENTENCE_TOKENIZER,
+    TEACHER,
+    TOKENIZER,
+    WEIGHTS,
+    whole_model_in,
+)
 from .sidecar import SIDECAR, TaskDescription
 
 _PACKAGE = Path(__file__).parent.parent

@@ -8,9 +8,9 @@ from typing import Any
 from ..data.label_set import LabelSet
 from ..model.errors import FewPromptError
 from ..model.labels import as_spelled
-from ..model.own_files import SIDECAR
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL, Problem
 from ..model.rows import roles_read
+from ..model.safe_folder import SIDECAR
 
 SIDECAR_VERSION = 3
 

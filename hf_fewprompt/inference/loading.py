@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..hub.locating import LocatedModel
 from ..hub.sidecar import TaskDescription
 from ..model.errors import require_choice
-from ..model.own_files import BAG, SIDECAR
+from ..model.safe_folder import BAG, SIDECAR
 from ..model.stopping import EFFORTS
 from .bag import Bag
 from .chain import Chain, Link

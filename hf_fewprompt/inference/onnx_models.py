@@ -11,8 +11,8 @@ from ..hub.sidecar import TaskDescription
 from ..model.batching import Arrays
 from ..model.encoding import RowEncoder, usual_windows
 from ..model.errors import FewPromptError, first_line
-from ..model.own_files import ONNX_FILE, SENTENCE_TOKENIZER, TOKENIZER
 from ..model.retokenizing import Retokenizer
+from ..model.safe_folder import ONNX_FILE, SENTENCE_TOKENIZER, TOKENIZER
 from ..model.windows import Windows
 from .classifier import Classifier, reading_long_rows
 from .onnx_session import Session

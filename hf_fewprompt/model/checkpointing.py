@@ -31,9 +31,9 @@ from .loading import (
     saved_format,
 )
 from .migration import ADDED_TENSORS, RENAMED_TENSORS
-from .publishing import check_publishable, publish
+from .publishing import publish, refuse_public_destination
 from .safe_folder import whole_model_in
-from .saving import require_one_shard, write_checkpoint
+from .saving import check_publishable, require_one_shard, write_checkpoint
 
 
 class Checkpointing:
@@ -134,6 +134,7 @@ class Checkpointing:
             write_checkpoint(self, Path(save_directory), state_dict=state_dict)
             if push_to_hub:
                 self.push_to_hub(kwargs.pop("repo_id", None) or Path(save_directory).resolve().name, **kwargs)
+            refuse_public_destination()
 
     def push_to_hub(
         self: Any,

@@ -27,7 +27,7 @@ from .errors import FewPromptError, first_line, listed, refuse_arguments
 from .hardware import choose_device
 from .image_backbones import load_image_backbone
 from .migration import migrate_tensors
-from .own_files import SENTENCE_TOKENIZER, WEIGHTS
+from .safe_folder import SENTENCE_TOKENIZER, WEIGHTS
 from .saving import frozen_checksums, light_keys
 from .sentence_backbones import load_sentence_encoder, load_sentence_tokenizer
 

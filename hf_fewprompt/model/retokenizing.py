@@ -9,7 +9,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from .batching import Arrays, unpadded
-from .own_files import SENTENCE_TOKENIZER
+from .safe_folder import SENTENCE_TOKENIZER
 
 _IDEOGRAPHS = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
 # Decoding WordPiece ids puts a space on each side of a Chinese character.

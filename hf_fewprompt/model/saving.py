@@ -16,8 +16,7 @@ from .card_edits import joined, replace_card
 from .configuration_fewprompt import BACKBONE_FIELDS
 from .errors import FewPromptError, listed
 from .lora import has_lora, is_lora
-from .own_files import CONFIG, PROCESSOR, WEIGHTS, code_files
-from .safe_folder import replacing_files
+from .safe_folder import CONFIG, PROCESSOR, WEIGHTS, code_files, replacing_files
 
 
 def frozen_checksums(model: Any) -> list[int]:
@@ -46,6 +45,14 @@ def can_be_light(model: Any) -> bool:
     if any(parameter.requires_grad and name not in kept for name, parameter in model.named_parameters()):
         return False
     return frozen_checksums(model) == model.published_checksums
+
+
+def check_publishable(model: Any) -> None:
+    if can_be_light(model) and any(is_local(getattr(model.config, field)) for field in BACKBONE_FIELDS):
+        raise FewPromptError(
+            "This light checkpoint's backbone is a local folder, which others cannot download. "
+            "Push it with --merge (in Python, merge=True) to publish a full checkpoint."
+        )
 
 
 def stored_keys(model: Any, light: bool) -> set[str]:
@@ -77,10 +84,11 @@ def write_checkpoint(
     keys = stored_keys(model, config.checkpoint_kind == "light")
     if missing := keys - state.keys():
         raise FewPromptError(f"state_dict lacks {listed(sorted(missing), 3)}, without which the model would not load.")
+    reads = [source["name"] for field in BACKBONE_FIELDS if is_local(source := getattr(config, field))]
     for field in BACKBONE_FIELDS:
         if config.checkpoint_kind == "full" and is_local(getattr(config, field)):
             setattr(config, field, None)
-    with replacing_files(folder) as staging:
+    with replacing_files(folder, reads) as staging:
         save_file({key: state[key].contiguous() for key in keys}, staging / WEIGHTS, metadata={"format": "pt"})
         config.to_json_file(staging / CONFIG)
         if model.processor is not None:

@@ -19,8 +19,7 @@ from ..model.backbones import is_local, quiet_transformers
 from ..model.card import as_code
 from ..model.card_edits import replace_card, stamped
 from ..model.hardware import choose_device
-from ..model.own_files import BAG, TEACHER
-from ..model.safe_folder import replacing_files
+from ..model.safe_folder import BAG, TEACHER, replacing_files
 from ..model.saving import save_tokenizer
 from .bag import fit_bag
 from .distillation import StudentTraining
@@ -102,7 +101,7 @@ def _teach(teacher: Classifier, training: StudentTraining, examples: Sequence[Ex
 
 
 def save_chain(training: StudentTraining, distilled: Distilled, teacher: LocatedModel, folder: Path) -> None:
-    with replacing_files(folder) as staging:
+    with replacing_files(folder, reads=[teacher.folder]) as staging:
         with quiet_transformers():
             training.student.classifier.save_pretrained(staging)
         save_tokenizer(training.processor.tokenizer, staging)

@@ -18,7 +18,8 @@ from ..evaluation.metrics import compute_metrics as default_metrics
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.facts import ENCODERS
 from ..model.hardware import leave_process_group_at_exit
-from ..model.publishing import check_publishable, open_repository, upload_subfolder
+from ..model.publishing import open_repository, upload_subfolder
+from ..model.saving import check_publishable
 from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate, with_prompt_arguments
 from .card_notes import RecordsSettings, add_to_card
 from .collator import FewPromptCollator

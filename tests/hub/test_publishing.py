@@ -7,11 +7,13 @@ import pytest
 import torch
 from datasets import Dataset
 from huggingface_hub import ModelCard
-from transformers import AutoModel, pipeline
+from transformers import AutoModel, Trainer, TrainingArguments, pipeline
 
 from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
+from hf_fewprompt.model import publishing
 
 from .. import tiny
+from .test_safe_folder import FORMAT_3
 
 
 @pytest.fixture
@@ -250,3 +252,59 @@ def test_the_trainers_card_arguments_take_effect_or_are_refused(published_model,
     card = card_of(hub, "me/run")
     assert (card.data.license, card.data.language, card.data.datasets) == ("mit", "de", ["me/rows"])
     assert ("shop" in card.data.tags, "`Our reviews`" in card.text) == (True, True)
+
+
+def test_a_push_is_one_commit_or_none_also_with_xet(published_model, hub, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", False)
+    monkeypatch.setattr(hub, "conflicts", 2)
+    for _ in range(2):
+        with pytest.raises(FewPromptError, match="409"):
+            published_model.push_to_hub("me/reviews")
+    assert list(hub.history["me/reviews"].values()) == [{}]
+    published_model.push_to_hub("me/reviews")
+    assert len(hub.history["me/reviews"]) == 2
+    assert_complete_and_clean(hub.files("me/reviews"))
+
+
+def test_a_push_is_not_mixed_with_one_that_lands_meanwhile(published_model, hub, monkeypatch):
+    monkeypatch.setattr(publishing, "save_card", lambda *_: hub.commit("me/reviews", {"model.onnx": b"newer"}))
+    with pytest.raises(FewPromptError, match="412"):
+        published_model.push_to_hub("me/reviews")
+    assert hub.files("me/reviews") == {"model.onnx": b"newer"}
+
+
+def test_a_push_clears_an_earlier_formats_code_and_spares_a_backbone(published_model, hub):
+    config = (FORMAT_3 / "config.json").read_bytes()
+    hub.commit("me/old", {"config.json": config, **dict.fromkeys(json.loads(config)["code_files"], b"")})
+    for repo in ("me/old", "me/new"):
+        published_model.push_to_hub(repo)
+    assert hub.files("me/old").keys() == hub.files("me/new").keys()
+    with pytest.raises(FewPromptError, match=r"overwrite 'config\.json'"):
+        published_model.push_to_hub("lab/bert")
+    assert len(hub.history["lab/bert"]) == 1
+
+
+def test_the_stock_pushes_honour_private(published_model, hub, tmp_path):
+    def trainer(repo, **options):
+        settings = {"hub_model_id": repo, "use_cpu": True, "max_steps": 1, "save_steps": 1, **options}
+        rows = [{**published_model.processor.tokenizer("love it"), "labels": 0}]
+        return Trainer(published_model, TrainingArguments(tmp_path / repo, **settings), train_dataset=rows)
+
+    pushes = (
+        lambda repo: pipeline("text-classification", model=published_model, tokenizer=tokenizer).push_to_hub(
+            repo, private=True
+        ),
+        lambda repo: trainer(repo).push_to_hub(private=True),
+        lambda repo: trainer(repo, hub_private_repo=True).push_to_hub(),
+        lambda repo: trainer(repo, hub_private_repo=True, push_to_hub=True).train(),
+    )
+    tokenizer = published_model.processor.tokenizer
+    hub.commit("me/open", {})
+    for number, push in enumerate(pushes):
+        with pytest.raises(FewPromptError, match="is public"):
+            push("me/open")
+        assert hub.files("me/open") == {}
+        push(f"me/new{number}")
+        assert (hub.private[f"me/new{number}"], "model.safetensors" in hub.files(f"me/new{number}")) == (True, True)
+    trainer("me/open").push_to_hub()
+    assert "model.safetensors" in hub.files("me/open")

@@ -69,7 +69,8 @@ def test_a_student_alone_replaces_the_chain_and_spares_the_users_files(chain, ba
     folder = shutil.copytree(chain, tmp_path / "chain")
     (folder / "teacher" / "notes.txt").write_text("mine")
     options = ["--output-dir", folder, "--student", backbone(), "--epochs", 1, "--max-rows", 40, "--min-agreement", 0]
-    assert cli("distill", folder, chain.with_name("rows.txt"), *options).status == 0
+    assert "is read here" in cli("distill", folder, chain.with_name("rows.txt"), *options).err
+    assert cli("distill", chain, chain.with_name("rows.txt"), *options).status == 0
     assert [file.name for file in (*folder.glob("teacher/*"), *folder.glob("bag.*"))] == ["notes.txt"]
     assert "link" not in scores(folder).details
 

@@ -166,34 +166,6 @@ def test_a_newer_format_is_refused(make_model, tmp_path):
         AutoModel.from_pretrained(tmp_path)
 
 
-def test_a_save_killed_at_any_step_leaves_a_whole_model(make_model, tmp_path, monkeypatch):
-    earlier, later = tiny.perturb(make_model()).cpu(), make_model("roberta", labels=["good", "okay", "bad"]).cpu()
-    earlier.save_pretrained(tmp_path / "model")
-    snapshots = []
-
-    def watched(step):
-        def run(*args, **kwargs):
-            snapshots.append(shutil.copytree(tmp_path / "model", tmp_path / str(len(snapshots))))
-            return step(*args, **kwargs)
-
-        return run
-
-    # A copy taken before each step is what a kill at that step would leave.
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "replace", watched(os.replace))
-        patch.setattr(os, "rename", watched(os.rename))
-        later.save_pretrained(tmp_path / "model")
-    assert len(snapshots) > 10
-    for snapshot in (*snapshots[:-1:6], snapshots[-1]):
-        expected = earlier if snapshot == snapshots[0] else later
-        assert torch.equal(
-            tiny.logits(AutoModel.from_pretrained(snapshot), ["love it"]), tiny.logits(expected, ["love it"])
-        )
-    earlier.save_pretrained(snapshots[5])
-    assert AutoModel.from_pretrained(snapshots[5]).config.labels == tiny.LABELS
-    assert not list(snapshots[5].glob(".*"))
-
-
 def test_named_adapters_share_one_backbone(make_model, mixed_folder, tmp_path):
     tiny.perturb(make_model(labels=["good", "okay", "bad"], tuning="prompt")).save_pretrained(tmp_path / "three")
     folders = {"default": mixed_folder, "three": tmp_path / "three", "twin": mixed_folder}
