@@ -8,12 +8,13 @@ import torch
 from datasets import Dataset
 
 from hf_fewprompt import FewPromptModel
-from hf_fewprompt.estimators.intervals import Sums, powered_intervals, wilson_interval
+from hf_fewprompt.estimators.intervals import wilson_interval
 from hf_fewprompt.estimators.selective import widest_threshold
 from hf_fewprompt.fitting.novelty import summaries_of
 
 from .cache import cached, identity
 from .data import Rows, Splits, few_shot, read_rows
+from .intervals import judged
 from .runner import Predictor
 from .systems import fitted, probabilities_of
 
@@ -67,13 +68,12 @@ def checking(rows: Rows, **options: Any) -> Predictor:
                 accepted = confidence >= (threshold or np.inf)
                 found[f"accepted_{percent}"] = accepted.mean()
                 found[f"held_{percent}"] = threshold is None or is_right[accepted].mean() >= percent / 100
-            _, low, high = np.array(powered_intervals(Sums.of(chances.astype(float), checked, has_label[checked]))).T
+            intervals = judged([(chances.astype(float), has_label, checked)])
             # The checked rows alone, with the same credit for being a part of a finite file.
             worth = 1 / (1 - CHECKED_ROWS / len(test))
             alone = np.diff([wilson_interval(worth * n, worth * CHECKED_ROWS) for n in has_label[checked].sum(0)])
-            covered = (low <= has_label.mean(0)) & (has_label.mean(0) <= high)
             draws.append(
-                {**found, "covered": covered.mean(), "width": (high - low).mean(), "width_alone": alone.mean()}
+                {**found, "covered": intervals["covered"], "width": intervals["width"], "width_alone": alone.mean()}
             )
         return {name: float(np.mean([draw[name] for draw in draws])) for name in draws[0]}
 

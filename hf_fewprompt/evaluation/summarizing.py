@@ -1,20 +1,29 @@
-"""Makes a summary in one pass over a file of predictions."""
+"""Summarises predictions: each label's share, overall and by group, corrected with the rows that were checked."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+import logging
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from ..data.columns import find_columns, named_column
 from ..data.examples import Source
 from ..data.groups import Group, group_names, group_of
-from ..data.label_cells import LabelLists, label_key
+from ..data.inputs import ReadOptions
+from ..data.label_cells import label_key
+from ..data.matching import match_rows
 from ..data.predictions import Predictions
-from ..data.table import Table
-from ..model.errors import FewPromptError, listed
+from ..data.readers import open_table
+from ..data.true_labels import TrueLabels
+from ..model.errors import FewPromptError
 from ..model.labels import MAX_LABELS
-from ..model.rows import as_text, is_blank
+from ..model.rows import ID_NAMES, is_blank
+from .drawing import plot_files
 from .sampling import SampleCheck
-from .summary import Tally
+from .summary import Summary, Tally
+from .summary_plots import FILE_NAMES, save_summary_plots
+
+logger = logging.getLogger(__name__)
 
 MAX_GROUPS = 1000
 MAX_DATES = 20_000  # Until the column is read, a date whose order is unclear is a group of its own.
@@ -22,126 +31,133 @@ MAX_ASPECTS = 20_000
 OTHER_ASPECTS = "(all further aspects)"
 
 
-class _Labels:
-    """Each label's first spelling."""
-
-    def __init__(self, known: list[str]) -> None:
-        self.names = {label_key(label): label for label in known}
-
-    def __call__(self, labels: tuple[Any, ...]) -> list[str]:
-        found = [self.names.setdefault(label_key(label), str(label)) for label in labels]
-        if len(self.names) > MAX_LABELS + 1:
-            raise FewPromptError(f"There are more than {MAX_LABELS:,} labels. Is --label-column right?")
-        return found
-
-
-def _checked_labels(checked: Source) -> dict[tuple[str, str], list[object]]:
-    """The cells of labels, by their rows' wording."""
-    cells = defaultdict(list)
-    without_labels = Source(checked.table, {role: name for role, name in checked.columns.items() if role != "label"})
-    for number, row in checked.table.rows():
-        if not is_blank(cell := row.get(checked.columns["label"])):
-            cells[without_labels.example(number, row).wording].append(cell)
-    if not cells:
-        raise FewPromptError(f"{checked.table.name} has no labelled rows.")
-    return cells
-
-
 def summarize(
-    table: Table, given: Mapping[str, Any], by: str | None = None, checked: Table | None = None
-) -> dict[str, Any]:
-    """`given` are the user's choices of columns. True labels are in the table itself, or in `checked`."""
-    predictions = Predictions.of(table)
-    by_column, ours = (
-        by and named_column(table, "group", by),
-        {*predictions.columns.values(), *predictions.score_columns.values()},
-    )
-    roles, required = (
-        ["aspect", "text_pair", "label", *["text"] * (checked is not None)],
-        ["text"] * (checked is not None),
-    )
-    free = table.without({*ours, *[by_column or ""] * (not given.get("label"))})
-    columns = find_columns(free, roles[:2] + roles[3:] if checked else roles, required, given)
-    if predictions.has_found_aspects and (checked or "label" in columns):
-        raise FewPromptError("Found aspects cannot be corrected with checked rows; give --label-column none.")
-    source, waiting = Source(table, {role: name for role, name in columns.items() if role != "label"}), {}
+    predictions: str | os.PathLike[str] | Iterable[object],
+    *,
+    by: str | None = None,
+    checked: str | os.PathLike[str] | Iterable[object] | None = None,
+    label_map: Mapping[str, str] | None = None,
+    labels: Sequence[str] = (),
+    text_column: str | Sequence[str] | None = None,
+    label_column: str | None = None,
+    aspect_column: str | None = None,
+    pair_column: str | None = None,
+    image_column: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    no_header: bool = False,
+    plots: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> Summary:
+    """Gives each label's share of the predictions, and corrects it if some random rows have true labels.
+
+    Args:
+        predictions: What `predict` wrote or `classify` returned: a path, a list of dicts, a DataFrame or a Dataset.
+        by: A column for each of whose values the shares are given too. Dates are grouped by month.
+        checked: Random rows of those with their true labels, in any of the same forms. Each is matched to its own
+            row by the columns that the two share. By default, true labels are read from `predictions`.
+        label_map: Other names for the labels, as given in training, such as `{"0": "negative"}`.
+        labels: True labels that the model never gives. Any other unknown label is refused as a typo.
+        text_column: The column or columns of text, to match `checked` by. Usual names are found by themselves.
+        label_column: The column of true labels, or "none" to ignore them.
+        aspect_column: The column of aspects, for each of which the shares are given too.
+        pair_column: The column of second texts, to match `checked` by.
+        image_column: The column of photos, to match `checked` by.
+        encoding: The files' encoding. By default it is detected.
+        sheet: The workbook's sheet that holds the predictions.
+        no_header: Whether the file's first row is data.
+        plots: A folder to save bar charts in.
+        overwrite: Whether a chart may replace a file that is not an unchanged output of ours.
+
+    Returns:
+        A dict of `rows`, `checked_rows`, whether they were enough to have `corrected` the shares, and `shares`: for
+        each label its `share` from 0 to 1, the `low` and `high` ends of its 95% interval or `None`, and how often it
+        was `predicted`. `by` and `aspects` hold the same for each group. It also counts `unanswered_rows`,
+        `rows_with_no_label` and `rows_with_warnings`. `unit` is "aspects" if the model found them, and else "rows".
+
+    Example:
+        >>> from hf_fewprompt import summarize
+        >>> rows = [{"shop": "north", "prediction": "good"}] * 3 + [{"shop": "south", "prediction": "bad"}]
+        >>> summary = summarize(rows, by="shop")
+        >>> summary["shares"]["good"]["share"], summary["by"]["south"]["rows"]
+        (0.75, 1)
+    """
+    if overwrite and plots is None:
+        raise FewPromptError("--overwrite needs --plots.")
+    matched = {"text": text_column, "text_pair": pair_column, "image": image_column}
+    if checked is None and any(name not in (None, "none") for name in matched.values()):
+        raise FewPromptError("summarize reads texts and photos only to match the rows of --checked.")
+    files = [] if plots is None else plot_files(Path(plots), FILE_NAMES, overwrite)
+    names = ("prediction", "confidence", "aspects", *filter(None, [by, label_column]))
+    answers = Predictions(open_table(predictions, ReadOptions(names, encoding, sheet, no_header), "test"))
+    by = by and named_column(answers.table, "group", by)
+    own = answers.table.without({*answers.columns.values(), *answers.score_columns.values()})
+    given = {**matched, "aspect": aspect_column, "label": label_column}
+    truth = None
     if checked is not None:
-        waiting = _checked_labels(
-            Source(
-                checked,
-                find_columns(
-                    checked,
-                    [*columns.keys() & roles, "label"],
-                    ["text", "label"],
-                    {"label": given.get("label")},
-                    columns,
-                ),
-            )
-        )
-    labels, sample, unanswered = _Labels(predictions.labels()), SampleCheck(), 0
-    lists, overall = LabelLists(set(labels.names)), Tally()
-    groups: dict[Group, Tally] = defaultdict(Tally)
-    aspects: dict[str, Tally] = defaultdict(Tally)
-    for number, row, answers in predictions.rows(columns.get("aspect")):
-        cell = row.get(columns.get("label", ""))
-        if waiting and (cells := waiting.get(source.example(number, row).wording)):
-            cell = cells.pop()
-        for answer in answers:
-            if answer.labels is None:
-                unanswered += 1
-                continue
-            predicted, truth = labels(answer.labels), lists(cell)
-            if truth == () and not isinstance(cell, list) and abs(sum(answer.scores.values()) - 1) < 1e-3:
-                truth = (as_text(cell),)  # Where a row has one label, "none" is a label too.
-            tallies = [overall, *([groups[group_of(row.get(by_column))]] if by_column else [])]
-            if aspect := answer.aspect.casefold():
-                tallies.append(aspects[aspect if aspect in aspects or len(aspects) < MAX_ASPECTS else OTHER_ASPECTS])
-            for tally in tallies:
-                tally.add(answer, predicted, None if truth is None else labels(truth))
-            sample.add(truth is not None, answer.confidence, predicted[0] if predicted else None)
-        if len(groups) > MAX_DATES:
-            raise _too_many_groups(str(by_column))
-    if strays := [text for (text, _), cells in waiting.items() if cells]:
-        raise FewPromptError(
-            f"{len(strays):,} of the checked rows are not in {table.name}, such as {listed(strays, 1)}."
-        )
-    _check_truth(overall, checked.name if checked else table.name, sample)
-    names = list(labels.names.values())
-    summary = {
-        **overall.to_dict(names),
-        "unit": "aspects" if predictions.has_found_aspects else "rows",
-        "unanswered_rows": unanswered,
-    }
-    if by_column:
-        summary.update(
-            by_column=by_column, by={name: tally.to_dict(names) for name, tally in _merged(groups, by_column)}
-        )
-    if aspects:
-        commonest = sorted(aspects.items(), key=lambda entry: -entry[1].rows)
-        summary["aspects"] = {aspect: tally.to_dict(names) for aspect, tally in commonest}
+        columns = find_columns(own, [*matched, "aspect"], [], given)
+        table = open_table(checked, ReadOptions((*names, *ID_NAMES, *columns.values()), encoding, is_extra=True))
+        table.name = table.name if isinstance(checked, str | os.PathLike) else "the checked data"
+        truth = TrueLabels(answers, table.name, label_map, labels)
+        truth.cells = match_rows(Source(own, columns), table, label_column, by)
+    else:
+        columns = find_columns(own if label_column else own.without([by or ""]), ["aspect", "label"], [], given)
+        if "label" in columns:
+            truth = TrueLabels(answers, own.name, label_map, labels, columns["label"])
+        elif label_map or labels:
+            raise FewPromptError("--label-map and --labels are for true labels, and there are none; see --checked.")
+    summary = _count(answers, truth, by, columns.get("aspect"))
+    if files:
+        logger.info(f"Saved {', '.join(str(file.path) for file in save_summary_plots(summary, files))}.")
     return summary
 
 
-def _check_truth(overall: Tally, name: str, sample: SampleCheck) -> None:
-    if not overall.rows:
-        raise FewPromptError(f"{name} has no predictions.")
-    true, answered = overall.sums["y"].keys(), overall.sums["f_of_all"].keys()
-    if true and true.isdisjoint(answered):
-        raise FewPromptError(
-            f"The true labels in {name}, {listed(true)}, are none of the predicted ones, {listed(answered)}. "
-            "Name their column with --label-column, or give none."
-        )
-    sample.require_random(name)
+def _count(predictions: Predictions, truth: TrueLabels | None, by: str | None, aspect_column: str | None) -> Summary:
+    spellings = {label_key(label): label for label in (truth.labels.names if truth else predictions.scored_labels)}
+    overall, sample, noted = Tally(), SampleCheck(), Counter[str]()
+    groups, aspects = defaultdict[Group, Tally](Tally), defaultdict[str, Tally](Tally)
+    for number, row, answers in predictions.rows(aspect_column):
+        true = truth.of(number, row) if truth else None
+        noted["warned"] += max(1, len(answers)) * (not is_blank(row.get(predictions.columns.get("warning", ""))))
+        noted["no label"] += sum(answer.labels == () for answer in answers) + (not answers)
+        for answer in answers:
+            if answer.labels is None:
+                noted["unanswered"] += 1
+                continue
+            predicted = [spellings.setdefault(label_key(label), str(label)) for label in answer.labels]
+            tallies = [overall, *([groups[group_of(row.get(by), by)]] if by else [])]
+            if aspect := answer.aspect.casefold():
+                tallies.append(aspects[aspect if aspect in aspects or len(aspects) < MAX_ASPECTS else OTHER_ASPECTS])
+            for tally in tallies:
+                tally.add(answer, predicted, true)
+            sample.add(true is not None, answer.confidence, predicted[0] if predicted else None)
+        if len(groups) > MAX_DATES:
+            break  # `_merged` refuses them.
+        if len(spellings) > MAX_LABELS + 1:
+            raise FewPromptError(f"{predictions.table.name} has more than {MAX_LABELS:,} different predictions.")
+    merged = _merged(groups, by or "")
+    if not overall.rows and not noted["no label"]:
+        raise FewPromptError(f"{predictions.table.name} has no predictions.")
+    sample.require_random(truth.name if truth else "")
+    names, is_exclusive = list(spellings.values()), truth is not None and not truth.labels.is_multi_label
+    summary: Summary = {
+        **overall.to_dict(names, is_exclusive),
+        "unit": "aspects" if predictions.has_found_aspects else "rows",
+        "unanswered_rows": noted["unanswered"],
+        "rows_with_no_label": noted["no label"],
+        "rows_with_warnings": noted["warned"],
+    }
+    if by:
+        summary.update({"by_column": by, "by": {name: tally.to_dict(names, is_exclusive) for name, tally in merged}})
+    if commonest := sorted(aspects.items(), key=lambda entry: -entry[1].rows):
+        summary["aspects"] = {aspect: tally.to_dict(names, is_exclusive) for aspect, tally in commonest}
+    return summary
 
 
 def _merged(groups: Mapping[Group, Tally], column: str) -> list[tuple[str, Tally]]:
     merged: dict[str, Tally] = defaultdict(Tally)
     for group, name in group_names(groups, column).items():
         merged[name].merge(groups[group])
-    if len(merged) > MAX_GROUPS:
-        raise _too_many_groups(column)
+    if len(merged) > MAX_GROUPS or len(groups) > MAX_DATES:
+        raise FewPromptError(f"{column!r} has more than {MAX_GROUPS:,} different values: too many to group by.")
     return sorted(merged.items(), key=lambda entry: entry[0].zfill(20) if entry[0].isdecimal() else entry[0].casefold())
-
-
-def _too_many_groups(column: str) -> FewPromptError:
-    return FewPromptError(f"{column!r} has more than {MAX_GROUPS:,} different values, which is too many to group by.")

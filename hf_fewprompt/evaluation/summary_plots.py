@@ -1,13 +1,13 @@
 """A summary as bar charts."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..data.outputs import Output
 from .drawing import drawing, save_figure
-from .summary import GROUPS_SHOWN, WIDE_TABLE_LABELS
+from .summary import GROUPS_SHOWN, WIDE_TABLE_LABELS, Share, Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 FILE_NAMES = ("shares.png", "shares_by_group.png", "shares_by_aspect.png")
 
 
-def save_summary_plots(summary: Mapping[str, Any], files: Sequence[Output]) -> list[Output]:
+def save_summary_plots(summary: Summary, files: Sequence[Output]) -> list[Output]:
     """Returns the files for which there was something to draw."""
     shares, saved = summary["shares"], [files[0]]
     labels = sorted(shares, key=lambda label: -shares[label]["share"])
-    parts = [dict(list(summary.get(name, {}).items())[:GROUPS_SHOWN]) for name in ("by", "aspects")]
+    parts = [dict(list(part.items())[:GROUPS_SHOWN]) for part in (summary.get("by", {}), summary.get("aspects", {}))]
     with drawing([*shares, *parts[0], *parts[1]]) as shown:
         overall = {"": [shares[label] for label in labels[:GROUPS_SHOWN]]}
         save_figure(_bars([shown[label] for label in labels[:GROUPS_SHOWN]], overall, summary["corrected"]), files[0])
@@ -33,14 +33,14 @@ def save_summary_plots(summary: Mapping[str, Any], files: Sequence[Output]) -> l
     return saved
 
 
-def _bars(names: Sequence[str], series: Mapping[str, Sequence[Mapping[str, Any]]], is_corrected: bool) -> "Figure":
+def _bars(names: Sequence[str], series: Mapping[str, Sequence[Share]], is_corrected: bool) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
     figure, height = Figure(figsize=(6.5, 1.2 + len(names) * (0.2 + 0.12 * len(series)))), 0.8 / len(series)
     axes, bars = figure.subplots(), []
     for place, entries in enumerate(series.values()):
-        share, low, high = np.array([[entry[key] for key in ("share", "low", "high")] for entry in entries], float).T
+        share, low, high = np.array([[entry["share"], entry["low"], entry["high"]] for entry in entries], float).T
         places = np.arange(len(names)) - 0.4 + (place + 0.5) * height
         bars.append(axes.barh(places, share, height, xerr=[share - low, high - share], error_kw={"linewidth": 1}))
     axes.set_yticks(range(len(names)), names)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..data.examples import Example, Source
 from ..data.outputs import Output
-from ..data.readers import open_table
 from ..evaluation.summarizing import summarize
 from ..evaluation.summary import overall_table
 from ..model.errors import FewPromptError
@@ -129,7 +128,7 @@ def for_file(classifier: Classifier, file: str | None, text_column: str | None, 
             raise FewPromptError(f"This page takes up to {MAX_ROWS:,} rows; use `fewprompt predict` for {name}.")
         output = Output(Path(tempfile.mkdtemp(dir=folder), f"{Path(name).stem}-predictions.csv"), False)
         predict_file(classifier, source, output, False)
-        summary = summarize(open_table(output.path), {"label": "none"})
+        summary = summarize(output.path, label_column="none")
     except FewPromptError as error:
         return FileAnswer(str(error).replace(file, name).replace("--text-column", "the box above"))
     counted = f"{summary['rows']:,} {summary['unit']} of {name} are classified" + ", without their photos" * (

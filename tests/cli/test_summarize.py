@@ -71,6 +71,13 @@ def test_a_spreadsheet_gives_the_same_summary(summary, tmp_path):
         assert (group["rows"], group["corrected"]) == (200, True)
 
 
+def test_true_labels_may_have_other_names(summary):
+    rows = predictions(checked=150)
+    renamed = [row | {"label": row["label"].replace("Bad", "poor")} for row in rows]
+    assert summary(renamed, "--label-map", '{"bad": "poor"}') == summary(rows)
+    assert summary(renamed, "--labels", '["poor"]')["shares"]["poor"]["share"] > 0.4
+
+
 def test_the_least_sure_rows_are_refused(summary):
     rows = [{**row, "label": "bad" if row["confidence"] < 0.6 else ""} for row in predictions()]
     assert "not drawn at random" in summary(rows)
@@ -133,5 +140,6 @@ def test_a_date_belongs_to_its_month(cell):
 
 def test_it_loads_no_model(python, write_jsonl):
     code = "sys.argv[0] = 'fewprompt'\nfrom hf_fewprompt.cli.main import main\n"
-    code += "assert main() == 0 and 'torch' not in sys.modules"
+    code += "from hf_fewprompt.evaluation.summarizing import summarize\n"
+    code += "assert main() == 0 and summarize([{'prediction': 'a'}]) and 'torch' not in sys.modules"
     assert "25.0%" in python("summarize", write_jsonl(predictions(8)), code=code).stdout

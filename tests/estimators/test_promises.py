@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
+from benchmarks.intervals import judged, simulated
 from hf_fewprompt.estimators import selective
-from hf_fewprompt.estimators.intervals import Sums, powered_intervals, powered_shares, wilson_interval
+from hf_fewprompt.estimators.intervals import Sums, powered_intervals, wilson_interval
 
 
 def answers(rows, generator, labels=3):
@@ -66,6 +69,27 @@ def test_intervals_hold_the_true_share_of_common_and_rare_labels(rows, checked):
     assert (high - low)[0].mean() < 0.9 * np.diff(wilson_interval(true[0, 0] * checked, checked))
 
 
+@pytest.mark.parametrize(("rows", "checked"), [(100, 20), (100, 10), (1000, 20)])
+@pytest.mark.parametrize(("accuracy", "least_confidence"), [(0.7, 1), (0.7, 0.5), (0.95, 0.9)])
+def test_intervals_hold_for_a_rare_label_in_a_small_group(rows, checked, accuracy, least_confidence):
+    shares = np.array([0.9, 0.07, 0.03])
+    found = judged(simulated(rows, checked, shares, accuracy, least_confidence, draws=400))
+    assert found["least_covered"] >= 0.94
+    assert found["width"] < 1.1 * np.diff([wilson_interval(n, checked) for n in shares * checked]).mean()
+
+
+@settings(deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.integers(2, 30), st.integers(10, 60), st.integers(0, 200))
+def test_shares_add_up_and_agree_with_the_rows_that_are_known(seed, labels, checked, unchecked):
+    generator, rows = np.random.default_rng(seed), checked + unchecked
+    chances, truth = answers(rows, generator, labels)
+    known = np.eye(labels)[truth[:checked]]
+    share, low, high = np.array(powered_intervals(Sums.of(chances.round(2), np.arange(checked), known))).T
+    assert share.sum() == pytest.approx(1)
+    ordered = [known.sum(0) / rows, low, share, high, (known.sum(0) + unchecked) / rows]
+    assert (np.diff(ordered, axis=0) >= -1e-9).all()
+
+
 def test_when_every_row_is_checked_the_shares_are_exact():
     chances, truth = answers(50, np.random.default_rng(0))
     found = powered_intervals(Sums.of(chances, np.arange(50), np.eye(3)[truth]))
@@ -76,9 +100,15 @@ def test_the_estimate_is_that_of_the_authors_own_library():
     ppi = pytest.importorskip("ppi_py")
     chances, truth = answers(200_000, np.random.default_rng(2))
     f, y = chances[:, :1] ** 0.5, (truth[:1000, None] == 0).astype(float)
-    share, variance = powered_shares(Sums.of(f, np.arange(1000), y), imagined_mistakes=0)
+    sums = Sums.of(f, np.arange(1000), y)
     low, high = ppi.ppi_mean_ci(y[:, 0], f[:1000, 0], f[1000:, 0], alpha=0.05)
-    assert [*(share - 1.96 * variance**0.5), *(share + 1.96 * variance**0.5)] == pytest.approx([*low, *high], abs=1e-3)
+    assert powered_intervals(sums)[0] == pytest.approx([*(low + high) / 2, *low, *high], abs=1e-3)
+
+
+def test_a_model_that_knows_nothing_leaves_jeffreys_interval():
+    y, f = np.array([7.0]), np.array([20.0])
+    sums = Sums(rows=10**9, f_of_all=np.array([5e8]), checked=40, y=y, f=f, ff=f / 2, yf=y / 2, is_exclusive=False)
+    assert powered_intervals(sums)[0] == pytest.approx([7 / 40, *stats.beta(7.5, 33.5).interval(0.95)])
 
 
 def test_rows_that_were_not_drawn_at_random_are_told_from_those_that_were():
