@@ -34,8 +34,8 @@ def arrow_table(
     columns, classes = unique_names(schema.names), _class_names(schema)
 
     def values(column: str, array: pyarrow.Array) -> list[object]:
-        if column in classes:  # It holds indices, and -1 for no label.
-            return [classes[column].get(index) if isinstance(index, int) else index for index in array.to_pylist()]
+        if column in classes:
+            return [_named(cell, classes[column]) for cell in array.to_pylist()]
         if pyarrow.types.is_float32(array.type):  # By way of its digits, 0.1 does not become 0.10000000149.
             array = array.cast(pyarrow.string()).cast(pyarrow.float64())
         return array.to_pylist(maps_as_pydicts="lossy")
@@ -47,11 +47,22 @@ def arrow_table(
     return Table(name, columns, rows, path, batches=batches)
 
 
+def _named(cell: object, names: dict[int, str]) -> object:
+    """An index, which is -1 for no label, or a list of them. A list in which one repeats is no list of indices."""
+    if isinstance(cell, list) and len(set(cell)) == len(cell):
+        return None if cell == [-1] else [names.get(index) for index in cell]
+    return names.get(cell) if isinstance(cell, int) else cell
+
+
 def _class_names(schema: pyarrow.Schema) -> dict[str, dict[int, str]]:
-    """The names of each `ClassLabel` column, which `datasets` records in the schema."""
+    """The names of each column of `ClassLabel`s, or of lists of them, which `datasets` records in the schema."""
     recorded = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    return {
-        column: dict(enumerate(feature["names"]))
+    items = {
+        column: feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         for column, feature in recorded.items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
+    return {
+        column: dict(enumerate(item["names"]))
+        for column, item in items.items()
+        if isinstance(item, dict) and item.get("_type") == "ClassLabel"
     }

@@ -1,16 +1,14 @@
 """Reads a column of `[{"term": ..., "label": ...}]` as one row for each aspect."""
 
-import ast
-import json
 from collections.abc import Mapping
-from typing import Any
 
 from ..model.errors import FewPromptError
 from ..model.rows import columns_for, fold, is_blank
+from .printed import unprinted
 from .table import NumberedRows, Table
 
 _TERM_KEYS = ("term", "aspect", "aspect_term", "span", "text")
-_LABEL_KEYS = ("label", "polarity", "sentiment")
+_LABEL_KEYS = ("label", "labels", "polarity", "sentiment")
 
 
 def one_row_for_each_aspect(table: Table) -> Table | None:
@@ -37,16 +35,9 @@ def one_row_for_each_aspect(table: Table) -> Table | None:
                     raise FewPromptError(f'{table.name}, row {number}: an aspect lacks its "term" or its "label".')
                 yield number, {**rest, "aspect": term, "label": label}
 
-    return Table(table.name, [], rows, table.path)
+    return table.with_rows(rows())
 
 
-def _entries(cell: Any) -> list[Mapping[str, Any]] | None:
-    """A spreadsheet holds the list as JSON, or as pandas prints it."""
-    for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) else ():
-        try:
-            cell = parse(cell.strip())
-            break
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            continue
-    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+def _entries(cell: object) -> list[Mapping[str, object]] | None:
+    cell = unprinted(cell)
     return cell if isinstance(cell, list) and all(isinstance(entry, Mapping) for entry in cell) else None

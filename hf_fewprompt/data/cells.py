@@ -25,6 +25,10 @@ class SheetError(str):
     """A cell that shows an error, such as #N/A."""
 
 
+class UnsavedFormula(str):
+    """The text of a formula that no spreadsheet has calculated."""
+
+
 class ZeroPadded(str):
     """A number from a sheet whose format shows it as a code, such as 007."""
 

@@ -6,7 +6,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from ..model.errors import FewPromptError, listed
 from ..model.images import is_absent, load_pixels
@@ -67,7 +66,7 @@ def _totals_and_headers(labelled: Sequence[Example]) -> set[int]:
 
 
 def point_out_conflicts(examples: Iterable[Example], ids: Iterable[Sequence[int]], name: str) -> None:
-    rows: dict[Any, dict[frozenset[int], int]] = defaultdict(dict)
+    rows: dict[object, dict[frozenset[int], int]] = defaultdict(dict)
     for example, labels in zip(examples, ids, strict=True):
         photo = example.image if isinstance(example.image, str | bytes | None) else id(example.image)
         rows[*example.wording, photo].setdefault(frozenset(labels), example.number)
@@ -86,7 +85,7 @@ def point_out_typos(labels: LabelSet, ids: Iterable[Sequence[int]], name: str) -
             logger.warning(f"{name} has one row labelled {labels.names[label]!r}; is it a slip for {close[0]!r}?")
 
 
-def check_photos(images: Sequence[Any], row_name: Callable[[int], str] = lambda row: f"row {row + 1}") -> None:
+def check_photos(images: Sequence[object], row_name: Callable[[int], str] = lambda row: f"row {row + 1}") -> None:
     """Lists every photo that cannot be used, by row."""
 
     def problem(row: int) -> str | None:

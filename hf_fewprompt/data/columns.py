@@ -3,8 +3,6 @@
 import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
-from typing import Any
 
 from ..model.errors import FewPromptError, listed
 from ..model.rows import (
@@ -22,11 +20,29 @@ from .table import Table
 logger = logging.getLogger(__name__)
 
 NO_COLUMN = "none"
-ROWS_EXAMINED = 200
 PROSE_WORDS = 3
 
+# For each role a name, a position from 1, or "none". The text and the label may have a list of them.
+Given = Mapping[str, str | int | Sequence[str | int] | None]
 
-Given = Mapping[str, Any]  # For each role a name, a position from 1, or "none". The text may have a list of them.
+
+def names_in(given: Given, role: str) -> list[str]:
+    names = given.get(role)
+    return [str(name) for name in ([names] if isinstance(names, str | int) else () if names is None else names)]
+
+
+def flag_columns(columns: Mapping[str, str]) -> dict[str, str]:
+    """Where each label has a column of its own, their roles are "label_1", "label_2" and so on."""
+    return {role: name for role, name in columns.items() if role.startswith("label_")}
+
+
+def remembering(remembered: Mapping[str, str], given: Given) -> dict[str, str]:
+    """The columns to look for in a second file: those named for the first, or else the model's."""
+    named = {role: [n for n in names_in(given, role) if not n.isdecimal() and fold(n) != NO_COLUMN] for role in given}
+    columns = {role: name for role, name in remembered.items() if not (named.get("label") and role.startswith("label"))}
+    if len(named.get("label", ())) > 1:
+        columns |= {f"label_{number}": name for number, name in enumerate(named.pop("label"), 1)}
+    return columns | {role: names[-1] for role, names in named.items() if names}
 
 
 def option_for(role: str) -> str:
@@ -48,13 +64,16 @@ def find_columns(
         remembered: The columns that the model was trained with.
         finds_aspects: Whether a table with no aspects is as it should be. Their places are counted in one column.
     """
-    remembered, texts = remembered or {}, given.get("text")
-    *first_texts, last_text = texts if isinstance(texts, list | tuple) and texts else [texts or None]
+    remembered = remembered or {}
+    flags = _find_flags(table, names_in(given, "label"), remembered) if "label" in roles else {}
+    if flags:
+        table = table.without(flags.values())
+        roles, required = ([role for role in wanted if role != "label"] for wanted in (roles, required))
+    first_texts = names_in(given, "text")[:-1]
     if first_texts and finds_aspects:
         raise FewPromptError("Aspects are found in one column of text, so give --text-column once.")
-    given = {**given, "text": last_text}
-    chosen = {role: named_column(table, role, name) for role in roles if (name := given.get(role)) is not None}
-    titles = [column for name in first_texts if (column := named_column(table, "text", str(name)))]
+    chosen = {role: named_column(table, role, names[-1]) for role in roles if (names := names_in(given, role))}
+    titles = [column for name in first_texts if (column := named_column(table, "text", name))]
     if table.header_is_short:
         problem = f"The header of {table.name} has one name fewer than its rows have cells"
         if not all(chosen.get(role) for role in required):
@@ -68,7 +87,7 @@ def find_columns(
             free = [column for column in free if fold(column) not in others] or free
             chosen[role] = _usual(table, role, free, remembered.get(role))
     unused = [column for column in table.columns if column not in (*chosen.values(), *titles)]
-    if "text" in roles and not titles and not finds_aspects and (last_text is None or "text" in remembered):
+    if "text" in roles and not titles and not finds_aspects and (not names_in(given, "text") or "text" in remembered):
         titles = _usual_titles(table, unused, remembered)
         if titles and chosen["text"] is None and "text" not in remembered:
             chosen["text"] = titles.pop()
@@ -82,7 +101,18 @@ def find_columns(
     for role in ("image", *["aspect"] * (not finds_aspects)):
         if role in roles and role in remembered and role not in found and given.get(role) is None:
             _check_absence(table, role, found, remembered)
-    return found
+    return found | flags
+
+
+def _find_flags(table: Table, names: Sequence[str], remembered: Mapping[str, str]) -> dict[str, str]:
+    """A model trained on one column for each label also reads a file that has all its labels in one."""
+    earlier = list(flag_columns(remembered).values())
+    if not names and set(map(fold, earlier)) & set(map(fold, table.columns)):
+        names = earlier
+    columns = [named_column(table, "label", name) for name in names] if len(names) > 1 else []
+    if None in columns or len(set(columns)) < len(columns):
+        raise FewPromptError(f"Each label needs a column of its own, and --label-column names {listed(names)}.")
+    return {f"label_{number}": str(column) for number, column in enumerate(columns, 1)}
 
 
 def _usual_titles(table: Table, unused: Sequence[str], remembered: Mapping[str, str]) -> list[str]:
@@ -101,8 +131,7 @@ def _usual_titles(table: Table, unused: Sequence[str], remembered: Mapping[str, 
 
 
 def _first_cells(table: Table, column: str) -> list[str]:
-    cells = (row.get(column) for _, row in islice(table.rows(), ROWS_EXAMINED))
-    return [cell for cell in cells if isinstance(cell, str) and not is_blank(cell)]
+    return [cell for cell in table.sample(column) if isinstance(cell, str)]
 
 
 def _repeats(cells: Sequence[str]) -> bool:
@@ -134,7 +163,7 @@ def check_unread(
             raise FewPromptError(f"Leave out {option_for(role)}: {cannot_read(role)}.")
         return
     taken = {fold(column) for column in (*found.values(), *remembered.values())}
-    for column in columns_for(role, [column for column in table.columns if fold(column) not in taken]):
+    for column in _candidates(table, role, [column for column in table.columns if fold(column) not in taken]):
         pairs = ((row.get(found.get("text", "")), row.get(column)) for _, row in table.rows())
         if role == "aspect" and depends_on_aspects(pairs):
             raise FewPromptError(
@@ -159,8 +188,16 @@ def named_column(table: Table, role: str, name: str) -> str | None:
     raise _missing(table, role, name)
 
 
+def _candidates(table: Table, role: str, free: list[str], remembered: str | None = None) -> list[str]:
+    """Only the name used in training has a better claim than the place where another tool keeps this role."""
+    hinted = [column for column in table.hints.get(role, ()) if column in free]
+    if not hinted or (remembered and fold(remembered) in map(fold, free)):
+        return columns_for(role, free, remembered)
+    return hinted
+
+
 def _usual(table: Table, role: str, free: list[str], remembered: str | None) -> str | None:
-    matches = columns_for(role, free, remembered)
+    matches = _candidates(table, role, free, remembered)
     if len(matches) > 1:
         raise FewPromptError(
             f"In {table.name}, the {role} could be any of {listed(matches)}; choose with {option_for(role)}."
@@ -176,6 +213,7 @@ def _check_absence(table: Table, role: str, found: Mapping[str, str], remembered
 
 
 def _missing(table: Table, role: str, name: str, alternative: str = "") -> FewPromptError:
+    alternative += ", once for each label if each has a column" * (role == "label")
     alternative += ", and give --no-header if that row is data" * table.header_is_unknown
     return FewPromptError(
         f"{table.name} has no {name!r} column; its columns are {listed(table.columns, 30)}. "

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import chardet
@@ -12,10 +13,14 @@ from chardet import DetectionDict
 
 from ..model.errors import FewPromptError
 from .inputs import Input
+from .table import MAX_CELL_CHARACTERS, cell_too_long
 
 logger = logging.getLogger(__name__)
 
-LINES_EXAMINED = 2000
+LINES_EXAMINED, BYTES_EXAMINED = 2000, 8192
+# JSON spells a character in up to 12. A longer stretch of a line must hold the end of some value.
+_STRETCH = 12 * MAX_CELL_CHARACTERS + 16
+_END_OF_VALUE = re.compile(r'"(?<!\\")\s*+[:,\]}]')
 # A guess is sure if chardet scores it this many times as high as any that would give other letters.
 SURE_RATIO = 1.5
 # Windows-1252 is by far the commonest after UTF-8, so it needs less of a lead.
@@ -41,7 +46,7 @@ class Text:
         try:
             with io.TextIOWrapper(self.file.open(), self.encoding, "surrogateescape", newline="") as stream:
                 is_fenced = False
-                for number, line in enumerate(stream, 1):
+                for number, line in enumerate(self._bounded(stream), 1):
                     if not line.isascii() and _UNDECODED.search(line):
                         raise self._unreadable(f"row {number} has a byte that is not valid in it")
                     # A table pasted from a chat keeps its code fence.
@@ -50,6 +55,16 @@ class Text:
                     yield "\n" if is_fence else line.removeprefix("\ufeff")
         except (UnicodeError, LookupError) as error:
             raise self._unreadable(str(error)) from error
+
+    def _bounded(self, stream: io.TextIOWrapper) -> Iterator[str]:
+        """Refuses a huge cell before it fills the memory, but not a JSON document that is all on one line."""
+        for number, line in enumerate(iter(partial(stream.readline, _STRETCH), ""), 1):
+            pieces = [line]
+            while len(pieces[-1]) == _STRETCH and pieces[-1][-1] not in "\r\n":
+                if not _END_OF_VALUE.search(pieces[-1]):
+                    raise cell_too_long(self.file.name, number)
+                pieces.append(stream.readline(_STRETCH))
+            yield "".join(pieces)
 
     def _unreadable(self, reason: str) -> FewPromptError:
         return FewPromptError(
@@ -64,9 +79,13 @@ def _guess_encoding(file: Input) -> str:
     else:
         # Plain ASCII reads the same in every encoding, and would drown out the lines that tell them apart.
         with file.open() as content:
-            lines = list(dict.fromkeys(islice((line for line in content if not line.isascii()), LINES_EXAMINED)))
+            pieces = iter(partial(content.readline, BYTES_EXAMINED), b"")
+            lines = list(dict.fromkeys(islice((line for line in pieces if not line.isascii()), LINES_EXAMINED)))
+        # A long line comes in pieces, each of which may begin and end within a character.
+        decoded = (line.decode("utf-8", "surrogateescape") for line in lines)
+        texts = (text[3:-3] if len(text) > BYTES_EXAMINED // 5 else text for text in decoded)
         # Other encodings hardly ever pass for UTF-8, so this is a UTF-8 file even if some of its lines are damaged.
-        if 10 * sum(not _UNDECODED.search(line.decode("utf-8", "surrogateescape")) for line in lines) >= len(lines):
+        if 10 * sum(not _UNDECODED.search(text) for text in texts) >= len(lines):
             return "utf-8"
     sample = b"".join(lines)
     guesses = chardet.detect_all(

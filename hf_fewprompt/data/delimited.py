@@ -15,9 +15,9 @@ from ..model.rows import usual_names
 from .cells import unguarded
 from .decoding import Text
 from .grid import grid_table
-from .header import ROWS_EXAMINED, Cells, Grid, find_header
+from .header import Cells, Grid, find_header
 from .inputs import Input, ReadOptions
-from .table import MAX_CELL_CHARACTERS, NumberedRows, Table, cell_too_long, filled_width
+from .table import MAX_CELL_CHARACTERS, ROWS_EXAMINED, NumberedRows, Table, cell_too_long, filled_width
 
 logger = logging.getLogger(__name__)
 
@@ -137,13 +137,14 @@ def read_plain(file: Input, options: ReadOptions) -> Table:
         return _table(text, fit.dialect, options)
     if fit.agreement == 1 and not fit.is_prose and not options.no_header:
         logger.warning(f"{file.name} is read as one text to a line. If it is a table, give --text-column.")
+    return read_lines(text)
 
+
+def read_lines(text: Text) -> Table:
     def rows() -> NumberedRows:
-        for number, line in enumerate(text.lines(), 1):
-            if line.strip():
-                yield number, {"text": line.rstrip("\r\n")}
+        return ((number, {"text": line.rstrip("\r\n")}) for number, line in enumerate(text.lines(), 1) if line.strip())
 
-    return Table(file.name, ["text"], rows, file.path)
+    return Table(text.file.name, ["text"], rows, text.file.path)
 
 
 def _table(text: Text, dialect: Dialect, options: ReadOptions) -> Table:

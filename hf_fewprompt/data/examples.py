@@ -2,16 +2,21 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..model.errors import FewPromptError
-from ..model.rows import ROLES, as_photo, as_text, text_and_aspect, title_roles, with_titles
+from ..model.rows import ROLES, as_photo, as_text, is_blank, text_and_aspect, title_roles, with_titles
 from .aspect_lists import one_row_for_each_aspect
-from .columns import Given, find_columns
+from .cells import UnsavedFormula
+from .columns import NO_COLUMN, Given, find_columns, flag_columns, names_in
 from .inputs import ReadOptions
-from .label_cells import LabelLists, one_label
+from .label_cells import LabelLists, SingleLabels, one_label
 from .readers import open_table
 from .table import Table
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 
 class Example(NamedTuple):
@@ -43,17 +48,17 @@ def wording(text: str, second: str) -> tuple[str, str]:
 
 @dataclass
 class Source:
-    """A table, and the column of each role that it has. With `label_lists`, a row may have several labels."""
+    """A table, and the column of each role that it has. `label_lists` reads its cells of labels."""
 
     table: Table
     columns: dict[str, str]
-    label_lists: LabelLists | None = None
+    label_lists: LabelLists | SingleLabels | None = None
     lists_aspects: bool = False  # Each of the table's rows came from an entry in a list of aspects, or an empty list.
 
     @classmethod
     def open(
         cls,
-        source: Any,
+        source: object,
         given: Given | None = None,
         remembered: Mapping[str, str] | None = None,
         roles: Collection[str] = ROLES,
@@ -71,13 +76,10 @@ class Source:
         It shares their `encoding` and `no_header`. It never shares their `sheet`, which may be the training rows.
         """
         given, remembered = given or {}, remembered or {}
-        named = [
-            [value] if isinstance(value, str | int) else value or ()
-            for value in (*given.values(), *remembered.values())
-        ]
-        names = tuple(str(name) for values in named for name in values)
+        names = (*(name for role in given for name in names_in(given, role)), *remembered.values())
+        reads_labels = "label" in roles and names_in(given, "label") != [NO_COLUMN]
         sheet = None if is_extra or sheet is None else str(sheet)
-        table = open_table(source, ReadOptions(names, encoding, sheet, no_header, is_extra), split)
+        table = open_table(source, ReadOptions(names, encoding, sheet, no_header, is_extra, reads_labels), split)
         wants_lists = "label" in required and "aspect" in roles and not given.get("label") and not given.get("aspect")
         flat = one_row_for_each_aspect(table) if wants_lists else None
         columns = find_columns(flat or table, roles, required, given, remembered, finds_aspects)
@@ -86,29 +88,42 @@ class Source:
     def __iter__(self) -> Iterator[Example]:
         return (self.example(number, row) for number, row in self.table.rows())
 
-    def cells(self, role: str) -> Iterator[object]:
-        return (row.get(self.columns[role]) for _, row in self.table.rows() if role in self.columns)
+    @cached_property
+    def flags(self) -> list[str]:
+        """The columns of the labels, if each has its own."""
+        return list(flag_columns(self.columns).values())
+
+    @property
+    def has_labels(self) -> bool:
+        return "label" in self.columns or bool(self.flags)
+
+    def label_cell(self, row: Mapping[str, object]) -> object:
+        if marks := {name: row.get(name) for name in self.flags}:
+            return None if all(map(is_blank, marks.values())) else marks
+        return row.get(self.columns.get("label", ""))
 
     def without_aspects(self) -> list[Example]:
         """The rows whose list of aspects is empty."""
         rows = self.table.rows() if self.lists_aspects else iter(())
         return [self.example(number, row) for number, row in rows if row["aspect"] == ""]
 
-    def example(self, number: int, row: Mapping[str, Any]) -> Example:
+    def example(self, number: int, row: Mapping[str, object]) -> Example:
         cells = {role: row.get(column) for role, column in self.columns.items()}
         try:
+            if unsaved := [column for column in self.columns.values() if isinstance(row.get(column), UnsavedFormula)]:
+                raise FewPromptError(
+                    f"The formula under {unsaved[0]!r} has no saved value; open the workbook in Excel and save it."
+                )
             whole = with_titles(map(cells.get, title_roles(cells)), cells.get("text"))
             text, aspect = text_and_aspect(whole, cells.get("aspect"))
-            label, pair = (
-                (self.label_lists or one_label)(cells.get("label")),
-                as_text(cells.get("text_pair"), "second text"),
-            )
+            label = (self.label_lists or one_label)(self.label_cell(row))
+            pair = as_text(cells.get("text_pair"), "second text")
         except FewPromptError as error:
             raise FewPromptError(f"{self.table.name}, row {number}: t{str(error)[1:]}") from error
         return Example(number, text, aspect, as_photo(cells.get("image"), self.table.folder), label, pair)
 
 
-def as_dataset(examples: Sequence[Example], targets: Sequence[Any] | None = None) -> Any:
+def as_dataset(examples: Sequence[Example], targets: Sequence[object] | None = None) -> "Dataset":
     """A `datasets.Dataset` that `FewPromptTrainer` takes. A target is a label's id, or a list of 0 and 1."""
     from datasets import Dataset, Features, Image, List, Value
 

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from ..model.errors import FewPromptError, listed
 from ..model.rows import ID_NAMES, ROLES, fold, is_blank, usual_names
-from .table import filled_width
+from .table import ROWS_EXAMINED, filled_width
 
 logger = logging.getLogger(__name__)
 
-ROWS_EXAMINED = 200
 MAX_TITLE_ROWS = 20
 # A number, a sentence, or more words than a name has. Surveys do name their columns with whole questions.
 _UNLIKE_A_NAME = re.compile(r"[-+]?\d[\d.,:/ -]*|.*\s.*[.!]|.*[。！，].*|(\S+\s+){5}.*[^?:]", re.DOTALL)

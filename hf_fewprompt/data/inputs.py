@@ -11,12 +11,15 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 from ..model.errors import FewPromptError, first_line, listed
 from ..model.rows import ID_NAMES, ROLES, fold, usual_names
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 ZIP = b"PK\x03\x04"
 PACKED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zip")
@@ -30,6 +33,7 @@ class ReadOptions:
     Args:
         column_names: The columns that they or the model named, which help to find the header.
         is_extra: The options were given for another file, so `no_header` yields to a header of known names.
+        reads_labels: If not, the columns in which an annotation tool keeps its answers stay as they are.
     """
 
     column_names: tuple[str, ...] = ()
@@ -37,6 +41,7 @@ class ReadOptions:
     sheet: str | None = None
     no_header: bool = False
     is_extra: bool = False
+    reads_labels: bool = True
 
     @cached_property
     def named(self) -> set[str]:
@@ -112,7 +117,7 @@ def _open_zstandard(file: IO[bytes]) -> IO[bytes]:
     return pyarrow.CompressedInputStream(file, "zstd")
 
 
-_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], IO[bytes] | io.BufferedIOBase]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
@@ -120,11 +125,11 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
-def _spooled(stream: IO[bytes]) -> Callable[[], IO[bytes]]:
+def _spooled(stream: IO[bytes] | io.BufferedIOBase) -> Callable[[], IO[bytes]]:
     """The copy has no name, so none of the user's text is left on disk even after a kill."""
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     shutil.copyfileobj(stream, copy)
-    return partial(_Cursor.buffered, copy)
+    return lambda: io.BufferedReader(_Cursor(copy))
 
 
 class _Cursor(io.RawIOBase):
@@ -132,10 +137,6 @@ class _Cursor(io.RawIOBase):
 
     def __init__(self, file: io.BufferedRandom) -> None:
         self.file, self.position = file, 0
-
-    @classmethod
-    def buffered(cls, file: io.BufferedRandom) -> IO[bytes]:
-        return io.BufferedReader(cls(file))
 
     def readable(self) -> bool:
         return True
@@ -148,7 +149,7 @@ class _Cursor(io.RawIOBase):
         self.position = self.file.seek(offset, whence)
         return self.position
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         self.file.seek(self.position)
         self.position += (count := self.file.readinto(buffer))
         return count

@@ -25,7 +25,8 @@ def read_json(file: Input, options: ReadOptions) -> Table:
 
     def rows() -> NumberedRows:
         for number, record in records():
-            if not isinstance(record, dict | str):
+            is_pair = isinstance(record, list) and list(map(type, record)) == [str, dict]  # As spaCy's examples are.
+            if not isinstance(record, dict | str) and not is_pair:
                 raise FewPromptError(f'{file.name}, row {number} is not an object such as {{"text": "..."}}.')
             if record != {}:
                 yield number, record if isinstance(record, dict) else {"text": record}
@@ -61,6 +62,8 @@ def _records(name: str, document: object) -> list[object]:
     """A list of rows, an object that wraps one, one of pandas' layouts, or a single row."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
+    if isinstance(document.get("data"), dict) and "annotations" in document:  # One task of Label Studio's.
+        return [document]
     values = list(document.values())
     tables = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(tables) == 1 and not isinstance(document.get("text"), str):

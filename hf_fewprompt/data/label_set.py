@@ -4,16 +4,14 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from ..model.errors import FewPromptError, listed
-from ..model.labels import MAX_LABELS, check_labels, sentiment_grades
+from ..model.labels import MAX_LABELS, check_labels
 from .examples import Example
-from .label_cells import LabelLists, label_key
+from .label_cells import MAX_LABEL_CHARACTERS, Label, LabelLists, SingleLabels, label_key
 
 logger = logging.getLogger(__name__)
 
-MAX_LABEL_CHARACTERS = 200
 _DOUBTFUL_LABELS = ("NA", "N/A", "n/a", "NULL", "null", "None")
 
 
@@ -21,10 +19,11 @@ class LabelSet:
     """A task's labels, and the other spellings that lead to each."""
 
     def __init__(
-        self, labels: Sequence[Any], label_map: Mapping[str, str] | None = None, is_multi_label: bool = False
+        self, labels: Sequence[Label], label_map: Mapping[str, str] | None = None, is_multi_label: bool = False
     ) -> None:
         self.is_multi_label = is_multi_label
         self.labels = list(labels)
+        self._places = self.labels  # What each place in a list such as [0, 1, 1] stands for.
         self.names = [str(label) for label in labels]
         self.label_map = dict(label_map or {})
         self._ids = {label_key(label): index for index, label in enumerate(labels)}
@@ -34,9 +33,11 @@ class LabelSet:
                 self._ids.setdefault(label_key(meaning), index)
 
     @classmethod
-    def found_in(cls, examples: Sequence[Example], name: str, label_map: Mapping[Any, str] | None = None) -> "LabelSet":
+    def found_in(
+        cls, examples: Sequence[Example], name: str, label_map: Mapping[Label, str] | None = None
+    ) -> "LabelSet":
         """Each label in its commonest spelling. Labels to which `label_map` gives one meaning merge under it."""
-        spellings: dict[str, Counter[Any]] = defaultdict(Counter)
+        spellings: dict[str, Counter[Label]] = defaultdict(Counter)
         for example, label in ((row, label) for row in examples for label in row.labels):
             spellings[label_key(label)][label] += 1
             if len(spellings) > MAX_LABELS or len(str(label)) > MAX_LABEL_CHARACTERS:
@@ -59,27 +60,26 @@ class LabelSet:
         check_labels(names)
         if doubtful := [label for label in names if label in _DOUBTFUL_LABELS]:
             logger.warning(f"{name}: {listed(doubtful)} counts as a class. If it means no label, blank those cells.")
-        order: list[Any] = sentiment_grades(names, label_map) or [_natural_order(key) for key in labels]
-        ordered = [label for _, label in sorted(zip(order, labels.values(), strict=True))]
+        ordered = [labels[key] for key in sorted(labels, key=_natural_order)]
         return cls(ordered, label_map, any(isinstance(example.label, tuple) for example in examples))
 
     @property
-    def lists(self) -> LabelLists | None:
-        """How to read another file's labels, if a row may have several."""
-        return LabelLists(self._ids.keys()) if self.is_multi_label else None
+    def lists(self) -> LabelLists | SingleLabels:
+        """How to read another file's labels."""
+        return (LabelLists if self.is_multi_label else SingleLabels)(self._ids.keys(), self._places)
 
-    def with_none_label(self, name: Any) -> "LabelSet":
+    def with_none_label(self, name: Label | None) -> "LabelSet":
         """These labels, and at the end the one for rows that are like none of them."""
-        return (
-            self
-            if name is None or self.has(name)
-            else LabelSet([*self.labels, name], self.label_map, self.is_multi_label)
-        )
+        if name is None or self.has(name):
+            return self
+        wider = LabelSet([*self.labels, name], self.label_map, self.is_multi_label)
+        wider._places = self._places
+        return wider
 
-    def has(self, label: Any) -> bool:
+    def has(self, label: object) -> bool:
         return str(label) in self.names or label_key(label) in self._ids
 
-    def id_of(self, label: Any, place: str) -> int:
+    def id_of(self, label: object, place: str) -> int:
         if str(label) in self.names:
             return self.names.index(str(label))
         if label_key(label) not in self._ids:
@@ -91,7 +91,7 @@ class LabelSet:
     def ids(self, examples: Iterable[Example], name: str) -> list[list[int]]:
         return [[self.id_of(label, f"{name}, row {row.number}") for label in row.labels] for row in examples]
 
-    def targets(self, examples: Iterable[Example], name: str) -> list[Any]:
+    def targets(self, examples: Iterable[Example], name: str) -> list[int] | list[list[float]]:
         """For each row its label's id, or if it may have several, 1 or 0 for each label."""
         if not self.is_multi_label:
             return [own for (own,) in self.ids(examples, name)]

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from ..model.errors import FewPromptError
 
+_MODEL_FILE = re.compile(r"(.*config|.*token.*|.*\.index|vocab|modules|fewprompt)\.json", re.IGNORECASE)
 _SECOND = 10**9
 _TICK = 100  # The finest step, in nanoseconds, that Windows keeps.
 
@@ -21,18 +23,33 @@ class Output:
 
     Args:
         overwrite: Replace the file even if it is not an unchanged output of ours.
-        inputs: The files being read, which are never replaced.
+        inputs: The files being read and the folders of the models, which are never changed.
     """
 
     def __init__(self, path: Path, overwrite: bool = False, inputs: Iterable[Path | None] = ()) -> None:
         self.path, self.overwrite = path.expanduser(), overwrite
         self._target = Path(os.path.realpath(self.path))  # A link is written through, and shares its file's lock.
-        if self._target.exists() and any(file and self._target.samefile(file) for file in inputs):
-            raise FewPromptError(f"The output {path} is the input file; choose another name.")
+        for source in filter(None, inputs):
+            self._check_apart(source.expanduser())
         folder = next(folder for folder in self._target.parents if folder.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise FewPromptError(f"The output {path} cannot be written: {folder} is not a writable folder.")
         self._check_replaceable()
+
+    def _check_apart(self, source: Path) -> None:
+        """A file counts as a model's by its identity, since a cache's files are links to blobs kept elsewhere."""
+        if not source.is_dir():
+            if self._target.exists() and source.exists() and self._target.samefile(source):
+                raise FewPromptError(f"The output {self.path} is the input file; choose another name.")
+            return
+        if self._target.is_file():
+            files = (file for file in source.rglob("*") if file.exists())
+            is_lost = any(map(self._target.samefile, files)) and not _is_stamped(self._target)
+        else:  # Loading would read a new file of such a name.
+            is_inside = any(folder.exists() and folder.samefile(source) for folder in self._target.parents)
+            is_lost = is_inside and bool(_MODEL_FILE.fullmatch(self._target.name))
+        if is_lost:
+            raise FewPromptError(f"The output {self.path} would change {source}, which is read; choose another place.")
 
     def _check_replaceable(self) -> None:
         if not self._target.exists():

@@ -4,14 +4,15 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..model.errors import FewPromptError, first_line, listed
-from ..model.rows import as_list, records_in
-from .delimited import read_delimited, read_plain
+from ..model.rows import ROLES, as_list, fold, records_in
+from . import annotation_tools, corpora
+from .decoding import Text
+from .delimited import read_delimited, read_lines, read_plain
 from .inputs import PACKED_SUFFIXES, ZIP, Input, ReadOptions
 from .json_files import looks_like_json, read_json
 from .table import Table
@@ -27,10 +28,38 @@ SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_SUFFIXES, ".txt", *WORKBOOK_SUFFIXES, ".p
 _WORKBOOK_SIGNATURES = (ZIP, b"\xd0\xcf\x11\xe0")
 # A sheet's name cannot hold a colon or a slash.
 _WITH_SHEET = re.compile(rf"(.+(?:{'|'.join(map(re.escape, WORKBOOK_SUFFIXES))})):([^:/]+)", re.IGNORECASE)
+_FASTTEXT_FILE = re.compile(rb"(?:[\s\xbb-\xff]*|[^\n]*[ \t])__label__")
+
+# An adapter gives another tool's table as plain rows, and any other table as it is.
+Adapter = Callable[[Table], Table]
+ROW_ADAPTERS: tuple[Adapter, ...] = (
+    corpora.qualtrics,
+    corpora.fasttext,
+    corpora.spacy_pairs,
+    corpora.setfit,
+    annotation_tools.nested_fields,
+)
+LABEL_ADAPTERS: tuple[Adapter, ...] = (
+    corpora.spacy_cats,
+    annotation_tools.label_studio,
+    annotation_tools.label_studio_flat,
+    annotation_tools.argilla,
+    annotation_tools.prodigy,
+    annotation_tools.doccano,
+)
 
 
 def open_table(source: object, options: ReadOptions = ReadOptions(), split: str = "train") -> Table:  # noqa: B008
     """`split` is the part of a Hub data set to read if none is named."""
+    table = _as_stored(source, options, split)
+    for adapter in ROW_ADAPTERS + LABEL_ADAPTERS * options.reads_labels:
+        adapted = adapter(table)
+        # Whoever names one of the tool's own columns wants it as it is.
+        table = table if options.named & {*map(fold, {*table.columns} - {*adapted.columns})} - {*ROLES} else adapted
+    return table
+
+
+def _as_stored(source: object, options: ReadOptions, split: str) -> Table:
     if not isinstance(source, str | os.PathLike):
         _check_options("the data", options)
         return _in_memory(source, "the data", split)
@@ -46,7 +75,7 @@ def open_table(source: object, options: ReadOptions = ReadOptions(), split: str 
     if named := _WITH_SHEET.fullmatch(str(path)):
         if options.sheet not in (None, named[2]):
             raise FewPromptError(f"Two sheets are named, {named[2]!r} and {options.sheet!r}.")
-        return open_table(named[1], replace(options, sheet=named[2]))
+        return _as_stored(named[1], replace(options, sheet=named[2]), split)
     if path.suffix.lower() in (*SUFFIXES, *PACKED_SUFFIXES) or path.is_absolute() or "://" in str(source):
         raise FewPromptError(f"There is no file {str(source)!r}.")
     _check_options(str(source), options)
@@ -57,6 +86,10 @@ def _file(file: Input, options: ReadOptions) -> Table:
     head = file.head()
     if not head:
         raise FewPromptError(f"{file.name} is empty: it has no rows.")
+    # Its files are often named .train and .valid.
+    if _FASTTEXT_FILE.match(head.replace(b"\0", b"")) and not looks_like_json(file):
+        _check_options(file.name, options, "encoding", "no_header")
+        return read_lines(Text.of(file, options.encoding))
     if file.suffix not in (*SUFFIXES, ""):
         raise FewPromptError(f"{file.name} is of a kind that cannot be read; save it as one of {', '.join(SUFFIXES)}.")
     if head.startswith(_WORKBOOK_SIGNATURES) or file.suffix in WORKBOOK_SUFFIXES:
@@ -114,7 +147,7 @@ def _hub_dataset(source: str, default_split: str) -> Table:
     return _in_memory(rows, source, default_split)
 
 
-def _in_memory(rows: Any, name: str, split: str) -> Table:
+def _in_memory(rows: object, name: str, split: str) -> Table:
     from datasets import Dataset, DatasetDict
 
     from .arrow_tables import BATCH_ROWS, arrow_table

@@ -6,7 +6,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 MAX_CELL_CHARACTERS = 1_000_000
+ROWS_EXAMINED = 200
 ROWS_KEPT_TOGETHER, BYTES_KEPT_IN_MEMORY = 256, 2**24
 
 Item = TypeVar("Item")
@@ -37,6 +38,7 @@ class Table:
         header_is_short: The rows have one cell more than the header.
         header_is_unknown: The header was not recognised by any of its names.
         batches: For a source with an Arrow schema, its rows exactly as stored.
+        hints: For a role, the columns in which the tool that wrote the rows keeps it.
     """
 
     name: str
@@ -47,6 +49,7 @@ class Table:
     header_is_short: bool = False
     header_is_unknown: bool = False
     batches: "Callable[[], Iterator[pyarrow.RecordBatch]] | None" = None
+    hints: dict[str, list[str]] = field(default_factory=dict)
     count: int = field(init=False, default=0)
     checksum: str = field(init=False, default="")
 
@@ -68,11 +71,26 @@ class Table:
     def without(self, columns: Collection[str]) -> "Table":
         """The same rows, with these columns out of sight."""
         view = copy.copy(self)
-        view.columns, view.headings = (
-            [name for name in self.columns if name not in columns],
-            dict.fromkeys(self.positions),
-        )
+        view.columns = [name for name in self.columns if name not in columns]
+        view.headings = dict.fromkeys(self.positions)
         return view
+
+    def with_rows(self, rows: Iterable[tuple[int, Row]]) -> "Table":
+        """The same source, as an adapter reads it."""
+        return replace(self, columns=[], rows=kept(rows), batches=None)
+
+    def with_hint(self, role: str, columns: Iterable[str]) -> "Table":
+        view = copy.copy(self)
+        view.hints = {**self.hints, role: list(columns)}
+        return view
+
+    def has(self, *columns: str) -> bool:
+        return all(column in self.columns for column in columns)
+
+    def sample(self, column: str) -> list[object]:
+        """A column's filled cells among the first rows."""
+        rows = islice(self.rows(), ROWS_EXAMINED) if column in self.columns else ()
+        return [row[column] for _, row in rows if not is_blank(row.get(column))]
 
     @property
     def folder(self) -> Path:

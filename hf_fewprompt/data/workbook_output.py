@@ -6,11 +6,14 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from xml.sax.saxutils import escape
 
 from ..model.errors import FewPromptError
 from .cells import TIMES, Formatted, SheetError, ZeroPadded, for_excel
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet.worksheet import Worksheet
 
 EXCEL_ROWS = 1_048_575
 EXCEL_COLUMNS = 16_384
@@ -25,7 +28,7 @@ def check_length(value: object, place: str) -> None:
         raise FewPromptError(f"{place} has a cell past Excel's {EXCEL_CELL_CHARACTERS:,} characters; write CSV.")
 
 
-def _cell(sheet: Any, place: str, value: object) -> str:
+def _cell(sheet: "Worksheet", place: str, value: object) -> str:
     """A text is always stored as one, so "=..." is no formula. A float keeps every digit."""
     stored: Any = for_excel(int(value) if isinstance(value, ZeroPadded) else value)
     if stored is None:
@@ -49,7 +52,7 @@ def _cell(sheet: Any, place: str, value: object) -> str:
     return f'<c r="{place}" s="{styled.style_id}"><v>{number}</v></c>'
 
 
-def _write_rows(sheet: Any, grid: Iterable[Sequence[object]], file: IO[bytes]) -> None:
+def _write_rows(sheet: "Worksheet", grid: Iterable[Sequence[object]], file: IO[bytes]) -> None:
     from openpyxl.utils import get_column_letter
 
     file.write(_OPENING)

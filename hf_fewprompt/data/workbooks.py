@@ -1,54 +1,84 @@
 """Excel and OpenDocument workbooks."""
 
-import contextlib
 import datetime
+import html
 import logging
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ..model.errors import FewPromptError, first_line, listed
 from ..model.rows import fold, usual_names
-from .cells import FormattedFloat, FormattedInt, SheetError, ZeroPadded
+from .cells import FormattedFloat, FormattedInt, SheetError, UnsavedFormula, ZeroPadded
 from .grid import grid_table
-from .header import Cells, find_header, first_rows
-from .inputs import ZIP, Input, ReadOptions
-from .table import Table, kept
+from .header import Grid, find_header, first_rows
+from .inputs import Input, ReadOptions
+from .table import Item, Table, filled_width, kept
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 logger = logging.getLogger(__name__)
 
 _ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+):([A-Z]+\d+)"')
+# A formula with no value. An empty text is one, and has the type "str". XlsxWriter puts 0 in place of every value.
+_UNSAVED = rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>([^<]*)</f>)(?:<v ?/>|<v>%b</v>)?</c>'
+# The formats for dates and times that East Asian and Thai editions of Excel have built in.
+_LOCAL_DATE_FORMATS = {*range(27, 37), *range(50, 59), *range(71, 82)}
+
+Ranges = list[tuple[tuple[int, int], tuple[int, int]]]  # The first and last row and column of each, counted from 0.
 
 
 class Sheet(NamedTuple):
     is_visible: bool
-    rows: Callable[[], Iterator[Cells]]  # From cell A1.
+    rows: Callable[[], Iterator[list[object]]]  # From cell A1.
 
 
 def read_workbook(file: Input, options: ReadOptions) -> Table:
-    with _reporting_damage(file), file.open() as content, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About styles and extensions, which are not read.
-        is_xlsx = file.head().startswith(ZIP) and "xl/workbook.xml" in zipfile.ZipFile(content).namelist()
-        content.seek(0)
-        sheets = (_xlsx_sheets if is_xlsx else _other_sheets)(content)
-        grid = kept(enumerate(sheets[_choose_sheet(file.name, sheets, options)].rows(), 1))
-    return grid_table(file, grid, options)
+    def grid(sheets: dict[str, Sheet]) -> Callable[[], Grid]:
+        return kept(enumerate(sheets[_choose_sheet(file.name, sheets, options)].rows(), 1))
+
+    return grid_table(file, _with_sheets(file, grid), options)
 
 
-@contextlib.contextmanager
-def _reporting_damage(file: Input) -> Iterator[None]:
+def sheet_names(path: Path) -> list[str]:
+    """The visible sheets that have rows, those with a column of text first. Any other kind of file has none."""
     try:
-        yield
+        titles = _with_sheets(Input.from_path(path), lambda sheets: _filled_sheets(sheets, ReadOptions()))
     except FewPromptError:
-        raise
-    except Exception as error:  # From the archive, its XML or a cell: they share no base class.
-        raise FewPromptError(f"{file.name} is not a readable Excel workbook: {first_line(error)}.") from error
+        return []
+    return sorted(titles, key=lambda title: not titles[title])
+
+
+def _with_sheets(file: Input, use: Callable[[dict[str, Sheet]], Item]) -> Item:
+    """openpyxl refuses many workbooks over their styles or their dialect, and calamine then has a turn."""
+    for open_sheets in (_xlsx_sheets, _other_sheets):
+        try:
+            with file.open() as content, warnings.catch_warnings(action="ignore"):
+                if sheets := open_sheets(content):
+                    return use(sheets)
+                reason = "it has no sheets"
+        except FewPromptError:
+            raise
+        except Exception as error:  # From the archive, its XML or a cell: they share no base class.
+            reason = first_line(error)
+    raise FewPromptError(f"{file.name} is not a readable Excel workbook: {reason}.")
+
+
+def _filled_sheets(sheets: dict[str, Sheet], options: ReadOptions) -> dict[str, bool]:
+    """For each visible sheet that has rows, whether it has a column of text."""
+    tops = {title: first_rows(enumerate(sheet.rows(), 1)) for title, sheet in sheets.items() if sheet.is_visible}
+    text_names = set() if options.by_position else {*usual_names("text"), *options.named}
+    return {
+        title: bool(find_header(top, options.header_words).known & text_names) for title, top in tops.items() if top
+    }
 
 
 def _choose_sheet(name: str, sheets: dict[str, Sheet], options: ReadOptions) -> str:
@@ -57,13 +87,9 @@ def _choose_sheet(name: str, sheets: dict[str, Sheet], options: ReadOptions) -> 
         if len(matches) != 1:
             raise FewPromptError(f"{name} has no sheet {options.sheet!r}; its sheets are {listed(sheets)}.")
         return matches[0]
-    tops = {title: first_rows(enumerate(sheet.rows(), 1)) for title, sheet in sheets.items() if sheet.is_visible}
-    filled = [title for title, top in tops.items() if top]
-    if not filled:
+    if not (filled := _filled_sheets(sheets, options)):
         raise FewPromptError(f"{name} is empty: its visible sheets have no rows.")
-    text_names = set() if options.by_position else {*usual_names("text"), *options.named}
-    candidates = [title for title in filled if find_header(tops[title], options.header_words).known & text_names]
-    chosen, *rivals = candidates or filled
+    chosen, *rivals = [title for title, has_text in filled.items() if has_text] or filled
     if rivals:
         how = f"as in {f'{name}:{chosen}'!r}" if options.is_extra else "with --sheet"
         raise FewPromptError(f"{name} has rows on several sheets, {listed([chosen, *rivals])}; choose one {how}.")
@@ -72,23 +98,67 @@ def _choose_sheet(name: str, sheets: dict[str, Sheet], options: ReadOptions) -> 
     return chosen
 
 
+def _unmerged(rows: Iterator[list[object]], merged: Ranges) -> Iterator[list[object]]:
+    """A cell that is merged downwards counts in each of its rows, unless the row has nothing else."""
+    starts, running = defaultdict(list), dict[int, tuple[int, object]]()
+    for (top, column), (bottom, _) in merged:
+        starts[top].append((column, bottom))
+    for number, cells in enumerate(rows):
+        for column, (bottom, value) in running.items() if filled_width(cells) else ():
+            if number <= bottom:
+                cells += [None] * (column + 1 - len(cells))
+                cells[column] = value
+        running |= {column: (bottom, cells[column]) for column, bottom in starts.get(number, ()) if column < len(cells)}
+        yield cells
+
+
 def _xlsx_sheets(content: IO[bytes]) -> dict[str, Sheet]:
     """With openpyxl, because calamine does not give the formats that make 7 into 007, or 0.15 into 15%."""
     import openpyxl
 
+    is_uncalculated = b'fullCalcOnLoad="1"' in zipfile.ZipFile(content).read("xl/workbook.xml")
     book = openpyxl.load_workbook(content, read_only=True, data_only=True)
 
-    def rows(title: str) -> Iterator[Cells]:
-        book[title].reset_dimensions()  # Some writers record them wrongly, which would cut rows off.
-        return ([_as_typed(cell) for cell in cells] for cells in book[title].iter_rows())
+    def rows(sheet: "ReadOnlyWorksheet") -> Iterator[list[object]]:
+        merged, unsaved = _merges_and_formulas(sheet, is_uncalculated)
+        sheet.reset_dimensions()  # Some writers record them wrongly, which would cut rows off.
+        cells = (
+            [unsaved.get((row, column)) or _as_typed(cell) for column, cell in enumerate(cells)]
+            for row, cells in enumerate(sheet.iter_rows())
+        )
+        return _unmerged(cells, merged)
 
-    return {sheet.title: Sheet(sheet.sheet_state == "visible", partial(rows, sheet.title)) for sheet in book.worksheets}
+    return {sheet.title: Sheet(sheet.sheet_state == "visible", partial(rows, sheet)) for sheet in book.worksheets}
+
+
+def _merges_and_formulas(
+    sheet: "ReadOnlyWorksheet", is_uncalculated: bool
+) -> tuple[Ranges, dict[tuple[int, int], str]]:
+    """From the sheet's XML, since openpyxl gives neither when it reads values as a stream."""
+    from openpyxl.utils import coordinate_to_tuple
+
+    def place(name: bytes) -> tuple[int, int]:
+        row, column = coordinate_to_tuple(name.decode())
+        return row - 1, column - 1
+
+    merged, unsaved, tail = set(), dict[tuple[int, int], str](), b""
+    with sheet._get_source() as xml:
+        while chunk := xml.read(2**20):
+            chunk, tail = tail + chunk, chunk[-(2**14) :]
+            merged |= {(place(first), place(last)) for first, last in _MERGED.findall(chunk)}
+            for name, formula in re.findall(_UNSAVED % (b"0?" * is_uncalculated), chunk):
+                unsaved[place(name)] = UnsavedFormula(f"={html.unescape(formula.decode())}")
+    return sorted(merged), unsaved
 
 
 def _as_typed(cell: "ReadOnlyCell") -> object:
     value = cell.value
     if isinstance(value, str):
         return SheetError(value) if cell.data_type == "e" else _unescaped(value)
+    if type(value) in (int, float) and cell.style_array.numFmtId in _LOCAL_DATE_FORMATS:
+        from openpyxl.utils.datetime import from_excel
+
+        value = from_excel(value, cell.parent.parent.epoch)
     if isinstance(value, datetime.datetime):
         is_date = value.time() == datetime.time() and "h" not in cell.number_format.lower()
         return value.date() if is_date else value
@@ -108,8 +178,8 @@ def _unescaped(text: str) -> str:
 
 
 def _other_sheets(content: IO[bytes]) -> dict[str, Sheet]:
-    """.xls, .xlsb and .ods."""
-    from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+    """.xls, .xlsb, .ods, and any .xlsx that openpyxl refuses."""
+    from python_calamine import CalamineWorkbook, CellError, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
     book = CalamineWorkbook.from_filelike(content)
 
@@ -118,10 +188,14 @@ def _other_sheets(content: IO[bytes]) -> dict[str, Sheet]:
             return SheetError(value.value)
         return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
-    def rows(title: str) -> Iterator[Cells]:
+    def rows(title: str) -> Iterator[list[object]]:
         sheet = book.get_sheet_by_name(title)
         grid = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
-        return ([as_typed(value) for value in cells] for cells in grid)
+        try:
+            merged = sheet.merged_cell_ranges
+        except MergedCellsNotSupported:
+            merged = []
+        return _unmerged(([as_typed(value) for value in cells] for cells in grid), merged)
 
     return {
         sheet.name: Sheet(sheet.visible == SheetVisibleEnum.Visible, partial(rows, sheet.name))

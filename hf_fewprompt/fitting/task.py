@@ -6,14 +6,14 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..data.checks import check_photos, point_out_conflicts, point_out_typos, usable
-from ..data.columns import option_for, point_out_prose
+from ..data.columns import names_in, option_for, point_out_prose
 from ..data.examples import Example, Source, as_dataset
-from ..data.label_cells import find_label_lists
+from ..data.label_cells import UNLABELLED, Label, are_indicators, find_label_reader, label_key
 from ..data.label_set import LabelSet
-from ..data.language import detect_language
+from ..data.language import OTHER, detect_language
 from ..hub.locating import locate_model
 from ..hub.sidecar import TaskDescription
 from ..model.errors import FewPromptError, listed, refuse_arguments
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MAX_UNLABELED_ROWS = 20_000
+ROWS_FOR_LANGUAGE = 500
 _EMPTY = {"aspect": "", "image": None, "text_pair": ""}  # The optional parts of a row.
 
 
@@ -51,7 +52,7 @@ class Task:
         return None if is_other else sentiment_grades(self.labels.names, self.labels.label_map)
 
 
-def read_task(data: Any, options: FitOptions) -> Task:
+def read_task(data: object, options: FitOptions) -> Task:
     """The columns and the label map of a checkpoint that training starts from still apply."""
     if options.output_dir is not None:
         check_folder(Path(options.output_dir), "fewprompt")
@@ -65,9 +66,8 @@ def read_task(data: Any, options: FitOptions) -> Task:
     name = source.table.name if source else "labels"
     examples = usable(source, name) if source and data is not None else []
     labelled = [example for example in examples if example.label is not None]
-    is_multi_label = bool(source and source.label_lists) or bool(options.multi_label)
-    labels = label_set_of(labelled, name, is_multi_label, options, earlier)
-    ids = labels.ids(labelled, name)
+    labels = label_set_of(labelled, source, options, earlier)
+    ids, is_multi_label = labels.ids(labelled, name), labels.is_multi_label
     point_out_conflicts(labelled, ids, name)
     point_out_typos(labels, ids, name)
     if not is_multi_label and len({own[0] for own in ids}) == 1:
@@ -85,19 +85,14 @@ def read_task(data: Any, options: FitOptions) -> Task:
         dropped = {role: empty for role, empty in _EMPTY.items() if role not in columns}
         return [example._replace(**dropped) for example in rows]  # type: ignore[arg-type]
 
-    def open_other(other: Any, required: Sequence[str], split: str) -> Source:
+    def open_other(other: object, required: Sequence[str], split: str) -> Source:
         wanted = [*required, *columns.keys() & _EMPTY.keys()]
-        reading: dict[str, Any] = {
-            "no_header": options.no_header,
-            "is_extra": True,
-            "finds_aspects": options.find_aspects,
-        }
-        opened = Source.open(
-            other, None, columns, wanted, [*required, *{"text_pair"} & {*wanted}], options.encoding, split, **reading
-        )
+        needed = [*required, *{"text_pair"} & {*wanted}]
+        reading = {"no_header": options.no_header, "is_extra": True, "finds_aspects": options.find_aspects}
+        opened = Source.open(other, None, columns, wanted, needed, options.encoding, split, sheet=None, **reading)
         return replace(opened, label_lists=labels.lists)
 
-    def checked(rows: Sequence[Example], file_name: str) -> tuple[Sequence[Example], list[Any]]:
+    def checked(rows: Sequence[Example], file_name: str) -> tuple[Sequence[Example], Sequence[object]]:
         check_photos([example.image for example in rows], lambda row: f"{file_name}, row {rows[row].number}")
         return rows, labels.targets(rows, file_name)
 
@@ -117,7 +112,7 @@ def read_task(data: Any, options: FitOptions) -> Task:
         logger.warning(f"Left out {bare:,} unlabelled row(s) with no aspect: finding aspects is learned from examples.")
         unlabeled = [example for example in unlabeled if example.aspect]
     descriptions = descriptions_of(labels, options)
-    samples = [example.text for example in (examples or unlabeled)[:500]] or [*labels.names, *descriptions.values()]
+    texts = [example.text for example in examples or unlabeled] or [*labels.names, *descriptions.values()]
     class_prior = _class_prior(options.class_prior, labels)
     return Task(
         labels=labels,
@@ -126,14 +121,22 @@ def read_task(data: Any, options: FitOptions) -> Task:
         unlabeled=kept([example for example in unlabeled if example.text][:MAX_UNLABELED_ROWS]),
         class_prior=class_prior,
         columns=columns,
-        language=options.language or detect_language(samples),
+        language=options.language or _language(texts, name, options),
         descriptions=descriptions,
         without_aspects=list(negatives.values()),
     )
 
 
+def _language(texts: Sequence[str], name: str, options: FitOptions) -> str:
+    # A file may be sorted by language, so its first rows would not do.
+    language = detect_language(random.Random(0).sample(texts, min(len(texts), ROWS_FOR_LANGUAGE)))
+    if language == OTHER and options.backbone is None and options.checkpoint is None:
+        logger.info(f"{name} is neither all English nor all Chinese, so it gets the multilingual backbones.")
+    return language
+
+
 def _main_source(
-    data: Any, template: Template | None, options: FitOptions, earlier: TaskDescription | None
+    data: object, template: Template | None, options: FitOptions, earlier: TaskDescription | None
 ) -> Source | None:
     """The examples' file, or with none the unlabelled one, to which the options for reading then apply."""
     if data is None:
@@ -155,10 +158,15 @@ def _main_source(
         finds_aspects=options.find_aspects,
     )
     point_out_prose(source.table, source.columns.values())
-    if data is not None and "label" not in source.columns and not is_none(options.label_column):
+    if data is not None and not source.has_labels and not any(map(is_none, names_in(options.columns, "label"))):
         logger.warning(f"{source.table.name} has no label column, so its rows count as unlabelled.")
     asked = True if options.multi_label is None and earlier and earlier.is_multi_label else options.multi_label
-    source.label_lists = find_label_lists(source.cells("label"), asked, list(listed_labels(options.labels)))
+    cells = [source.label_cell(row) for _, row in source.table.rows()] if source.has_labels else []
+    names, known = [*listed_labels(options.labels)], earlier.label_set.labels if earlier else []
+    names = names or (known if are_indicators(cells) else [])
+    source.label_lists = find_label_reader(cells, asked, names, [*known, *(options.label_map or ())])
+    if UNLABELLED not in source.label_lists.known and UNLABELLED in map(label_key, cells):
+        logger.warning(f"{source.table.name}: -1 is read as no label. If it is a class, list it with --labels.")
     return source
 
 
@@ -225,7 +233,7 @@ def _columns_in_use(
     return columns
 
 
-def _class_prior(shares: Mapping[Any, float] | None, labels: LabelSet) -> list[float] | None:
+def _class_prior(shares: Mapping[Label, float] | None, labels: LabelSet) -> list[float] | None:
     if shares is None:
         return None
     if labels.is_multi_label:

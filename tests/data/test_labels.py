@@ -5,6 +5,8 @@ from hf_fewprompt import FewPromptError
 from hf_fewprompt.data.checks import usable
 from hf_fewprompt.data.examples import Source
 from hf_fewprompt.data.label_set import LabelSet
+from hf_fewprompt.fitting.options import FitOptions
+from hf_fewprompt.fitting.task import read_task
 
 from .helpers import read
 
@@ -21,9 +23,14 @@ def test_spellings_of_a_label_are_one_label():
 def test_a_label_map_names_labels_and_merges_those_with_one_name():
     rows = list(Source.open([{"text": "a", "label": label} for label in (1, 2, 5)]))
     named = LabelSet.found_in(rows[1:], "rows", {"2": "positive", "5": "negative"})
-    assert (named.labels, named.id_of("Positive", "here")) == ([5, 2], 1)
+    assert (named.labels, named.id_of("Positive", "here")) == ([2, 5], 0)
     merged = LabelSet.found_in(rows, "rows", {"1": "negative", "2": "negative", "5": "positive"})
     assert (merged.labels, merged.targets(rows, "rows")) == (["negative", "positive"], [0, 0, 1])
+
+
+def test_grades_of_sentiment_go_from_the_worst_to_the_best():
+    rows = [{"text": "a", "label": label} for label in (2, 5)]
+    assert read_task(rows, FitOptions(label_map={"2": "positive", "5": "negative"})).labels.labels == [5, 2]
 
 
 def test_too_many_labels_are_refused():

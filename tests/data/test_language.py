@@ -1,6 +1,8 @@
 import pytest
 
 from hf_fewprompt.data.language import detect_language
+from hf_fewprompt.fitting.options import FitOptions
+from hf_fewprompt.fitting.task import read_task
 
 ENGLISH = ["Great camera", "Terrible", "ok", "Delicious pasta", "Horrible hotel", "Too slow", "Super", "Wifi down"]
 GERMAN = ["Tolle Kamera", "Sehr gut", "Leider kaputt", "Schnelle Lieferung", "Guter Preis", "Akku schwach"]
@@ -23,3 +25,21 @@ def test_a_stray_row_does_not_decide_but_a_mix_does():
 
 def test_links_handles_and_emoji_have_no_language():
     assert detect_language(["@jürgen https://example.com/sehr-gut 👍 10/10", ""]) == "en"
+
+
+@pytest.mark.parametrize("others", [GERMAN[:2], OTHERS[:2], CHINESE[:2]])
+def test_a_quarter_in_other_languages_is_a_mix(others):
+    assert detect_language(ENGLISH[:6] + others) == "multilingual"
+
+
+def test_latin_names_leave_chinese_as_it_is():
+    assert detect_language([*CHINESE, "iPhone Pro", "OK", "wifi信号差", "最高"]) == "zh"
+    assert detect_language([*CHINESE, "The battery died in a day", "I would not buy it again"]) == "multilingual"
+
+
+def test_a_long_file_sorted_by_language_is_a_mix_and_says_so(caplog):
+    caplog.set_level("INFO", "hf_fewprompt")
+    texts = [f"{text} {n}" for group in (ENGLISH, GERMAN[:3]) for text in group for n in range(70)]
+    rows = [{"text": text, "label": "ab"[n % 2]} for n, text in enumerate(texts)]
+    assert read_task(rows, FitOptions()).language == "multilingual"
+    assert caplog.text.count("multilingual backbones") == 1

@@ -61,3 +61,26 @@ def test_overwrite_never_replaces_an_input_a_folder_or_a_pipe(ours):
     for path, cause in ((ours, "input file"), (ours.parent, "folder"), (ours.with_name("pipe.csv"), "device")):
         with pytest.raises(FewPromptError, match=cause):
             Output(path, overwrite=True, inputs=[ours])
+
+
+def test_no_file_of_a_model_is_replaced_by_any_route(tmp_path):
+    model, blob = tmp_path / "model", tmp_path / "blob.json"
+    (model / "teacher").mkdir(parents=True)
+    for file in (model / "config.json", model / "teacher" / "vocab.json", blob):
+        file.write_text("{}")
+    (model / "tokenizer.json").symlink_to(blob)
+    (tmp_path / "soft.json").symlink_to(model / "config.json")
+    (tmp_path / "hard.json").hardlink_to(model / "config.json")
+    (tmp_path / "alias").symlink_to(model)
+    inside = ["config.json", "teacher/vocab.json", "tokenizer.json", "adapter_config.json"]
+    for name in ("blob.json", "soft.json", "hard.json", *(f"{top}/{n}" for top in ("model", "alias") for n in inside)):
+        for folder in (model, tmp_path / "alias"):
+            with pytest.raises(FewPromptError, match="which is read"):
+                Output(tmp_path / name, overwrite=True, inputs=[None, folder])
+
+
+def test_predictions_may_be_kept_beside_a_model(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    for text in ("first", "second"):
+        write(tmp_path / "answers.json", text, inputs=[tmp_path])
+    assert (tmp_path / "answers.json").read_text() == "second"

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import lzma
+import tracemalloc
 import zipfile
 
 import pandas as pd
@@ -13,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_fewprompt import FewPromptError
+from hf_fewprompt.data import decoding
 from hf_fewprompt.data.examples import Source
 
 from .. import tiny
@@ -244,3 +246,23 @@ def test_reading_needs_neither_torch_nor_transformers(python, file):
 from hf_fewprompt.data import examples, language, outputs, parquet_output, writers
 print(*[row.text for row in examples.Source.open(sys.argv[1])])"""
     assert python(file("text,label\nfine,a\n"), code=code, without=["torch", "transformers"]).stdout == "fine\n"
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.jsonl", '{"text": "a"}\n{"text": "'), ("a.csv", 'text\n"')])
+@pytest.mark.parametrize("unit", ["word ", 'é \\", '])
+def test_a_huge_cell_is_refused_before_it_fills_the_memory(file, monkeypatch, name, start, unit):
+    monkeypatch.setattr(decoding, "_STRETCH", 10_000)
+    path = file(start + unit * 2_000_000 + '"}\n', name)
+    monkeypatch.setattr(decoding, "LINES_EXAMINED", 20)
+    tracemalloc.start()
+    with pytest.raises(FewPromptError, match="row 2: a cell is past the limit"):
+        texts_in(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 5
+
+
+def test_a_long_document_on_one_line_is_read(file, monkeypatch):
+    monkeypatch.setattr(decoding, "_STRETCH", 1000)
+    texts = [f"第{n}个包裹到得很快，包装也很好" for n in range(2000)]
+    assert texts_in(file(json.dumps([{"text": text} for text in texts], ensure_ascii=False), "a.json")) == texts
