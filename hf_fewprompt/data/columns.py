@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ..model.errors import FewPromptError, listed
 from ..model.rows import (
@@ -36,12 +36,16 @@ def flag_columns(columns: Mapping[str, str]) -> dict[str, str]:
     return {role: name for role, name in columns.items() if role.startswith("label_")}
 
 
+def flag_roles(names: Iterable[str]) -> dict[str, str]:
+    return {f"label_{number}": name for number, name in enumerate(names, 1)}
+
+
 def remembering(remembered: Mapping[str, str], given: Given) -> dict[str, str]:
     """The columns to look for in a second file: those named for the first, or else the model's."""
     named = {role: [n for n in names_in(given, role) if not n.isdecimal() and fold(n) != NO_COLUMN] for role in given}
     columns = {role: name for role, name in remembered.items() if not (named.get("label") and role.startswith("label"))}
     if len(named.get("label", ())) > 1:
-        columns |= {f"label_{number}": name for number, name in enumerate(named.pop("label"), 1)}
+        columns |= flag_roles(named.pop("label"))
     return columns | {role: names[-1] for role, names in named.items() if names}
 
 
@@ -107,12 +111,13 @@ def find_columns(
 def _find_flags(table: Table, names: Sequence[str], remembered: Mapping[str, str]) -> dict[str, str]:
     """A model trained on one column for each label also reads a file that has all its labels in one."""
     earlier = list(flag_columns(remembered).values())
-    if not names and set(map(fold, earlier)) & set(map(fold, table.columns)):
+    present = [fold(name) in map(fold, table.columns) for name in earlier]
+    if not names and any(present) and (all(present) or not _candidates(table, "label", table.columns)):
         names = earlier
     columns = [named_column(table, "label", name) for name in names] if len(names) > 1 else []
     if None in columns or len(set(columns)) < len(columns):
         raise FewPromptError(f"Each label needs a column of its own, and --label-column names {listed(names)}.")
-    return {f"label_{number}": str(column) for number, column in enumerate(columns, 1)}
+    return flag_roles(map(str, columns))
 
 
 def _usual_titles(table: Table, unused: Sequence[str], remembered: Mapping[str, str]) -> list[str]:

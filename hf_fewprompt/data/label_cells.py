@@ -7,6 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..model.errors import FewPromptError, listed
 from ..model.labels import MAX_LABELS
@@ -152,11 +153,16 @@ class LabelLists:
             return None if key == UNLABELLED else ()
         return tuple(found.values())
 
+    @cached_property
+    def _reach(self) -> int:
+        """More characters than any label takes, however it is spaced, with a separator after it."""
+        return 2 * max(map(len, self.known), default=0) + 10
+
     def _cut(self, text: str) -> list[str]:
         """Takes the longest known labels off the front. What is left stays whole, for an error to name."""
         labels: list[str] = []
-        while len(labels) < MAX_LABELS and label_key(text[: 2 * MAX_LABEL_CHARACTERS]) not in self.known:
-            gaps = list(re.finditer("|".join(_DOUBTFUL_SEPARATORS), text[: 2 * MAX_LABEL_CHARACTERS]))
+        while len(labels) < MAX_LABELS and label_key(text[: self._reach]) not in self.known:
+            gaps = list(re.finditer("|".join(_DOUBTFUL_SEPARATORS), text[: self._reach]))
             if not (gap := next((gap for gap in reversed(gaps) if label_key(text[: gap.start()]) in self.known), None)):
                 break
             labels.append(text[: gap.start()])

@@ -10,7 +10,7 @@ CHARACTERS_EXAMINED = 300
 # A word or two, such as "Terrible", fits dozens of languages. English has this lead, in log odds, as the likeliest.
 ENGLISH_LEAD = 8.0
 # With more than this share of rows clearly in other languages, a model for one language would misread too many.
-# It is twice the most that names, slang and stray rows make up in any of the benchmarks' English and Chinese samples.
+# Names, slang and stray rows stay under it in all of the benchmarks' English and Chinese samples.
 MAX_FOREIGN_SHARE = 0.125
 # Nigerian Pidgin is told from informal English, and Wu and Cantonese from Mandarin, but they share their backbones.
 _READ_AS = {"en": "en", "pcm": "en", "zh": "zh", "wuu": "zh", "yue": "zh"}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..model.errors import FewPromptError, listed
 from ..model.rows import ID_NAMES, ROLES, as_text, fold, is_blank
-from .columns import find_columns
+from .columns import Given, find_columns, names_in
 from .examples import Source
 from .groups import group_of
 from .label_cells import label_key
@@ -42,29 +42,33 @@ def _is_id(column: str) -> bool:
     return fold(column).rpartition("_")[2] in ID_NAMES
 
 
-def _shared_columns(source: Source, checked: Table, given: str | None, by: str | None) -> tuple[str, dict[str, str]]:
-    """The checked rows' label column, and their name for each of the source's columns that they have."""
+def _shared_columns(
+    source: Source, checked: Table, given: Given, flags: Mapping[str, str], by: str | None
+) -> tuple[Source, dict[str, str]]:
+    """The checked rows' labels, and their name for each of the source's columns that they have."""
     theirs = {fold(column): column for column in checked.columns}
     renamed = [role for role in ROLES if role in source.columns and fold(source.columns[role]) not in theirs]
-    free = checked if given else checked.without([theirs.get(fold(by), "")])
-    found = find_columns(free, ["label", *renamed], ["label"], {"label": given})
+    free = checked if names_in(given, "label") else checked.without([theirs.get(fold(by), "")])
+    found = find_columns(free, ["label", *renamed], ["label"], {"label": given.get("label")}, flags)
+    labels = {role: column for role, column in found.items() if role.startswith("label")}
     shared = {column: theirs[fold(column)] for column in source.table.columns if fold(column) in theirs}
     shared |= {source.columns[role]: found[role] for role in renamed if role in found}
-    if not (shared := {ours: name for ours, name in shared.items() if name != found["label"]}):
+    if not (shared := {ours: name for ours, name in shared.items() if name not in labels.values()}):
         raise FewPromptError(f"There is no text, id or other column in both {checked.name} and {source.table.name}.")
-    return found["label"], shared
+    return Source(checked, labels), shared
 
 
 def match_rows(
-    source: Source, checked: Table, label_column: str | None, by: str | None
+    source: Source, checked: Table, given: Given, flags: Mapping[str, str], by: str | None
 ) -> dict[int, tuple[int, object]]:
     """For each of the source's rows that was checked, by its number: the checked row's number and its label cell.
 
     Rows must agree in their texts, or failing those in their ids, or else in every column that they share. The other
-    shared columns tell repeats apart. Memory grows only with the rows that repeat a checked one.
+    shared columns tell repeats apart. Memory grows only with the rows that repeat a checked one. `flags` are the
+    columns to look for in case each label has its own.
     """
     read = source.columns
-    label, shared = _shared_columns(source, checked, label_column, by)
+    labels, shared = _shared_columns(source, checked, given, flags, by)
     texts = [column for role, column in read.items() if role != "image" and column in shared]
     ids = list(filter(_is_id, shared))
     anchors = texts if read.get("text") in shared else ids or [n for n in shared if n != read.get("image")]
@@ -80,8 +84,8 @@ def match_rows(
 
     cells, waiting, candidates = {}, defaultdict(list), defaultdict(list)
     for number, row in checked.rows():
-        if not is_blank(row.get(label)):
-            cells[number], row = row[label], {ours: row.get(theirs) for ours, theirs in shared.items()}
+        if not is_blank(cell := labels.label_cell(row)):
+            cells[number], row = cell, {ours: row.get(theirs) for ours, theirs in shared.items()}
             waiting[tuple(_loose(row[column]) for column in anchors)].append(entry(number, row))
     if not cells:
         raise FewPromptError(f"{checked.name} has no labelled rows.")

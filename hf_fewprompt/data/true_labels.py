@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 
 from ..model.errors import FewPromptError, listed
-from .label_cells import label_key, one_label
+from .examples import Source
+from .label_cells import label_key
 from .label_set import LabelSet
 from .predictions import Predictions
 from .table import Row
 
 
 class TrueLabels:
-    """They are in a `column` of the predictions, or in `cells`, which `match_rows` finds in another file.
+    """They are in the predictions, which `source` then reads, or in `cells`, from `match_rows`.
 
     Args:
         name: That of the file which holds them.
@@ -24,7 +25,7 @@ class TrueLabels:
         name: str,
         label_map: Mapping[str, str] | None,
         more_labels: Sequence[str],
-        column: str | None = None,
+        source: Source | None = None,
     ) -> None:
         if predictions.has_found_aspects:
             raise FewPromptError("Found aspects cannot be corrected with checked rows; give --label-column none.")
@@ -36,20 +37,21 @@ class TrueLabels:
         self.labels = LabelSet(names, label_map, is_multi_label)
         if label_map and not any(map(self.labels.has, label_map)):
             raise FewPromptError(f"--label-map names {listed(label_map)}, but the labels are {listed(names)}.")
-        self.name, self.column = name, column
+        self.name, self.source = name, source
         self.cells: Mapping[int, tuple[int, object]] = {}
         self._lists = self.labels.lists
 
     def of(self, number: int, row: Row) -> list[str] | None:
         """The true labels of this row of the predictions, or `None` if it was not checked."""
-        number, cell = (number, row.get(self.column)) if self.column else self.cells.get(number, (number, None))
+        number, cell = (number, self.source.label_cell(row)) if self.source else self.cells.get(number, (number, None))
         place = f"{self.name}, row {number}"
         try:
-            typed = self._lists(cell) if self._lists else None if (label := one_label(cell)) is None else (label,)
+            typed = self._lists(cell)
         except FewPromptError as error:
             raise FewPromptError(f"{place}: {error}") from error
         if typed is None:
             return None
+        typed = typed if isinstance(typed, tuple) else (typed,)
         if unknown := [label for label in typed if not self.labels.has(label)]:
             raise FewPromptError(
                 f"{place}: the true labels {listed(unknown)} are none of the predicted ones, "

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..data.columns import find_columns, named_column
+from ..data.columns import find_columns, flag_roles, named_column, names_in
 from ..data.examples import Source
 from ..data.groups import Group, group_names, group_of
 from ..data.inputs import ReadOptions
@@ -39,7 +39,7 @@ def summarize(
     label_map: Mapping[str, str] | None = None,
     labels: Sequence[str] = (),
     text_column: str | Sequence[str] | None = None,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
     aspect_column: str | None = None,
     pair_column: str | None = None,
     image_column: str | None = None,
@@ -88,22 +88,24 @@ def summarize(
     if checked is None and any(name not in (None, "none") for name in matched.values()):
         raise FewPromptError("summarize reads texts and photos only to match the rows of --checked.")
     files = [] if plots is None else plot_files(Path(plots), FILE_NAMES, overwrite)
-    names = ("prediction", "confidence", "aspects", *filter(None, [by, label_column]))
-    answers = Predictions(open_table(predictions, ReadOptions(names, encoding, sheet, no_header), "test"))
+    given = {**matched, "aspect": aspect_column, "label": label_column}
+    names = ("prediction", "confidence", "aspects", *filter(None, [by]), *names_in(given, "label"))
+    reading = ReadOptions(names, encoding, sheet, no_header, reads_labels=checked is None and label_column != "none")
+    answers = Predictions(open_table(predictions, reading, "test"))
     by = by and named_column(answers.table, "group", by)
     own = answers.table.without({*answers.columns.values(), *answers.score_columns.values()})
-    given = {**matched, "aspect": aspect_column, "label": label_column}
+    flags = flag_roles(answers.scored_labels) if own.has(*answers.scored_labels) or checked is not None else {}
     truth = None
     if checked is not None:
         columns = find_columns(own, [*matched, "aspect"], [], given)
         table = open_table(checked, ReadOptions((*names, *ID_NAMES, *columns.values()), encoding, is_extra=True))
         table.name = table.name if isinstance(checked, str | os.PathLike) else "the checked data"
         truth = TrueLabels(answers, table.name, label_map, labels)
-        truth.cells = match_rows(Source(own, columns), table, label_column, by)
+        truth.cells = match_rows(Source(own, columns), table, given, flags, by)
     else:
-        columns = find_columns(own if label_column else own.without([by or ""]), ["aspect", "label"], [], given)
-        if "label" in columns:
-            truth = TrueLabels(answers, own.name, label_map, labels, columns["label"])
+        columns = find_columns(own if label_column else own.without([by or ""]), ["aspect", "label"], [], given, flags)
+        if (source := Source(own, columns)).has_labels:
+            truth = TrueLabels(answers, own.name, label_map, labels, source)
         elif label_map or labels:
             raise FewPromptError("--label-map and --labels are for true labels, and there are none; see --checked.")
     summary = _count(answers, truth, by, columns.get("aspect"))

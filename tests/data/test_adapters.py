@@ -12,6 +12,7 @@ from hf_fewprompt import FewPromptError
 from hf_fewprompt.data.examples import Source
 from hf_fewprompt.data.label_cells import find_label_reader
 from hf_fewprompt.data.label_set import LabelSet
+from hf_fewprompt.evaluation.summarizing import summarize
 from hf_fewprompt.fitting.options import FitOptions
 from hf_fewprompt.fitting.task import read_task
 
@@ -221,7 +222,7 @@ FLAGGED = [
 def test_a_task_remembers_its_label_columns_and_reads_plain_files_too():
     task = read_task(FLAGGED, FitOptions(label_column=["wifi", "heat", "pets"], eval_file=FLAGGED[1:]))
     assert (task.labels.names, list(task.validation["labels"])) == (["heat", "pets", "wifi"], [[1, 0, 1]])
-    for rows in (FLAGGED[1:], [{"text": "t", "label": "wifi; heat"}]):
+    for rows in (FLAGGED[1:], [{"text": "t", "label": "wifi; heat", "pets": "two cats"}]):
         source = Source.open(rows, remembered=task.columns)
         source.label_lists = task.labels.lists
         assert task.labels.targets(source, "rows") == [[1, 0, 1]]
@@ -239,3 +240,17 @@ def test_indicator_lists_mean_the_same_in_training_and_afterwards():
     assert [row.label for row in source] == [("wifi",), ("heat", "pets")]
     with pytest.raises(FewPromptError, match=r"row 1: .* in order with --labels"):
         read_task(rows, FitOptions())
+
+
+@pytest.mark.parametrize("tool", [label_studio, prodigy_binary, argilla_flat, spacy, None])
+def test_checked_rows_may_come_from_any_tool(tool):
+    rows = [(f"stay {n}", {TAGS[n % 4], TAGS[n % 3]}) for n in range(36)]
+    answers = [
+        {"story" if tool is label_studio else "text": text, "prediction": sorted(tags), "confidence": 0.9}
+        | {"scores": {tag: 0.9 if tag in tags else 0.1 for tag in TAGS}}
+        for text, tags in rows
+    ]
+    truths = [(text, tags | {"wifi"}) for text, tags in rows]
+    flagged = [{"text": text, **{tag: int(tag in tags) for tag in TAGS}} for text, tags in truths]
+    summary = summarize(answers, checked=exported(tool, truths) if tool else flagged)
+    assert (summary["checked_rows"], summary["shares"]["wifi"]["share"]) == (36, pytest.approx(1, abs=0.05))

@@ -106,7 +106,7 @@ def test_checked_rows_need_something_to_be_known_by(columns, cause):
 def test_each_checked_row_gets_a_row_of_its_own_with_the_same_cells(cells, seed):
     rows, chance = [dict(zip(("text", "shop", "week"), own, strict=True)) for own in cells], random.Random(seed)
     checked = [row | {"label": "x"} for row in chance.sample(rows, chance.randint(1, len(rows)))]
-    found = match_rows(Source(open_table(rows), {"text": "text"}), open_table(checked), None, "shop")
+    found = match_rows(Source(open_table(rows), {"text": "text"}), open_table(checked), {}, {}, "shop")
     assert sorted(number for number, _ in found.values()) == list(range(1, len(checked) + 1))
     assert all(rows[own - 1] | {"label": "x"} == checked[number - 1] for own, (number, _) in found.items())
 
