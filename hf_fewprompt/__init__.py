@@ -1,51 +1,68 @@
 """Few-shot text classification with prompts, as ordinary Hugging Face models."""
 
 import importlib
+import importlib.util
 import sys
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .fitting.fit import fit
-    from .model.configuration_fewprompt import FewPromptConfig
-    from .model.errors import FewPromptError
-    from .model.modeling_fewprompt import FewPromptModel
-    from .model.pipeline_fewprompt import FewPromptPipeline
-    from .model.processing_fewprompt import FewPromptProcessor
-    from .scikit_learn import FewPromptClassifier
-    from .training.arguments import FewPromptTrainingArguments
-    from .training.collator import FewPromptCollator
-    from .training.trainer import FewPromptTrainer
+    from .api.evaluating import evaluate as evaluate
+    from .api.loading import load as load
+    from .api.predicting import classify_file as classify_file
+    from .api.registration import FewPromptConfig as FewPromptConfig
+    from .api.registration import FewPromptModel as FewPromptModel
+    from .api.registration import FewPromptPipeline as FewPromptPipeline
+    from .api.registration import FewPromptProcessor as FewPromptProcessor
+    from .api.suggesting import suggest as suggest
+    from .evaluation.summarizing import summarize as summarize
+    from .exporting.exporter import export as export
+    from .fitting.fit import fit as fit
+    from .inference.classifier import Cancelled as Cancelled
+    from .inference.classifier import Classifier as Classifier
+    from .model.errors import FewPromptError as FewPromptError
+    from .scikit_learn import FewPromptClassifier as FewPromptClassifier
+    from .training.arguments import FewPromptTrainingArguments as FewPromptTrainingArguments
+    from .training.collator import FewPromptCollator as FewPromptCollator
+    from .training.distilling import distill as distill
+    from .training.trainer import FewPromptTrainer as FewPromptTrainer
 
-__version__ = "0.1.0"
-__all__ = [
-    "FewPromptClassifier",
-    "FewPromptCollator",
-    "FewPromptConfig",
-    "FewPromptError",
-    "FewPromptModel",
-    "FewPromptPipeline",
-    "FewPromptProcessor",
-    "FewPromptTrainer",
-    "FewPromptTrainingArguments",
-    "fit",
-]
+__version__ = "0.4.0"
+
+# Each name is imported from its module when it is first used.
 _MODULES = {
+    "Cancelled": "inference.classifier",
+    "Classifier": "inference.classifier",
     "FewPromptClassifier": "scikit_learn",
     "FewPromptCollator": "training.collator",
+    "FewPromptConfig": "api.registration",
+    "FewPromptError": "model.errors",
+    "FewPromptModel": "api.registration",
+    "FewPromptPipeline": "api.registration",
+    "FewPromptProcessor": "api.registration",
     "FewPromptTrainer": "training.trainer",
     "FewPromptTrainingArguments": "training.arguments",
+    "classify_file": "api.predicting",
+    "distill": "training.distilling",
+    "evaluate": "api.evaluating",
+    "export": "exporting.exporter",
     "fit": "fitting.fit",
+    "load": "api.loading",
+    "suggest": "api.suggesting",
+    "summarize": "evaluation.summarizing",
 }
+__all__ = list(_MODULES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULES.get(name, 'registration')}", __name__), name)
-
-
-# Registering imports torch, which takes seconds; the command puts that off so that --help is instant.
-if Path(sys.argv[0]).stem != "fewprompt" and ("-m", __name__) not in pairwise(sys.orig_argv):
-    importlib.import_module(".registration", __name__)
+# Registering imports torch, which takes seconds. The command puts that off, and an export predicts without it.
+_is_command = Path(sys.argv[0]).stem == "fewprompt" or ("-m", __name__) in pairwise(sys.orig_argv)
+if not _is_command and all(map(importlib.util.find_spec, ("torch", "transformers"))):
+    importlib.import_module(".api.registration", __name__)

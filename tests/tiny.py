@@ -9,6 +9,8 @@ import transformers
 from PIL import Image
 from tokenizers import ByteLevelBPETokenizer
 
+from hf_fewprompt.model.prompt_layout import lay_out
+
 FAMILIES = ("bert", "albert", "roberta", "distilbert", "modernbert")
 LABELS = ["negative", "positive"]
 WORDS = """the a it was is how this about topic i feel and but very not terrible bad okay good great love hate screen
@@ -150,8 +152,8 @@ def perturb(model, seed=1):
 
 def embeddings(model, *inputs):
     """What the masked LM reads."""
-    layout, photos = model.fill_template(**model.processor(*inputs).to(model.device))
-    return model.prompt.embed(layout, model.get_input_embeddings(), photos)
+    batch = model.with_image_features(model.batch_of(**model.processor(*inputs).to(model.device)))
+    return model.prompt.embed(lay_out(model.config, batch), model.get_input_embeddings(), batch)
 
 
 def logits(model, *inputs):

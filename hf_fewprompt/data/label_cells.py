@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..model.errors import FewPromptError, listed
-from ..model.labels import MAX_LABELS
+from ..model.task_spec import MAX_LABELS
 from ..model.rows import as_text, is_blank
 from .printed import unprinted
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..model.errors import FewPromptError, listed
-from ..model.labels import MAX_LABELS, check_labels
+from ..model.task_spec import MAX_LABELS, check_labels
 from .examples import Example
 from .label_cells import MAX_LABEL_CHARACTERS, Label, LabelLists, SingleLabels, label_key
 

@@ -16,7 +16,7 @@ from ..data.predictions import Predictions
 from ..data.readers import open_table
 from ..data.true_labels import TrueLabels
 from ..model.errors import FewPromptError
-from ..model.labels import MAX_LABELS
+from ..model.task_spec import MAX_LABELS
 from ..model.rows import ID_NAMES, is_blank
 from .drawing import plot_files
 from .sampling import SampleCheck

@@ -1,15 +1,16 @@
 """Traces each reader apart, and joins them with If nodes, so that a reader which no row needs is never run."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
 import onnx
 import torch
 from onnx import TensorProto, compose, helper, numpy_helper
 from torch import Tensor, nn
 
-from ..model.scoring import Tally
-from ..model.stopping import PATIENCE
+from ..model.cascade import Tally
+from ..model.modeling_fewprompt import FewPromptModel
+from ..model.task_spec import PATIENCE
 from .tracing import trace
 
 FIELDS = (*Tally._fields, "logits", "novelty")
@@ -18,38 +19,36 @@ FIELDS = (*Tally._fields, "logits", "novelty")
 class _Stage(nn.Module):
     """One reader's step. Its last inputs are the tally so far, unless it is the first."""
 
-    def __init__(self, model: Any, reader: str, names: Sequence[str]) -> None:
+    def __init__(self, model: FewPromptModel, step: int, names: Sequence[str]) -> None:
         super().__init__()
-        self.model, self.reader, self.names = model, reader, names
+        self.model, self.step, self.names = model, step, names
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         model, given, earlier = self.model, dict(zip(self.names, inputs, strict=False)), inputs[len(self.names) :]
-        patience = given.pop("patience")
-        batch = {**given, "attention_mask": given["attention_mask"] != 0}
-        batch["image_mask"] = model.has_image(given["input_ids"], "pixel_values" in given, given.get("image_mask"))
-        if self.reader == "prompt" and model.prompt.image is not None:
-            batch["image_features"] = model.encode_images(batch["pixel_values"])
-        measures = model.config.marks_unlike_rows or model.config.catch_all is not None
-        tally, _ = model.advance(self.reader, batch, Tally(*earlier) if earlier else None, patience, {}, measures)
-        return (*tally, *model.conclude(tally))
+        cascade = replace(model.cascade(output_novelty=True), patience=given.pop("patience"))
+        batch = model.batch_of(**given)
+        if model.config.parsed_template.count("image"):  # The exporter drops this from a stage that does not use it.
+            batch = model.with_image_features(batch)
+        tally, _ = cascade.advance(self.step, batch, Tally(*earlier) if earlier else None)
+        return (*tally, *cascade.conclude(tally))
 
 
-def staged_graph(model: Any, sample: Mapping[str, Tensor], int8: bool) -> onnx.ModelProto:
+def staged_graph(model: FewPromptModel, sample: Mapping[str, Tensor], int8: bool) -> onnx.ModelProto:
     """`patience` is an input with a default, that of the model's effort."""
     default = torch.tensor([PATIENCE[model.config.effort]])
     inputs = {**sample, "patience": default}
     if "image_mask" in inputs:
         inputs["image_mask"] = torch.ones_like(inputs["image_mask"])
     stages, earlier = [], dict[str, Tensor]()
-    for reader in model.readers:
-        stage, outputs = _Stage(model, reader, list(inputs)), [f"{reader}.{field}" for field in FIELDS]
-        stages.append(trace(stage, inputs | earlier, outputs, int8 and reader != "photo"))
+    for step, reader in enumerate(model.readers):
+        stage, outputs = _Stage(model, step, list(inputs)), [f"{reader}.{field}" for field in FIELDS]
+        stages.append(trace(stage, inputs | earlier, outputs, int8 and reader in model.encoders))
         with torch.no_grad():
             scores, is_open, excess, *_ = stage(*inputs.values(), *earlier.values())
         # Every other row is open, or the trace would take a branch for all rows or for none.
         tally = scores, torch.arange(len(is_open)) % 2 == 0, excess
         earlier = dict(zip([f"{name}.after" for name in outputs], tally, strict=False))
-    return _joined(stages, list(model.readers), inputs, ["logits", *["novelty"] * model.config.marks_unlike_rows])
+    return _joined(stages, list(model.readers), inputs, ["logits", *["novelty"] * model.config.spec.marks_unlike_rows])
 
 
 def _joined(

@@ -1,29 +1,19 @@
 """Finds a model's files and reads its task, without loading it, so that a file's faults are reported at once."""
 
+import hashlib
 import json
+import os
 import shutil
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
-from ..model.encoding import USUAL_LIMIT
-from ..model.errors import FewPromptError, first_line, not_cached
-from ..model.facts import Facts, check_format, windows_for
-from ..model.images import image_settings
-from ..model.migration import migrate_vision_config
-from ..model.safe_folder import (
-    BAG,
-    CONFIG,
-    ONNX_FILE,
-    PROCESSOR,
-    SENTENCE_TOKENIZER,
-    TEACHER,
-    TOKENIZER,
-    WEIGHTS,
-    whole_model_in,
-)
-from .sidecar import SIDECAR, TaskDescription
+from ..data.label_set import LabelSet
+from ..model.errors import FewPromptError, first_line, listed, not_cached
+from ..model.safe_folder import BAG, CONFIG, ONNX_FILE, SIDECAR, TEACHER, WEIGHTS, files_in, own_files, whole_model_in
+from ..model.task_spec import TaskSpec
+from .migration import migrated_config
+from .sidecar import Kind, Sidecar
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package when installed from a wheel, and beside it in a checkout.
@@ -39,38 +29,68 @@ def resolve_checkpoint(name: str | Path) -> str:
     return str(name if Path(name).exists() else shipped_starters().get(str(name), name))
 
 
+def label_set_of(spec: TaskSpec) -> LabelSet:
+    return LabelSet(spec.spelled_labels, spec.label_map, spec.is_multi_label)
+
+
+def local_backbones(config: Mapping[str, object]) -> list[Path]:
+    """The folders that a checkpoint's config names. A backbone on the Hub has a revision."""
+    sources = (source for name, source in config.items() if name.endswith("backbone") and isinstance(source, Mapping))
+    return [Path(source["name"]) for source in sources if source["revision"] is None]
+
+
 @dataclass
 class LocatedModel:
-    """In a chain, `task` describes the whole, which reads photos if its `teacher` does."""
+    """A model's folder. In a chain, `own_spec` is the student's, and `spec` describes the whole."""
 
     folder: Path
-    task: TaskDescription
+    kind: Kind
+    own_spec: TaskSpec
+    links: dict[str, float] = field(default_factory=dict)
     teacher: "LocatedModel | None" = None
+    backbones: list[Path] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._stamps = self._current_stamps()
+
+    @property
+    def spec(self) -> TaskSpec:
+        """A chain takes the photos and aspects that its teacher reads."""
+        if self.teacher is None:
+            return self.own_spec
+        own, taught = self.own_spec, self.teacher.spec
+        columns = own.columns | {role: name for role, name in taught.columns.items() if role == "image"}
+        return replace(own, roles=taught.roles, columns=columns)
+
+    @property
+    def reads(self) -> list[Path]:
+        """The folders that loading it reads, which nothing may overwrite."""
+        return [self.folder, *self.backbones, *(self.teacher.reads if self.teacher else [])]
 
     def defining_files(self) -> list[Path]:
-        names = (WEIGHTS, ONNX_FILE, CONFIG, *TOKENIZER, PROCESSOR, SENTENCE_TOKENIZER, SIDECAR, BAG)
-        own = [self.folder / name for name in names if (self.folder / name).exists()]
-        return own + (self.teacher.defining_files() if self.teacher else [])
+        """All that can change an answer. A checkpoint's own code is never run."""
+        files = (self.folder / name for name in sorted(own_files(files_in(self.folder), self.folder.joinpath)))
+        return [file for file in files if file.is_file() and file.suffix != ".py"]
+
+    def _current_stamps(self) -> list[tuple[int, int]]:
+        return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self.defining_files())]
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether another model has been saved in the folder since this one was found."""
+        return self._current_stamps() != self._stamps
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for file in self.defining_files():
+            with file.open("rb") as opened:
+                digest.update(hashlib.file_digest(opened, "sha256").digest())
+        return digest.hexdigest()
 
     def copy_to(self, target: Path) -> None:
         for file in self.defining_files():
             (place := target / file.relative_to(self.folder)).parent.mkdir(exist_ok=True)
             shutil.copyfile(file, place)
-
-
-class SavedConfig(Facts):
-    """A config.json as it stands, with the defaults of the fields that earlier formats lack."""
-
-    text_config = sentence_config = problem_type = novelty_threshold = finder_layers = None
-    sentence_aspects = sentence_pairs = False
-    novelty_groups, max_text_length = 0, USUAL_LIMIT
-
-    def __init__(self, fields: dict[str, Any]) -> None:
-        check_format(fields["format_version"])
-        vars(self).update(fields, id2label={int(index): label for index, label in fields["id2label"].items()})
-        self.vision_config = fields.get("vision_config") and SimpleNamespace(**fields["vision_config"])
-        if self.vision_config and fields["format_version"] == 1:
-            migrate_vision_config(self.vision_config)
 
 
 def _downloaded(name: str) -> Path:
@@ -86,57 +106,40 @@ def _downloaded(name: str) -> Path:
         raise FewPromptError(f"{name!r} is neither a folder nor a Hub model that loads: {first_line(error)}") from error
 
 
-def _with_teacher(folder: Path, task: TaskDescription) -> LocatedModel:
-    if task.links.get("student", 0) == 0:
-        return LocatedModel(folder, task)
+def _teacher_of(folder: Path, chain: TaskSpec) -> LocatedModel:
     if not (folder / TEACHER).is_dir():
         raise FewPromptError(f"{folder} is damaged: its student hands rows to a {TEACHER} folder, which is missing.")
     teacher = locate_model(folder / TEACHER)
-    columns = task.columns | {role: name for role, name in teacher.task.columns.items() if role == "image"}
-    return LocatedModel(folder, replace(task, image_settings=teacher.task.image_settings, columns=columns), teacher)
+    if any(getattr(teacher.spec, name) != getattr(chain, name) for name in ("labels", "problem", "reads_pairs")):
+        raise FewPromptError(
+            f"{folder} is damaged: its {TEACHER} is for another task, with the labels {listed(teacher.spec.labels)}, "
+            f"and its student answers with {listed(chain.labels)}. Distill the model again."
+        )
+    return teacher
 
 
-def locate_model(name: str | Path) -> LocatedModel:
+def locate_model(name: str | os.PathLike[str]) -> LocatedModel:
     """`name` is a folder, a shipped starter or a Hub id."""
+    name = os.path.expanduser(name)
     folder = Path(resolve_checkpoint(name))
-    folder = whole_model_in(folder if folder.exists() else _downloaded(str(name)))
+    folder = whole_model_in(folder.absolute() if folder.exists() else _downloaded(name))
     try:
-        fields = json.loads((folder / CONFIG).read_bytes())
-        is_ours = fields["model_type"] == "fewprompt"
+        config = json.loads((folder / CONFIG).read_bytes())
+        is_checkpoint = config["model_type"] == "fewprompt"
     except (OSError, ValueError, KeyError, TypeError):
-        is_ours = False
+        is_checkpoint = False
     if (folder / SIDECAR).exists():
-        if is_ours:
+        if is_checkpoint:
             raise FewPromptError(
-                f"{str(name)!r} holds both a checkpoint and an export or student. "
+                f"{name!r} holds both a checkpoint and an export or student. "
                 f"Save or push the one that you want again, or delete {SIDECAR} to use the checkpoint."
             )
-        return _with_teacher(folder, TaskDescription.load(folder / SIDECAR))
-    if not is_ours:
-        raise FewPromptError(f"{str(name)!r} holds no model made by fewprompt train, export or distill.")
+        kind, spec, links = Sidecar.load(folder)
+        return LocatedModel(folder, kind, spec, links, _teacher_of(folder, spec) if links.get("student") else None)
+    if not is_checkpoint:
+        raise FewPromptError(f"{name!r} holds no model made by fewprompt train, export or distill.")
     try:
-        return LocatedModel(folder, described_by(SavedConfig(fields)))
+        config = migrated_config(config)
+        return LocatedModel(folder, "fewprompt", TaskSpec.of_config(config), backbones=local_backbones(config))
     except (KeyError, AttributeError, TypeError) as error:
-        raise FewPromptError(f"The checkpoint {str(name)!r} is damaged: its {CONFIG} gives {error!r}.") from error
-
-
-def described_by(config: Any) -> TaskDescription:
-    return TaskDescription(
-        kind="fewprompt",
-        labels=config.labels,
-        label_type=config.label_type,
-        label_map=config.label_map,
-        columns=config.columns,
-        language=config.language,
-        max_length=config.max_length,
-        reads_aspects=config.reads_aspects,
-        image_settings=image_settings(config.vision_config) if config.vision_config else None,
-        sentence_prefix=None if config.sentence_config is None else config.sentence_prefix,
-        reads_pairs=config.reads_pairs,
-        is_multi_label=config.is_multi_label,
-        finds_aspects=bool(config.finder_layers),
-        marks_unlike_rows=config.marks_unlike_rows,
-        catch_all=None if config.catch_all is None else config.labels[config.catch_all],
-        has_seen_examples=config.training_summary.get("rows") != 0,
-        windows=list(windows_for(config)),
-    )
+        raise FewPromptError(f"The checkpoint {name!r} is damaged: its {CONFIG} gives {error!r}.") from error

@@ -7,13 +7,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .configuration_fewprompt import FewPromptConfig
+from .prompt_layout import Batch, Layout, PromptModule
+
 STRAIGHT_THROUGH_TEMPERATURE = 0.05
 
 
-class AdaptivePrompt(nn.Module):
-    def __init__(self, embedding_size: int, hidden_size: int, layers: int, steps: int, bilinear: bool) -> None:
+class AdaptivePrompt(PromptModule):
+    slot = "adaptive"
+
+    def __init__(self, config: FewPromptConfig, embedding_size: int, image_size: int) -> None:
         super().__init__()
-        self.steps = steps
+        hidden_size, layers, bilinear = (
+            config.prompt_hidden_size,
+            config.adaptive_layers,
+            config.adaptive_attention == "bilinear",
+        )
+        self.steps = config.parsed_template.count(self.slot)
+        self.neutral_id, self.snaps_to_tokens = config.token_ids["neutral"], config.adaptive_output == "vocabulary"
         # A bottleneck: LSTMs as wide as the embeddings would not fit a light checkpoint.
         self.narrow = nn.Sequential(
             nn.LayerNorm(embedding_size, elementwise_affine=False), nn.Linear(embedding_size, hidden_size)
@@ -33,7 +44,11 @@ class AdaptivePrompt(nn.Module):
         weights = scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(-1) * mask
         return (weights[..., None] * states).sum(1)
 
-    def forward(self, embeddings: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, layout: Layout, embed: nn.Embedding, batch: Batch) -> Tensor:
+        residuals, neutral = self.write(embed(layout.text_ids), layout.text_mask), embed.weight[self.neutral_id]
+        return snap_to_tokens(neutral + residuals, embed.weight) - neutral if self.snaps_to_tokens else residuals
+
+    def write(self, embeddings: Tensor, mask: Tensor) -> Tensor:
         """Right-padded `[batch, tokens, embedding]` to residuals `[batch, steps, embedding]`."""
         # The LSTM runs one way, so padding on the right never reaches a real token's state.
         states, _ = self.encoder(self.narrow(embeddings))

@@ -6,6 +6,9 @@ From Zhou et al., "Syntax-aware Hybrid prompt model for Few-shot multi-modal sen
 import torch
 from torch import Tensor, nn
 
+from .configuration_fewprompt import FewPromptConfig
+from .prompt_layout import Batch, Layout, PromptModule
+
 
 class SelfAttention(nn.Module):
     """Scaled dot-product attention over one sequence `[n, width]`."""
@@ -45,26 +48,22 @@ class BiaffineAttention(nn.Module):
         return (relations @ (states @ self.values.transpose(1, 2))).sum(0) / states.shape[0]
 
 
-class HybridEncoder(nn.Module):
-    """Reads the template's soft tokens and fixed words in order. With neither attention it is P-tuning's encoder.
+class HybridEncoder(PromptModule):
+    """Reads the template's soft tokens and fixed words in order. With neither attention it is P-tuning's encoder."""
 
-    Args:
-        is_soft: For each token of that sequence, whether it is a soft token.
-        serial: Biaffine attention reads the mix of BiLSTM and self-attention, and not the BiLSTM alone.
-    """
+    slot = "soft"
 
-    def __init__(
-        self,
-        embedding_size: int,
-        hidden_size: int,
-        is_soft: list[bool],
-        use_self_attention: bool,
-        biaffine: BiaffineAttention | None,
-        serial: bool,
-    ) -> None:
+    def __init__(self, config: FewPromptConfig, embedding_size: int, image_size: int) -> None:
         super().__init__()
-        self.soft_rows = [row for row, soft in enumerate(is_soft) if soft]
-        self.serial = serial
+        hidden_size, use_self_attention = config.prompt_hidden_size, config.use_self_attention
+        relations, dropout = config.biaffine_relations, config.biaffine_dropout
+        biaffine = BiaffineAttention(hidden_size, relations, dropout) if config.use_biaffine else None
+        segments = config.parsed_template.fixed_ids(config.token_ids, config.template_ids)
+        sequence = [(kind, token) for kind, ids in segments if kind in (self.slot, "words") for token in ids]
+        self.sequence_ids = [token for _, token in sequence]
+        self.soft_rows = [row for row, (kind, _) in enumerate(sequence) if kind == self.slot]
+        # In series, biaffine attention reads the mix of BiLSTM and self-attention, and not the BiLSTM alone.
+        self.serial = config.attention_arrangement == "serial"
         self.soft_embeddings = nn.Parameter(torch.randn(len(self.soft_rows), embedding_size))
         self.narrow = nn.Sequential(
             nn.LayerNorm(embedding_size, elementwise_affine=False), nn.Linear(embedding_size, hidden_size)
@@ -79,7 +78,10 @@ class HybridEncoder(nn.Module):
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
-    def forward(self, embeddings: Tensor) -> Tensor:
+    def forward(self, layout: Layout, embed: nn.Embedding, batch: Batch) -> Tensor:
+        return self.encode(embed(torch.tensor([self.sequence_ids], device=layout.input_ids.device))[0])
+
+    def encode(self, embeddings: Tensor) -> Tensor:
         """The sequence's embeddings `[n, embedding]` to residuals `[soft tokens, embedding]`."""
         rows = torch.tensor(self.soft_rows, device=embeddings.device)
         is_row = torch.arange(embeddings.shape[0], device=rows.device)[:, None] == rows

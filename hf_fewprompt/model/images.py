@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,46 +15,24 @@ try:
 except ImportError:  # Text models work without it.
     Image = ImageOps = None  # type: ignore[assignment]
 
-try:
-    from pillow_heif import register_heif_opener
-
-    register_heif_opener()
-except ImportError:  # A checkpoint that is used without this package needs it only for HEIC.
-    pass
-
 MAX_PIXELS = 64_000_000
 # Formats that are decoded in this process; EPS, for one, would be handed to Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "ICO", "AVIF", "HEIF")
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://|data:", re.IGNORECASE)
 
 
-def is_url(source: Any) -> bool:
+def is_url(source: object) -> bool:
     return isinstance(source, str) and _URL.match(source.strip()) is not None
 
 
-def is_absent(source: Any) -> bool:
+def is_absent(source: object) -> bool:
     """None, an empty cell, or pandas' NaN."""
     if isinstance(source, Mapping):
         return not source.get("bytes") and not source.get("path")
     return source is None or isinstance(source, float) or (isinstance(source, str) and not source.strip())
 
 
-def image_settings(vision_config: Any) -> dict[str, Any]:
-    """How to prepare a photo: as an image-text model's processor does, or timm's evaluation transform."""
-    if hasattr(vision_config, "image_settings"):
-        return dict(vision_config.image_settings)
-    pretrained = vision_config.pretrained_cfg
-    return {
-        "size": list(pretrained["input_size"][1:]),
-        "crop_pct": pretrained.get("crop_pct") or 0.875,
-        "crop_mode": pretrained.get("crop_mode") or "center",
-        "interpolation": pretrained.get("interpolation", "bicubic"),
-        "mean": list(pretrained["mean"]),
-        "std": list(pretrained["std"]),
-    }
-
-
-def load_pixels(source: Any, settings: Mapping[str, Any]) -> np.ndarray:
+def load_pixels(source: object, settings: Mapping[str, Any]) -> np.ndarray:
     """A path, bytes, a PIL image or a `datasets` image cell, as normalised `[3, height, width]`."""
     if Image is None:
         raise ImportError("Images need Pillow: pip install pillow")
@@ -70,10 +47,7 @@ def load_pixels(source: Any, settings: Mapping[str, Any]) -> np.ndarray:
         if isinstance(source, Image.Image):
             picture = _crop(_upright_rgb(source, named), settings)
         else:
-            warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Our limit is lower.
-            Image.init()
-            formats = [name for name in FORMATS if name in Image.OPEN]
-            with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=formats) as opened:
+            with _opened(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:  # type: ignore[arg-type]
                 if opened.width * opened.height <= MAX_PIXELS:
                     opened.draft(None, (4 * max(settings["size"]),) * 2)  # JPEG decodes faster at a smaller scale.
                 picture = _crop(_upright_rgb(opened, named), settings)
@@ -87,11 +61,23 @@ def load_pixels(source: Any, settings: Mapping[str, Any]) -> np.ndarray:
     return pixels.transpose(2, 0, 1).astype(np.float32)
 
 
+def _opened(file: str | io.BytesIO) -> "Image.Image":
+    Image.init()
+    if "HEIF" not in Image.OPEN:
+        try:
+            from pillow_heif import register_heif_opener
+
+            register_heif_opener()
+        except ImportError:  # A checkpoint that is used without this package needs it only for HEIC.
+            pass
+    return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+
+
 def _too_large(named: str) -> FewPromptError:
     return FewPromptError(f"{named} is past the limit of {MAX_PIXELS:,} pixels")
 
 
-def _upright_rgb(picture: Any, named: str) -> Any:
+def _upright_rgb(picture: "Image.Image", named: str) -> Any:
     """Transparent parts become white."""
     if picture.width * picture.height > MAX_PIXELS:
         raise _too_large(named)
@@ -103,12 +89,11 @@ def _upright_rgb(picture: Any, named: str) -> Any:
     return picture.convert("RGB")
 
 
-def _crop(picture: Any, settings: Mapping[str, Any]) -> Any:
+def _crop(picture: "Image.Image", settings: Mapping[str, Any]) -> Any:
     """As timm's `crop_mode`: "center" cuts the longer side, "border" pads the shorter, and "squash" distorts."""
     size, whole = np.array(settings["size"][::-1]), np.array(picture.size)
     ratios = whole / size
-    # Exports of release 0.1 name no mode.
-    scale = {"center": ratios.min(), "border": ratios.max(), "squash": ratios}[settings.get("crop_mode", "center")]
+    scale = {"center": ratios.min(), "border": ratios.max(), "squash": ratios}[settings["crop_mode"]]
     scale = scale * min(settings["crop_pct"], 1.0)
     shown = np.minimum(whole, size * scale)
     box = (*((whole - shown) / 2).tolist(), *((whole + shown) / 2).tolist())

@@ -2,10 +2,10 @@
 
 import copy
 import functools
-from typing import Any
 
 import torch
 from torch import nn
+from transformers import PreTrainedModel
 
 from .errors import FewPromptError
 
@@ -47,7 +47,7 @@ def __getattr__(name: str) -> type:
     return _always_active_linear()
 
 
-def add_lora(backbone: Any, rank: int, alpha: int) -> None:
+def add_lora(backbone: PreTrainedModel, rank: int, alpha: int) -> None:
     try:
         from peft import LoraConfig, inject_adapter_in_model
     except ImportError as error:
@@ -60,14 +60,14 @@ def add_lora(backbone: Any, rank: int, alpha: int) -> None:
         encoder.get_submodule(name).__class__ = _always_active_linear()
 
 
-def without_lora(backbone: Any, merge: bool, overwrite: bool = False) -> Any:
+def without_lora(backbone: PreTrainedModel, merge: bool, overwrite: bool = False) -> PreTrainedModel:
     """A copy with plain layers. It shares each tensor that it does not change, or with `overwrite`, every tensor."""
     shared = {id(tensor): tensor for tensor in (*backbone.parameters(), *backbone.buffers())}
     plain = copy.deepcopy(backbone, shared)
     for name, layer in list(plain.named_modules()):
         if not hasattr(layer, "base_layer"):
             continue
-        linear = layer.base_layer
+        linear = layer.get_submodule("base_layer")
         if merge:
             with torch.no_grad():
                 weight = linear.weight if overwrite else linear.weight.clone()

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-RANK = 64
+from .configuration_fewprompt import FewPromptConfig
+
 DEPTHS = 2
-# A row that is one deviation past the threshold puts the catch-all label this far ahead, in logits.
-CATCH_ALL_SLOPE = 3.0
 
 
 def summary_of(hidden_states: Sequence[Tensor], attention_mask: Tensor, rows: int) -> Tensor:
@@ -44,10 +43,13 @@ class Novelty(nn.Module):
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, groups: int, feature_size: int) -> None:
+    def __init__(self, config: FewPromptConfig) -> None:
         super().__init__()
+        groups, feature_size = config.novelty_groups, config.encoder_configs[0].hidden_size
         self.register_buffer("means", torch.zeros(DEPTHS, groups, feature_size))
-        self.register_buffer("usual", torch.zeros(DEPTHS, min(RANK, feature_size), feature_size))
+        self.register_buffer(
+            "usual", torch.zeros(DEPTHS, min(config.rules["novelty_rank"], feature_size), feature_size)
+        )
         self.register_buffer("weight", torch.zeros(DEPTHS, 1))
         self.register_buffer("bias", torch.zeros(1))
 
@@ -58,8 +60,8 @@ class Novelty(nn.Module):
             return distances @ self.weight.float() + self.bias.float()
 
 
-def with_catch_all(logits: Tensor, excess: Tensor, catch_all: int) -> Tensor:
-    """Gives a row that is past the threshold to the catch-all label, even if it is unlike that label's examples."""
+def with_catch_all(logits: Tensor, lead: Tensor, catch_all: int) -> Tensor:
+    """Puts the catch-all label at least `lead` ahead, even for a row that is unlike that label's examples."""
     is_catch_all = torch.arange(logits.shape[1], device=logits.device) == catch_all
     best_other = logits.masked_fill(is_catch_all, -1e4).amax(1, keepdim=True)
-    return torch.where(is_catch_all, torch.maximum(logits, best_other + CATCH_ALL_SLOPE * excess), logits)
+    return torch.where(is_catch_all, torch.maximum(logits, best_other + lead), logits)

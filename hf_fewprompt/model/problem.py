@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,11 +17,8 @@ from .errors import FewPromptError
 if TYPE_CHECKING:
     from torch import Tensor
 
-# A window that leans twice as far counts sixteen times as much, so one verdict outweighs pages of neutral text.
-LEAN_POWER = 4
-SHARPNESS_OF_MAXIMUM = 4.0
 
-
+@dataclass(frozen=True)
 class SingleLabel:
     """Each row has exactly one of the labels."""
 
@@ -60,17 +58,6 @@ class SingleLabel:
         """The most that adding these scores takes from a margin."""
         return scores.amax(-1) - scores.amin(-1)
 
-    def salience(self, logits: np.ndarray, background: int | None) -> np.ndarray:
-        """The log of each window's weight in its row, `[windows, 1]`.
-
-        With a `background` label, such as "neutral", the window with the highest odds against that one counts most.
-        Otherwise the weight grows with how far the window leans, whatever the logits' scale.
-        """
-        if background is None:
-            return LEAN_POWER * np.log(logits.std(1, keepdims=True).clip(min=1e-9))
-        best_other = np.delete(logits, background, 1).max(1, keepdims=True)
-        return SHARPNESS_OF_MAXIMUM * (best_other - logits[:, background, None])
-
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return odds / odds.sum(-1, keepdims=True)
@@ -88,14 +75,15 @@ class SingleLabel:
         """The id of each row's label."""
         return probabilities.argmax(-1)
 
-    def answer(self, probabilities: np.ndarray, labels: Sequence[Any]) -> Any:
-        """One row's answer, in terms of the `labels`."""
-        return labels[int(self.decide(probabilities))]
+    def spell(self, decision: np.ndarray, labels: Sequence[object]) -> Any:
+        """One row's decision, in terms of the `labels`."""
+        return labels[int(decision)]
 
     def confidence(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities.max(-1)
 
 
+@dataclass(frozen=True)
 class MultiLabel:
     """Each row has any number of the labels. The calibration puts every label's threshold at one half."""
 
@@ -128,10 +116,6 @@ class MultiLabel:
     def swing(self, scores: Tensor) -> Tensor:
         return scores.abs().amax(-1)
 
-    def salience(self, logits: np.ndarray, background: int | None) -> np.ndarray:
-        """`[windows, labels]`: a label is judged by the window that shows it best."""
-        return SHARPNESS_OF_MAXIMUM * logits
-
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -logits))
 
@@ -145,8 +129,8 @@ class MultiLabel:
         """Whether each row has each label."""
         return probabilities > 0.5
 
-    def answer(self, probabilities: np.ndarray, labels: Sequence[Any]) -> Any:
-        return [labels[index] for index in np.flatnonzero(self.decide(probabilities)).tolist()]
+    def spell(self, decision: np.ndarray, labels: Sequence[object]) -> Any:
+        return [labels[index] for index in np.flatnonzero(decision).tolist()]
 
     def confidence(self, probabilities: np.ndarray) -> np.ndarray:
         """That of the least sure of a row's decisions."""

@@ -1,93 +1,56 @@
 """Texts, aspects and photos to tensors. The model adds the template itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import BatchFeature, ProcessorMixin
+from transformers import BatchFeature, PreTrainedTokenizerFast, ProcessorMixin
 
-from .batching import padded
 from .configuration_fewprompt import AUTO_MAP
-from .encoding import RowEncoder, usual_windows
-from .hardware import as_tensors
-from .problem import SINGLE_LABEL
+from .encoding import RowEncoder, padded
 from .rows import read_rows, title_columns
-from .windows import Windows
+from .task_spec import TaskSpec
 
 
 class FewPromptProcessor(RowEncoder, ProcessorMixin):
-    """Wraps the backbone's tokenizer, and prepares photos for models that read them.
-
-    Args:
-        image_settings: Size and normalisation of photos; `None` for a text model.
-        max_length: The model's `max_length`.
-        reads_aspects: Whether the template has an `{aspect}`.
-        labels: The model's labels, in order, so that a collator can turn names into ids.
-        reads_pairs, problem_type, columns: As in the model's config.
-        windows: How the model cuts long rows.
-    """
+    """Cleans and tokenizes rows, and prepares photos for models that read them. A model has its own as `processor`."""
 
     tokenizer: Any
 
-    def __init__(
-        self,
-        tokenizer: Any,
-        image_settings: dict[str, Any] | None = None,
-        max_length: int = 256,
-        reads_aspects: bool = True,
-        labels: list[str] | None = None,
-        reads_pairs: bool = False,
-        problem_type: str = SINGLE_LABEL.name,
-        windows: Sequence[Any] | None = None,
-        columns: dict[str, str] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.image_settings = image_settings
-        self.max_length = max_length
-        self.reads_aspects = reads_aspects
-        self.labels = labels
-        self.reads_pairs = reads_pairs
-        self.problem_type = problem_type
-        self.columns = columns or {}
-        usual = usual_windows(tokenizer.cls_token_id, tokenizer.sep_token_id, max_length, reads_aspects)
-        self.windows = Windows(*windows or usual)
+    def __init__(self, tokenizer: PreTrainedTokenizerFast, spec: TaskSpec | Mapping[str, Any]) -> None:
+        self.spec = TaskSpec.from_dict(spec) if isinstance(spec, Mapping) else spec
         super().__init__(tokenizer)
 
     def __call__(  # type: ignore[override]
-        self, text: Any, aspect: Any = None, images: Any = None, return_tensors: str = "pt", **kwargs: Any
+        self, text: object, aspect: object = None, images: object = None, return_tensors: str = "pt", **kwargs: object
     ) -> BatchFeature:
         """Encodes one row or a batch, always padded. `images` may hold `None` for rows with no photo.
 
         As for a tokenizer, the second argument is `text_pair` too: an aspect, or the second text of a pair.
         """
-        aspect = kwargs.pop("text_pair", aspect)
-        images = kwargs.pop("image", images)
-        rows = read_rows(text, aspect, images, self.roles, title_columns(self.columns))
-        self.check_rows(*rows)
-        batch = self.pad(self.tokenize(rows.texts, rows.aspects))
+        spec = replace(self.spec, columns=title_columns(self.spec.columns))
+        rows = read_rows(spec, text, kwargs.pop("text_pair", aspect), kwargs.pop("image", images))
+        rows.check(spec)
+        batch = padded(self.tokenize(rows.texts, rows.aspects), spec.token_ids["pad"])
         if rows.images is not None:
-            batch.update(self.stack_photos([self.load_photo(source) for source in rows.images]))
-        if return_tensors == "np":
-            batch = {name: tensor.numpy() for name, tensor in batch.items()}  # type: ignore[misc]
-        return BatchFeature(batch)
+            batch.update(self.photo_arrays(list(map(self.load_photo, rows.images))))
+        return BatchFeature(batch, tensor_type=return_tensors or "pt")
 
-    @property
-    def pad_id(self) -> int:
-        return self.tokenizer.pad_token_id
-
-    def _token_ids(self, rows: list[str | tuple[str, str]]) -> list[list[int]]:
-        return self.tokenizer(rows, verbose=False, return_attention_mask=False)["input_ids"]
+    def token_ids(self, texts: list[str | tuple[str, str]]) -> list[list[int]]:
+        return self.tokenizer(texts, verbose=False, return_attention_mask=False)["input_ids"]
 
     def pad(self, rows: Sequence[Sequence[int]]) -> dict[str, torch.Tensor]:
-        return as_tensors(padded(rows, self.pad_id))
+        return {name: torch.from_numpy(values) for name, values in padded(rows, self.spec.token_ids["pad"]).items()}
 
     def stack_photos(self, photos: Sequence[np.ndarray | None]) -> dict[str, torch.Tensor]:
-        return as_tensors(self.photo_arrays(photos))
+        return {name: torch.from_numpy(values) for name, values in self.photo_arrays(photos).items()}
 
     @property
     def model_input_names(self) -> list[str]:
-        return ["input_ids", "attention_mask", *(["pixel_values", "image_mask"] if self.image_settings else [])]
+        return ["input_ids", "attention_mask", *["pixel_values", "image_mask"] * ("image" in self.spec.roles)]
 
-    def to_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return {**super().to_dict(*args, **kwargs), "auto_map": {"AutoProcessor": AUTO_MAP["AutoProcessor"]}}
+    def to_dict(self, *args: object, **kwargs: object) -> dict[str, Any]:
+        auto_map = {"AutoProcessor": AUTO_MAP["AutoProcessor"]}
+        return {"processor_class": "FewPromptProcessor", "auto_map": auto_map, "spec": self.spec.to_dict()}

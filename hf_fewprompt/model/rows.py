@@ -1,7 +1,5 @@
 """The one path from a user's rows to what the model reads, for Python and the commands alike. It needs no torch."""
 
-import datetime
-import numbers
 import os
 import re
 import unicodedata
@@ -14,8 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .cleaning import as_text, is_blank, without_quotes
 from .errors import FewPromptError, listed
 from .images import is_url
+from .task_spec import TaskSpec
 
 ROLES = ("text", "label", "aspect", "image", "text_pair")
 USUAL_NAMES = {
@@ -34,54 +34,65 @@ ID_NAMES = ("id", "index", "idx")
 # In aspect corpora, this marks where the aspect stood in the text.
 ASPECT_PLACEHOLDER = "$T$"
 ROWS_CHECKED_FOR_ASPECTS = 10_000
-# What pandas and spreadsheets write where they have no value.
-_NO_VALUE = re.compile(r"<NA>|#N/A|#NAME\?|#(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!")
-_ALREADY_CLEAN = re.compile(r"(?:[0-9A-Za-z](?:[ -~]*[!-~])?)?")  # Most cells are, and each is read several times.
 
 Record = Mapping[str, object]
 
 
+class Row(NamedTuple):
+    """What a model reads of one row."""
+
+    text: str
+    second: str = ""  # The aspect, or the second text of a pair.
+    image: object = None
+
+
 class Rows(NamedTuple):
-    texts: list[object]
-    aspects: list[object] | None  # Or the second texts of pairs.
-    images: list[object] | None
+    """Cells as the user gave them."""
+
+    texts: Sequence[object]
+    aspects: Sequence[object] | None = None  # Or the second texts of pairs.
+    images: Sequence[object] | None = None
+
+    def check(self, spec: TaskSpec) -> None:
+        """Refuses aspects or photos that do not line up with the texts, or that the model would have to drop."""
+        for name, values in (("aspects", self.aspects), ("images", self.images)):
+            if values is not None and (isinstance(values, str) or len(values) != len(self.texts)):
+                raise FewPromptError(
+                    f"There are {len(self.texts)} texts, so {name} must be a list of {len(self.texts)}."
+                )
+        takes_second = spec.reads_aspects or spec.reads_pairs
+        if self.aspects is not None and not takes_second and any(as_text(cell, "aspect") for cell in self.aspects):
+            raise FewPromptError(f"Leave out the aspects: {cannot_read('aspect')}.")
+        if self.images is not None and "image" not in spec.roles and any(as_photo(c) is not None for c in self.images):
+            raise FewPromptError(f"Leave out the images: {cannot_read('image')}.")
+
+    def cleaned(self, spec: TaskSpec) -> list[Row]:
+        self.check(spec)
+        seconds, images = ([None] * len(self.texts) if cells is None else cells for cells in self[1:])
+        cells = zip(map(text_and_aspect, self.texts, seconds), images, strict=True)
+        rows = [Row(text, second, image) for (text, second), image in cells]
+        if not spec.keep_quotes:
+            rows = [Row(_new_message(text), _new_message(second), image) for text, second, image in rows]
+        if spec.reads_aspects and spec.rules.cleaning > 1:
+            rows = [Row(text, _as_spelled_in(text, aspect), image) for text, aspect, image in rows]
+        return rows
 
 
-def is_blank(cell: object) -> bool:
-    if isinstance(cell, str):
-        return not cell.replace("\ufeff", "").strip()
-    if isinstance(cell, float | np.floating):
-        return bool(cell != cell)
-    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+def _new_message(text: str) -> str:
+    if (blanked := without_quotes(text)) is text:
+        return text
+    return as_text("\n".join(line for line in blanked.split("\n") if not line.isspace()))
 
 
-def as_text(cell: object, role: str = "text") -> str:
-    """The cell without what saving and pasting add to a text. What is no text is refused, never read as its repr."""
-    if cell is None or (type(cell) is str and _ALREADY_CLEAN.fullmatch(cell)):
-        return cell or ""
-    if isinstance(cell, bytes | bytearray):
-        try:
-            cell = cell.decode()
-        except UnicodeDecodeError as error:
-            raise FewPromptError(f"The {role} is bytes that are not UTF-8; decode it first.") from error
-    if is_blank(cell):
-        return ""
-    if not isinstance(cell, str | numbers.Number | np.bool_ | datetime.date | datetime.time | datetime.timedelta):
-        raise FewPromptError(f"The {role} must be one value, not a {type(cell).__name__}.")
-    # Half an emoji, as left by cutting UTF-16, is no valid text for the tokenizer.
-    text = str(cell).encode("utf-8", "ignore").decode().replace("\ufeff", "").replace("\0", "").replace("\xa0", " ")
-    text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")).strip()
-    # An apostrophe that guarded a formula in a CSV file stays when a spreadsheet or pandas passes the text on.
-    return "" if _NO_VALUE.fullmatch(text) else re.sub(r"^'+(?=[=+@-])", "", text)
+def _as_spelled_in(text: str, aspect: str) -> str:
+    """To a cased vocabulary, "WIFI" is another word than the text's "wifi"."""
+    found = None if aspect in text else re.search(re.escape(aspect), text, re.IGNORECASE)
+    return found[0] if found else aspect
 
 
 def text_and_aspect(text: object, aspect: object) -> tuple[str, str]:
     text, aspect = as_text(text), as_text(aspect, "aspect")
     return text.replace(ASPECT_PLACEHOLDER, aspect) if aspect else text, aspect
-
-
-def roles_read(aspects: bool, pairs: bool, photos: bool) -> list[str]:
-    return ["text", *["aspect"] * aspects, *["text_pair"] * pairs, *["image"] * photos]
 
 
 def title_columns(columns: Mapping[str, str]) -> dict[str, str]:
@@ -228,22 +239,14 @@ def _as_record(row: Any, text_column: str | None) -> Record | None:
     return {str(name): cell for name, cell in row.items()} if isinstance(row, Mapping) else None
 
 
-def read_rows(
-    data: object,
-    seconds: object,
-    images: object,
-    readable: Collection[str],
-    remembered: Mapping[str, str],
-    finds_aspects: bool = False,
-) -> Rows:
-    """Texts, or a table or one of its rows, as lists. `seconds` and `images` take the place of a table's own.
+def read_rows(spec: TaskSpec, data: object, seconds: object = None, images: object = None) -> Rows:
+    """Texts, or a table or one of its rows, as lists.
 
-    Args:
-        seconds: The aspects, or for a model of pairs the second texts.
-        readable: The roles that the model reads.
-        remembered: The columns that it was trained with.
-        finds_aspects: Whether rows without aspects are as they should be.
+    `seconds`, which are aspects or the second texts of pairs, and `images` take the place of a table's own.
     """
+    if isinstance(data, Rows):
+        return data
+    readable, remembered = spec.roles, spec.columns
     data = list(data) if isinstance(data, Iterator) else data
     second = "text_pair" if "text_pair" in readable else "aspect"
     given = {second: seconds, "image": images}
@@ -258,7 +261,7 @@ def read_rows(
                 f"The rows ask about aspects, but {cannot_read('aspect')}. Give the texts alone to judge each whole."
             )
         cells.update(without_unread(found, readable))
-        for role in {"image", *["aspect"] * (not finds_aspects)} & remembered.keys() & {*readable} - cells.keys():
+        for role in {"image", *["aspect"] * (not spec.finds_aspects)} & remembered.keys() & {*readable} - cells.keys():
             problem = f"The rows have no {remembered[role]!r} column"
             if role == "aspect" and may_hide_aspects(unused, remembered):
                 raise FewPromptError(f"{problem}; give aspects=, or the texts alone to judge each whole.")

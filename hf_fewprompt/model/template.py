@@ -1,8 +1,9 @@
 """The template language. Templates arrive in downloaded configs, so they are parsed and never evaluated."""
 
+import functools
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from .errors import FewPromptError
 
@@ -51,13 +52,29 @@ class Template:
             raise FewPromptError(f"A template holds at most {MAX_VECTORS['image']} image tokens.")
         return template
 
+    @staticmethod
+    @functools.lru_cache(maxsize=32)
+    def of(source: str | None) -> "Template":
+        """A model with no prompt reader has an empty one."""
+        return Template(()) if source is None else Template.parse(source)
+
+    def fixed_ids(self, tokens: Mapping[str, int], words: Sequence[list[int]]) -> list[tuple[str, list[int]]]:
+        """Each segment's kind and the ids that do not depend on the row, from the start token to the last separator."""
+        runs = iter(words)
+
+        def ids(segment: Segment) -> list[int]:
+            if segment.kind == "words":
+                return next(runs)
+            if segment.kind in VECTOR_SLOTS:
+                return [tokens["neutral"]] * segment.size
+            return [tokens[segment.kind]] if segment.kind in ("mask", "sep") else []
+
+        inner = [(segment.kind, ids(segment)) for segment in self.segments]
+        return [("start", [tokens["start"]]), *inner, ("sep", [tokens["sep"]])]
+
     def count(self, kind: str) -> int:
         """How many slots of this kind there are; for `{soft:n}` and its like, how many vectors."""
         return sum(segment.size for segment in self.segments if segment.kind == kind)
-
-    def tokenize(self, tokenizer: Any) -> list[list[int]]:
-        """Token ids of each run of fixed words, in order."""
-        return [tokenize_words(tokenizer, segment.words) for segment in self.segments if segment.kind == "words"]
 
 
 def _parse_slot(part: str) -> Segment:
@@ -69,17 +86,3 @@ def _parse_slot(part: str) -> Segment:
     if not size.isdecimal() or not 1 <= int(size) <= MAX_VECTORS[name]:
         raise FewPromptError(f"The slot {part!r} needs a size from 1 to {MAX_VECTORS[name]}, as in {{{name}:1}}.")
     return Segment(name, int(size))
-
-
-def tokenize_words(tokenizer: Any, words: str) -> list[int]:
-    """Token ids of words as they stand in the middle of a sentence."""
-
-    def encode(text: str) -> list[int]:
-        return tokenizer(text, add_special_tokens=False)["input_ids"]
-
-    words = words.rstrip()
-    if words[:1].isalnum() or words[:1].isspace():
-        return encode(words.strip())
-    # Punctuation joins the slot before it, but alone it would be given a leading space.
-    anchor, joined = encode("a"), encode("a" + words)
-    return joined[len(anchor) :] if joined[: len(anchor)] == anchor else encode(words)

@@ -1,1 +1,1 @@
-"""What labels mean: grades of sentiment, ratings, and the checkpoints that know them."""
+"""What labels mean, and the prompts and starters that suit them."""

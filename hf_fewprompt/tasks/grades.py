@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import stats
 
-from ..model.labels import sentiment_grades
+from .labels import sentiment_grades
 
 SCALES = {
     2: ("negative", "positive"),

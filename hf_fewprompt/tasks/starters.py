@@ -12,8 +12,8 @@ from ..data.label_cells import label_key
 from ..data.language import OTHER as MULTILINGUAL
 from ..hub.locating import shipped_starters
 from ..model.configuration_fewprompt import FewPromptConfig
-from ..model.labels import sentiment_grades
-from ..model.presets import phrases_for
+from .labels import sentiment_grades
+from .presets import phrases_for
 
 # A grade that the checkpoint lacks is placed on its axis from negative to positive, in logits.
 EXTREME_SLOPE = 0.5

@@ -2,13 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from .errors import FewPromptError, listed
-from .template import tokenize_words
-
-MAX_LABELS = 1000
+from collections.abc import Callable, Mapping, Sequence
 
 # Grades run from -2 to 2. Bare numbers are absent on purpose: 1 means positive in one file and negative in the next.
 _NAMES_BY_GRADE = {
@@ -43,12 +37,12 @@ _VERY = re.compile(
 )
 
 
-def _unaccented(name: str) -> str:
+def unaccented(name: str) -> str:
     return "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
 
 
 _GRADES = {
-    _unaccented(name): grade
+    unaccented(name): grade
     for table in (_NAMES_BY_GRADE, _FOREIGN_NAMES_BY_GRADE)
     for grade, names in table.items()
     for name in names.split("|")
@@ -95,17 +89,8 @@ def meaning_of(label: str, label_map: Mapping[str, str]) -> str:
     return "" if _PLACEHOLDER.fullmatch(name) else name
 
 
-def check_labels(labels: Sequence[str]) -> None:
-    if len(set(labels)) < 2:
-        raise FewPromptError(f"A classifier needs at least two labels, and there is only {listed(labels) or 'none'}.")
-    if len(set(labels)) < len(labels):
-        raise FewPromptError(f"The labels repeat: {listed(labels)}.")
-    if len(labels) > MAX_LABELS:
-        raise FewPromptError(f"There are {len(labels):,} labels, past the limit of {MAX_LABELS:,}.")
-
-
 def _grade(label: str) -> int | None:
-    name = _unaccented(plain_name(label)).removesuffix(" sentiment")
+    name = unaccented(plain_name(label)).removesuffix(" sentiment")
     if stars := _STARS.fullmatch(name):
         return int(stars[1]) - 3
     if (very := _VERY.fullmatch(name)) and (grade := _GRADES.get(very[1] or very[2])) in (-1, 1):
@@ -145,14 +130,16 @@ def described(label: str, label_map: Mapping[str, str], descriptions: Mapping[st
 
 
 def default_label_words(
-    tokenizer: Any, labels: Sequence[str], label_map: Mapping[str, str], language: str, is_pair: bool = False
+    tokens: Callable[[str], tuple[int, ...]],
+    labels: Sequence[str],
+    label_map: Mapping[str, str],
+    language: str,
+    is_pair: bool = False,
 ) -> dict[str, list[str]]:
-    """Sentiment words for sentiment labels, and otherwise the name itself. An unusable name gets no words."""
+    """Sentiment words for sentiment labels, and otherwise the name itself. An unusable name gets no words.
 
-    def tokens(word: str) -> tuple[int, ...]:
-        ids = tokenize_words(tokenizer, " " + word)
-        return () if tokenizer.unk_token_id in ids else tuple(sorted(ids))
-
+    `tokens` gives a word's sorted ids, or none if the vocabulary lacks it.
+    """
     if is_pair:
         by_relation, relations = (
             _WORDS_BY_RELATION.get(language, _WORDS_BY_RELATION["en"]),
@@ -173,27 +160,6 @@ def default_label_words(
     }
 
 
-def label_type_of(labels: Sequence[Any]) -> str:
+def label_type_of(labels: Sequence[object]) -> str:
     kinds = {type(label).__name__ for label in labels}
     return kinds.pop() if len(kinds) == 1 and kinds <= {"int", "float", "bool"} else "str"
-
-
-def as_spelled(label: str, label_type: str) -> Any:
-    """`id2label` holds strings; a user who gave numbers gets numbers back."""
-    if label_type == "bool":
-        return label == "True"
-    return {"int": int, "float": float, "str": str}[label_type](label)
-
-
-def check_none_label(name: Any, marks_unlike_rows: bool, catch_all: str | None) -> None:
-    if name is None or (str(name).casefold() == str(catch_all).casefold() and catch_all is not None):
-        return
-    if catch_all is not None:
-        raise FewPromptError(f"This model gives such rows its own label {catch_all!r}, so leave out the none label.")
-    if not marks_unlike_rows:
-        raise FewPromptError(
-            "This model cannot tell which rows are unlike its examples, so it takes no none label. That needs a model "
-            "straight from `fewprompt train`, with a dozen examples or more, or its export."
-        )
-    if not str(name).strip():
-        raise FewPromptError("The none label is blank.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .errors import require_choice
+from ..model.errors import require_choice
 
 PROMPT_LEARNING_RATE = 3e-4
 METHODS = ("auto", "pet", "p-tuning", "aprd", "pvlm", "hybrid")

@@ -1,18 +1,26 @@
 """Writes the model card."""
 
+from __future__ import annotations
+
 import json
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from .backbones import is_local
-from .card_edits import stamped
-from .configuration_fewprompt import BACKBONE_FIELDS
-from .image_backbones import TIMM
-from .labels import meaning_of
+from ..model.card_edits import stamped
+from ..tasks.labels import meaning_of
+
+if TYPE_CHECKING:
+    from ..model.configuration_fewprompt import FewPromptConfig
 
 _METRICS = {"accuracy": "Accuracy", "micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "weighted_f1": "Weighted F1"}
+_QUOTES = (
+    "It reads an e-mail without quoted replies, signature and disclaimer, which needs mail-parser-reply. The stock "
+    "`text-classification` pipeline cannot remove those: give e-mails to `model.predict`, or to the "
+    "`image-text-classification` pipeline."
+)
 _PAPERS = """\
 - Shi et al., "Few-shot Sentiment Analysis Based on Adaptive Prompt Learning and Contrastive Learning",
   Information Technology and Control 52(4), 2023.
@@ -26,13 +34,13 @@ def as_code(value: object) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text or ' '}`"
 
 
-def write_card(config: Any, model_id: str) -> str:
+def write_card(config: FewPromptConfig, readers: Sequence[str], model_id: str) -> str:
     name = re.sub(r"[^\w.-]+", "-", model_id.rsplit("/", 1)[-1])
     summary = config.training_summary
     sections = {
         "Use": _usage(config, model_id),
         "Labels": _labels(config),
-        "Method": _method(config),
+        "Method": _method(config, readers),
         "Results": _results(summary.get("scores", [])),
         "Training data": summary.get("data_notes"),
         "Limits": _limits(config),
@@ -44,12 +52,12 @@ def write_card(config: Any, model_id: str) -> str:
     return stamped(str(ModelCard(f"---\n{_metadata(config, name).to_yaml()}\n---\n\n{opening}\n\n{body}\n")))
 
 
-def _published(config: Any) -> list[str]:
-    sources = [getattr(config, field) for field in BACKBONE_FIELDS]
-    return [source["name"] for source in sources if source and not is_local(source)]
+def _published(config: FewPromptConfig) -> list[str]:
+    sources = [config.backbone, config.sentence_backbone, config.image_backbone]
+    return [source["name"] for source in sources if source and source["revision"]]
 
 
-def _metadata(config: Any, name: str) -> ModelCardData:
+def _metadata(config: FewPromptConfig, name: str) -> ModelCardData:
     results = [
         EvalResult("text-classification", re.sub(r"\W+", "-", entry["data"]), entry["data"], metric, entry[metric])
         for entry in config.training_summary.get("scores", [])
@@ -71,23 +79,25 @@ def _metadata(config: Any, name: str) -> ModelCardData:
     )
 
 
-def _usage(config: Any, model_id: str) -> str:
+def _usage(config: FewPromptConfig, model_id: str) -> str:
     text, aspect = ("屏幕很清晰。", "屏幕") if config.language == "zh" else ("The screen is lovely.", "screen")
-    has_aspect = config.reads_aspects
+    has_aspect = config.spec.reads_aspects
     row: Any = {"text": text, "text_pair": aspect} if has_aspect else text
     task, note = "text-classification", ""
-    if config.reads_pairs:
+    if config.spec.reads_pairs:
         row = {"text": text, "text_pair": "屏幕不错。" if config.language == "zh" else "I like the display."}
-    if config.finder_layers:
+    if config.spec.finds_aspects:
         task, row = "aspect-finding", text
     elif config.vision_config:
         task, note = "image-text-classification", "  # image: a path or a PIL image"
         row = {
-            **(row if config.reads_pairs else {"text": text}),
+            **(row if config.spec.reads_pairs else {"text": text}),
             **({"aspect": aspect} if has_aspect else {}),
             "image": None,
         }
-    for_photos = ["timm" if config.vision_config.model_type == TIMM else "pillow"] if config.vision_config else []
+    for_photos = (
+        ["timm" if config.vision_config.model_type == "timm_wrapper" else "pillow"] if config.vision_config else []
+    )
     needs = ["transformers", "torch", *["peft"] * bool(config.lora_rank), *for_photos]
     return f"""\
 It needs {", ".join(needs)}. The model's code is in this repository.
@@ -100,7 +110,7 @@ print(classify({row!r}{", top_k=None" * config.is_multi_label})){note}
 ```"""
 
 
-def _labels(config: Any) -> str:
+def _labels(config: FewPromptConfig) -> str:
     def words(label: str) -> str:
         used = config.label_words.get(label, filter(None, [meaning_of(label, config.label_map)]))
         return ", ".join(map(as_code, used)) or "none: learned"
@@ -110,11 +120,11 @@ def _labels(config: Any) -> str:
     return "\n".join(f"| {' | '.join(row[: 3 if config.label_descriptions else 2])} |" for row in table)
 
 
-def _method(config: Any) -> str:
+def _method(config: FewPromptConfig, readers: Sequence[str]) -> str:
     summary = config.training_summary
     facts = {
         "method": config.method,
-        "readers": ", ".join(config.reader_names),
+        "readers": ", ".join(readers),
         "template": config.template,
         "backbones": ", ".join(_published(config)),
         "tuning": config.tuning,
@@ -143,15 +153,16 @@ def _results(scores: list[dict[str, Any]]) -> str:
     return "\n".join([f"| Data | Rows | {' | '.join(shown.values())} |", "| --- " * (2 + len(shown)) + "|", *rows])
 
 
-def _limits(config: Any) -> str:
+def _limits(config: FewPromptConfig) -> str:
     limits = [
         "A row may have several labels, or none: those whose score is above 0.5."
         if config.is_multi_label
         else "It always answers with one of its labels, even for a text that fits none.",
-        *["`predict` warns of a text that is far from its examples, but misses many that are off topic."]
-        * config.marks_unlike_rows,
-        *['A clear row stops at the cheapest reader; load it with `effort="high"` to use them all.']
+        *["`predict` warns of a text that seems out of scope, but misses some that are."]
+        * config.spec.marks_unlike_rows,
+        *['A clear row stops at the fastest reader; load it with `effort="high"` to use them all.']
         * (config.stop_margin is not None),
+        *[_QUOTES] * (not config.keep_quotes),
         f"It reads a text in windows of {config.max_length} tokens, up to {config.max_text_length:,} in all.",
         "It shares the biases of its backbone and its examples. Check it on your own data before relying on it.",
     ]

@@ -1,13 +1,15 @@
-"""Wraps the template around plain `input_ids`, with tensor operations only, so that it exports to ONNX."""
+"""Lays the template out around plain `input_ids`, for prompt modules to fill. Its tensor operations export to ONNX."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .configuration_fewprompt import FewPromptConfig
-from .facts import fixed_ids, windows_for
 from .template import VECTOR_SLOTS
+
+Batch = Mapping[str, Tensor]
 
 
 class Layout(NamedTuple):
@@ -20,20 +22,39 @@ class Layout(NamedTuple):
     text_mask: Tensor
 
 
+class PromptModule(nn.Module):
+    """Fills one kind of vector slot. A subclass takes the config, and the sizes of embeddings and of image features."""
+
+    slot: ClassVar[str]  # Its name in a template, and the prompt reader's attribute for it.
+
+    def forward(self, layout: Layout, embed: nn.Embedding, batch: Batch) -> Tensor:
+        """`[batch, vectors, embedding]`, or the same for every row, to add to the neutral token. They start at zero."""
+        raise NotImplementedError
+
+    def vote(self, batch: Batch) -> Tensor | float:
+        """What it adds to the scores `[batch, masks, labels]` directly."""
+        return 0.0
+
+
 class _Piece(NamedTuple):
     kind: str
     ids: Tensor
     keep: Tensor
 
 
-def lay_out(config: FewPromptConfig, input_ids: Tensor, real: Tensor, has_image: Tensor) -> Layout:
-    """Lays out every slot at full width, then closes the gaps.
+def known_ids(config: FewPromptConfig, input_ids: Tensor) -> Tensor:
+    """Ids from "first_added" on are characters that only the sentence encoder knows."""
+    tokens = config.token_ids
+    return (
+        input_ids.masked_fill(input_ids >= tokens["first_added"], tokens["unknown"])
+        if "first_added" in tokens
+        else input_ids
+    )
 
-    Args:
-        input_ids: `[batch, tokens]`, a tokenizer's encoding of texts, or of pairs whose second is an aspect or a text.
-        real: `[batch, tokens]`, false at padding.
-        has_image: `[batch]`.
-    """
+
+def lay_out(config: FewPromptConfig, batch: Batch) -> Layout:
+    """Lays out every slot at full width, then closes the gaps."""
+    input_ids, real, has_image = known_ids(config, batch["input_ids"]), batch["attention_mask"], batch["image_mask"]
     tokens = config.token_ids
     is_sep = real & (input_ids == tokens["sep"])
     in_text = real & ~is_sep & (input_ids != tokens["start"])
@@ -41,7 +62,7 @@ def lay_out(config: FewPromptConfig, input_ids: Tensor, real: Tensor, has_image:
     template = config.parsed_template
     if template.count("aspect") or template.count("text_pair"):
         in_text = in_text & ~in_second
-    second_room = windows_for(config).room - 1 if template.count("text_pair") else config.max_aspect_length
+    second_room = config.spec.room - 1 if template.count("text_pair") else config.max_aspect_length
     in_second = in_second & (in_second.long().cumsum(1) <= second_room)
 
     def constant(kind: str, ids: list[int], shown: Tensor) -> _Piece:
@@ -50,7 +71,7 @@ def lay_out(config: FewPromptConfig, input_ids: Tensor, real: Tensor, has_image:
 
     always = torch.ones_like(has_image)
     pieces: list[_Piece] = []
-    for kind, ids in fixed_ids(config):
+    for kind, ids in template.fixed_ids(tokens, config.template_ids):
         if kind == "text":
             text_index = len(pieces)
         elif kind in ("aspect", "text_pair"):

@@ -1,0 +1,1 @@
+"""The installed classes, and the functions that the commands are built on."""
