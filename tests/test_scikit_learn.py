@@ -3,8 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -65,3 +67,30 @@ def test_a_matrix_of_labels_gives_a_matrix(estimator):
 def test_classes_that_would_merge_are_refused(estimator):
     with pytest.raises(FewPromptError, match="some merge"):
         estimator.fit(ROWS.text, ROWS.label.replace("music", "Money"))
+
+
+NAMES = ["music", "love", "hate"]
+NAMED = pd.DataFrame(tiny.rows(18, NAMES))
+
+
+@pytest.mark.parametrize("ensemble", [VotingClassifier, lambda members: StackingClassifier(members, cv=2)])
+def test_an_ensembles_codes_are_given_their_names_back(estimator, ensemble):
+    fitted = ensemble([("ours", estimator.set_params(labels=NAMES))]).fit(NAMED.text, NAMED.label)
+    assert fitted.score(NAMED.text, NAMED.label) == 1
+    assert fitted.estimators_[0].model_.predict(list(NAMED.text)) == list(NAMED.label)
+
+
+def test_held_out_probabilities_come_in_the_sorted_labels_order(estimator):
+    found = cross_val_predict(estimator.set_params(labels=NAMES), NAMED.text, NAMED.label, cv=2, method="predict_proba")
+    assert np.array(sorted(NAMES))[found.argmax(1)].tolist() == list(NAMED.label)
+
+
+def test_one_against_the_rest_finds_which_name_each_classifier_is_for(estimator):
+    fitted = OneVsRestClassifier(estimator.set_params(labels=NAMES)).fit(NAMED.text, NAMED.label)
+    assert fitted.score(NAMED.text, NAMED.label) == 1
+    assert [set(one.model_.config.labels) for one in fitted.estimators_] == [{n, f"not {n}"} for n in sorted(NAMES)]
+
+
+def test_codes_with_no_names_are_pointed_out(estimator, caplog):
+    VotingClassifier([("ours", estimator)]).fit(NAMED.text, NAMED.label)
+    assert "name them in labels" in caplog.text

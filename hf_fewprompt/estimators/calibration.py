@@ -1,10 +1,10 @@
-"""Temperature scaling, and the correction for a known mix of labels."""
+"""Temperature scaling, the threshold for several labels, and the correction for a known mix of labels."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .linear import minimize
+from .stacking import Prior, fit_stack
 
 ROUNDS = 200
 SURE_MARGIN = 2.5
@@ -13,12 +13,15 @@ PSEUDO_ROWS = 20  # For each label: imagined rows that keep a small pool from mo
 
 def fit_scale(logits: Tensor, labels: Tensor, offset: Tensor | float = 0.0) -> float:
     """The factor on `logits` that best fits held-out rows, with `offset` added after it."""
+    targets = functional.one_hot(labels, logits.shape[1])
+    return float(fit_stack(logits[..., None], targets, Prior([1.0], shared=0.0), offset).weights)
 
-    def loss(log_scale: Tensor) -> Tensor:
-        misfit = functional.cross_entropy(log_scale.exp() * logits + offset, labels, reduction="sum")
-        return misfit + 2 * log_scale.square()  # The penalty keeps it finite when every row is right.
 
-    return float(minimize(loss, torch.zeros(()))[0].exp())
+def best_threshold(logits: Tensor) -> float:
+    """The logit above which to give a label. Micro-F1 is highest when the probability is cut at half of that F1."""
+    chances = logits.flatten().double().sigmoid().sort(descending=True).values
+    expected_f1 = 2 * chances.cumsum(0) / (torch.arange(1, len(chances) + 1) + chances.sum())
+    return float((expected_f1.max() / 2).logit(1e-6))
 
 
 def scale_after(epochs: float, training_logits: Tensor) -> float:

@@ -1,10 +1,11 @@
-"""A linear classifier as a value, and what the estimators share."""
+"""A linear classifier as a value, and the algebra that the estimators share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,17 @@ class Linear:
     def __mul__(self, factor: float) -> "Linear":
         return Linear(factor * self.weight, factor * self.bias)
 
+    def shifted(self, bias: Tensor | float) -> "Linear":
+        return Linear(self.weight, self.bias + bias)
+
     def with_spread(self, target: float, features: Tensor) -> "Linear":
         """Rescaled, so that its scores on these rows have the `target` spread."""
         return self * (target / spread(self(features)))
 
-    def centred(self, features: Tensor, labels: Tensor) -> "Linear":
-        """With a bias under which every label scores alike on a balanced sample."""
-        mean = (features.mean(1) * balanced_weights(labels)[:, None]).mean(0)
-        return Linear(self.weight, -self.weight @ mean)
+    def centred(self, features: Tensor, labels: Tensor | None = None) -> "Linear":
+        """With a bias under which the mean row scores zero. Given their `labels`, each counts the same in that mean."""
+        weights = torch.ones(len(features)) if labels is None else balanced_weights(labels)
+        return Linear(self.weight, -self.weight @ (weights @ features.mean(1)) / len(features))
 
 
 def spread(scores: Tensor) -> float:
@@ -43,7 +47,34 @@ def balanced_weights(labels: Tensor) -> Tensor:
     return weights / weights.mean()
 
 
+def standardized(features: Tensor, rows: int | None = None) -> tuple[Tensor, Callable[[Tensor, Tensor], Linear]]:
+    """Features whose first `rows` are centred, with a mean squared length of 1, and a way back for a fitted head."""
+    centre = features[:rows].mean((0, 1), dtype=torch.double)
+    points = features - centre
+    length = (points[:rows].norm() / points[:rows, :, 0].numel() ** 0.5).clamp(min=1e-4)
+
+    def restore(weight: Tensor, bias: Tensor) -> Linear:
+        return Linear((weight / length).float(), (bias - weight @ centre / length).float())
+
+    return points.div_(length), restore
+
+
+def directions(vectors: Tensor) -> Tensor:
+    """Unit vectors from the labels' centre to each. A label that lies at the centre has none."""
+    return functional.normalize((vectors - vectors.mean(0)).double(), eps=1e-3 * float(vectors.norm()) + 1e-12)
+
+
+def ridge_solve(points: Tensor, penalty: float) -> Tensor:
+    """`X (X'X + penalty I)^-1`. With fewer rows than features it solves the dual, `(XX' + penalty I)^-1 X`."""
+    is_dual = len(points) < points.shape[1]
+    gram = points @ points.T if is_dual else points.T @ points
+    gram.diagonal().add_(penalty)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+    return inverse @ points if is_dual else points @ inverse
+
+
 def minimize(loss: Callable[..., Tensor], *starts: Tensor, iterations: int = 100, history: int = 100) -> list[Tensor]:
+    """L-BFGS, for problems with too many parameters for Newton's method."""
     values = [start.double().clone().requires_grad_() for start in starts]
     optimizer = torch.optim.LBFGS(values, max_iter=iterations, history_size=history, line_search_fn="strong_wolfe")
 

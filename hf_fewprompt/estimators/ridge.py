@@ -1,54 +1,46 @@
-"""A ridge probe, weighted by how much it adds to other scores on rows that it has not seen."""
-
-from typing import NamedTuple
+"""Ridge regression to each label's 0 or 1, around a prior, for rows with several labels."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .linear import balanced_weights, minimize, spread
+from .linear import directions, ridge_solve, standardized
 
-RIDGE_PENALTIES = (1.0, 4.0, 16.0)
-# The priors on the probe's weight (an L1 penalty and a normal), and on the other scores' log scale and bias.
-L1_PENALTY = 3.0
-WEIGHT_DEVIATION = 3.0
-SCALE_DEVIATION = 0.5
-BIAS_DEVIATION = 0.25
+# For centred features whose mean squared length is 1: the penalty, and the length of each label's prior vector.
+PENALTY = 0.7
+PRIOR_LENGTH = 1.3
 
 
-class Probe(NamedTuple):
-    weight: Tensor  # [labels, features]
-    held_out: Tensor  # [rows, labels]: each row's scores from the probe fitted without it, with a mean square of 1.
+class Ridge:
+    """Predicts by how much a row's 0 or 1 for each label exceeds that label's rate. `head` is the fitted regression.
 
+    Args:
+        features, targets: `[rows, views, features]` and `[rows, labels]`.
+        prior: `[labels, features]`, vectors that point to the labels, of any length.
+        weights: For further rows at the end of `features`, which have no label.
+    """
 
-def ridge_probe(features: Tensor, targets: Tensor, weights: Tensor) -> Probe:
-    """Weighted ridge regression from centred features, of about unit length, to label probabilities."""
-    features, targets = features.double(), (targets - targets.mean(1, keepdim=True)).double()
-    kernel = features @ features.T
+    def __init__(
+        self, features: Tensor, targets: Tensor, prior: Tensor, penalty: float = 0.0, weights: Tensor | None = None
+    ) -> None:
+        views, restore = standardized(features.mean(1, keepdim=True), len(targets))
+        roots = torch.cat([torch.ones(len(targets)), torch.ones(0) if weights is None else weights.sqrt()])[:, None]
+        padded = functional.pad(targets.double(), (0, 0, 0, len(features) - len(targets)))
+        # The 1 is an intercept, without which the centring would give a held-out row's labels away.
+        self.points, self.targets = (
+            roots * functional.pad(views[:, 0], (0, 1), value=1.0),
+            roots * (padded - targets.mean(0)),
+        )
+        self.solved, start = ridge_solve(self.points, penalty or PENALTY), functional.pad(directions(prior), (0, 1))
+        weight = PRIOR_LENGTH * start + (self.targets - PRIOR_LENGTH * self.points @ start.T).T @ self.solved
+        self.errors = self.targets - self.points @ weight.T
+        self.head = restore(weight[:, :-1], weight[:, -1])
 
-    def solve(penalty: float) -> tuple[Tensor, Tensor]:
-        inverse = torch.linalg.inv(kernel + torch.diag(penalty / weights.double()))
-        coefficients = inverse @ targets
-        return coefficients, targets - coefficients / inverse.diagonal()[:, None]
-
-    def agreement(solution: tuple[Tensor, Tensor]) -> float:
-        return float((weights[:, None] * solution[1] * targets).sum() / solution[1].norm().clamp(min=1e-9))
-
-    coefficients, held_out = max(map(solve, RIDGE_PENALTIES), key=agreement)
-    size = spread(held_out)
-    return Probe((coefficients.T @ features / size).float(), (held_out / size).float())
-
-
-def added_probe(features: Tensor, labels: Tensor, logits: Tensor) -> Tensor:
-    """The weights of a probe to add to `logits`. They are near zero unless it tells what those do not."""
-    weights = balanced_weights(labels)
-    probe = ridge_probe(features, functional.one_hot(labels, logits.shape[1]).float(), weights)
-
-    def loss(log_scale: Tensor, bias: Tensor, root: Tensor) -> Tensor:
-        share = root.square()
-        scores = log_scale.exp() * logits + bias + share * probe.held_out
-        misfit = (functional.cross_entropy(scores, labels, reduction="none") * weights).sum()
-        priors = ((log_scale, SCALE_DEVIATION), (bias, BIAS_DEVIATION), (share, WEIGHT_DEVIATION))
-        return misfit + L1_PENALTY * share + sum((value / size).square().sum() / 2 for value, size in priors)
-
-    return minimize(loss, torch.zeros(()), torch.zeros(logits.shape[1]), torch.tensor(0.5))[2].square() * probe.weight
+    def leave_out(self, is_related: Tensor | None = None) -> Tensor:
+        """Each row's scores without it, and without the rows that `is_related[row]` marks, in closed form."""
+        errors = self.errors / (1 - torch.linalg.vecdot(self.solved, self.points))[:, None]
+        for row in () if is_related is None else (is_related.sum(1) > 1).nonzero()[:, 0].tolist():
+            group = is_related[row].nonzero()[:, 0]
+            remainder = torch.eye(len(group)) - self.solved[group] @ self.points[group].T
+            errors[row] = torch.linalg.solve(remainder, self.errors[group])[group == row]
+        return (self.targets - errors).float()

@@ -1,4 +1,4 @@
-"""Stacking: positive weights for several classifiers' held-out scores, under a prior."""
+"""Stacking: positive weights for several classifiers' held-out scores, under a prior, by Newton's method."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,40 +8,87 @@ from scipy import stats
 from torch import Tensor
 from torch.nn import functional
 
-from .linear import balanced_weights, minimize
+from .linear import balanced_weights
 
-# The prior's standard deviation on the log of the factor that all weights share, which is an inverse temperature.
-SHARED_DEVIATION = 0.7
+MAX_STEPS, TOLERANCE = 50, 1e-6
 SIGNIFICANCE = 0.005  # For all labels together.
+
+
+class Prior(NamedTuple):
+    """Log-normal on the weights, and normal on the bias. A part that is expected at 0 stays there."""
+
+    expected: Sequence[float]
+    own: float = 0.5  # The deviation of each weight's logarithm.
+    shared: float = 0.7  # That of a factor on all weights, which is an inverse temperature.
+    bias: float = 0.0  # That of each label's bias.
+    intercept: float = 0.0  # That of a bias on all labels.
 
 
 class Stack(NamedTuple):
     weights: Tensor  # [parts]
     bias: Tensor  # [labels]
-    log_evidence: float  # Laplace's approximation, up to a constant.
+    log_evidence: float  # Laplace's approximation.
 
 
-def fit_stack(scores: Tensor, labels: Tensor, expected: Tensor, deviation: float, bias_deviation: float = 0.0) -> Stack:
-    """The most probable weights for `[rows, labels, parts]`, with every label counting the same.
+def balanced_targets(labels: Tensor, count: int) -> Tensor:
+    """One-hot targets under which every label counts the same."""
+    return torch.zeros(len(labels), count).scatter_(1, labels[:, None], balanced_weights(labels)[:, None])
 
-    The prior is log-normal around `expected`, with this `deviation` for each part. A part expected at 0 stays there.
-    Each label's bias has a normal prior around 0.
+
+def fit_stack(
+    scores: Tensor, targets: Tensor, prior: Prior, offset: Tensor | float = 0.0, is_multi_label: bool = False
+) -> Stack:
+    """The most probable weights and bias for the logits `scores @ weights + bias + offset`.
+
+    Args:
+        scores: `[rows, labels, parts]`.
+        targets: `[rows, labels]` of probabilities. With one label a row, a row's sum is its weight.
     """
-    row_weights, scores, parts = balanced_weights(labels), scores.double(), len(expected)
+    (_, labels, parts), scores, targets = scores.shape, scores.double(), targets.double()
+    expected, row_weights = torch.tensor(prior.expected).double(), targets.sum(1, keepdim=True)
+    # A point whose prior is a standard normal gives the weights' logarithms and the bias through these two matrices.
+    to_logs, to_bias = _factors(parts, prior.own, prior.shared), _factors(labels, prior.bias, prior.intercept)
 
-    def weights_and_bias(point: Tensor) -> tuple[Tensor, Tensor]:
-        shared, own, bias = point.split([1, parts, scores.shape[1]])
-        return expected * (SHARED_DEVIATION * shared + deviation * own).exp(), bias_deviation * bias
+    def evaluate(point: Tensor) -> tuple[float, Tensor, Tensor, Tensor]:
+        weights, bias = expected * (to_logs @ point[: to_logs.shape[1]]).exp(), to_bias @ point[to_logs.shape[1] :]
+        logits = scores @ weights + (bias + offset)
+        totals = functional.softplus(logits) if is_multi_label else row_weights * logits.logsumexp(1, keepdim=True)
+        return float(totals.sum() - logits.flatten() @ targets.flatten() + point @ point / 2), weights, bias, logits
 
-    def loss(point: Tensor) -> Tensor:
-        weights, bias = weights_and_bias(point)
-        misfits = functional.cross_entropy(scores @ weights + bias, labels, reduction="none")
-        return (row_weights * misfits).sum() + point.square().sum() / 2
+    def derivatives(point: Tensor, weights: Tensor, logits: Tensor, least: float) -> tuple[Tensor, Tensor]:
+        chances = logits.sigmoid() if is_multi_label else logits.softmax(1)
+        counts = chances if is_multi_label else row_weights * chances
+        variances = chances * (1 - chances) if is_multi_label else counts
+        centred = scores if is_multi_label else scores - chances[:, None] @ scores
+        weighted, errors = variances[..., None] * centred, counts - targets
+        slopes = weights * (errors.flatten() @ scores.flatten(0, 1))
+        of_logs = weights[:, None] * (weighted.flatten(0, 1).T @ centred.flatten(0, 1)) * weights
+        of_logs = to_logs.T @ (of_logs + slopes.clamp(min=least).diag()) @ to_logs
+        of_bias = to_bias.T @ (variances.sum(0)[:, None] * to_bias)
+        if not is_multi_label:
+            of_bias -= (counts @ to_bias).T @ (chances @ to_bias)
+        mixed = to_bias.T @ (weighted.sum(0) * weights) @ to_logs
+        hessian = torch.cat([torch.cat([of_logs, mixed.T], 1), torch.cat([mixed, of_bias], 1)])
+        return point + torch.cat([slopes @ to_logs, errors.sum(0) @ to_bias]), hessian + torch.eye(len(point))
 
-    best = minimize(loss, torch.zeros(1 + parts + scores.shape[1]))[0].double()
-    curvature = torch.autograd.functional.hessian(loss, best)
-    weights, bias = weights_and_bias(best)
-    return Stack(weights.float(), bias.float(), -float(loss(best) + torch.linalg.slogdet(curvature)[1] / 2))
+    point = torch.zeros(to_logs.shape[1] + to_bias.shape[1]).double()
+    loss, weights, bias, logits = evaluate(point)
+    for _ in range(MAX_STEPS):
+        # The exponential's own curvature is left out where it is negative, so that every step leads downhill.
+        gradient, hessian = derivatives(point, weights, logits, least=0.0)
+        step = torch.linalg.solve(hessian, gradient)
+        while (gain := float(gradient @ step)) > TOLERANCE and not (tried := evaluate(point - step))[0] < loss:
+            step /= 2
+        if not gain > TOLERANCE:
+            break
+        point, (loss, weights, bias, logits) = point - step, tried
+    curvature = derivatives(point, weights, logits, least=-torch.inf)[1].slogdet().logabsdet
+    return Stack(weights.float(), bias.float(), -loss - float(curvature) / 2)
+
+
+def _factors(size: int, own: float, shared: float) -> Tensor:
+    factors = [own * torch.eye(size, size if own else 0), torch.full((size, 1 if shared else 0), shared)]
+    return torch.cat(factors, 1).double()
 
 
 def average_stacks(stacks: Sequence[Stack], odds: Sequence[float]) -> Stack:
@@ -55,10 +102,10 @@ def average_stacks(stacks: Sequence[Stack], odds: Sequence[float]) -> Stack:
 def recall_floor(scores: Tensor, labels: Tensor) -> Tensor:
     """The bias that lifts each label whose recall is significantly below the others' to half of theirs."""
     bias, is_right = torch.zeros(scores.shape[1]), scores.argmax(1) == labels
-    for label in labels.unique():
+    found, counts = (torch.bincount(part, minlength=len(bias)).numpy() for part in (labels[is_right], labels))
+    fisher = stats.hypergeom.cdf(found, len(labels), found.sum(), counts)
+    for label in torch.from_numpy(fisher < SIGNIFICANCE / len(bias)).nonzero()[:, 0]:
         is_own = labels == label
-        table = [[int((rows & is_right).sum()), int((rows & ~is_right).sum())] for rows in (is_own, ~is_own)]
-        if stats.fisher_exact(table, alternative="less").pvalue < SIGNIFICANCE / len(bias):
-            shortfalls = scores[is_own].index_fill(1, label, -torch.inf).amax(1) - scores[is_own, label]
-            bias[label] = shortfalls.quantile(is_right[~is_own].float().mean() / 2).clamp(min=0)
+        shortfalls = scores[is_own].index_fill(1, label, -torch.inf).amax(1) - scores[is_own, label]
+        bias[label] = shortfalls.quantile(is_right[~is_own].float().mean() / 2).clamp(min=0)
     return bias

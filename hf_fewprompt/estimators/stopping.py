@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..model.problem import Problem
-from .linear import minimize
+from ..model.problem import MULTI_LABEL, Problem
+from .stacking import Prior, fit_stack
 
 # The accuracy that stopping may cost, as the whole model's own probabilities reckon it.
 MAX_REGRET = 0.002
-# The priors' standard deviations: on the log of the scale, and on each label's bias in logits.
-SCALE_DEVIATION, BIAS_DEVIATION = 2.0, 0.5
+PRIOR = Prior([1.0], own=2.0, shared=0.0, bias=0.5)
 # Fewer rows would not hold the rare disagreements, so more are simulated.
 ENOUGH_ROWS, SIMULATED_ROWS = 200, 20_000
 # Nor need they hold any close calls, so they never set a margin under this. With less, the regret passed
@@ -33,22 +32,14 @@ def fit_stop(early: Tensor, whole: Tensor, offset: Tensor, problem: Problem) -> 
         early, whole: `[rows, labels]`, the cheapest reader's logits and all the readers', on rows not trained on.
         offset: What the calibration adds to either.
     """
-    target = whole + offset
-
-    def estimate(log_scale: Tensor, bias: Tensor) -> Tensor:
-        return (SCALE_DEVIATION * log_scale).exp() * early + BIAS_DEVIATION * bias + offset
-
-    def loss(log_scale: Tensor, bias: Tensor) -> Tensor:
-        return problem.cross_entropy(estimate(log_scale, bias), target) + (log_scale.square() + bias.square().sum()) / 2
-
-    log_scale, bias = minimize(loss, torch.zeros(()), torch.zeros(early.shape[1]))
-    estimated = estimate(log_scale, bias)
+    target, is_multi_label = whole + offset, problem == MULTI_LABEL
+    chances = torch.from_numpy(problem.probabilities(target.numpy()))
+    scale, bias, _ = fit_stack(early[..., None], chances, PRIOR, offset, is_multi_label)
+    estimated = scale * early + bias + offset
     if are_few := len(estimated) < ENOUGH_ROWS:
         estimated, target = _simulated(estimated, target)
     margin = least_margin(problem.margin(estimated).numpy(), problem.regret(target.numpy(), estimated.numpy()))
-    return Stop(
-        float((SCALE_DEVIATION * log_scale).exp()), BIAS_DEVIATION * bias, max(margin, MARGIN_FOR_FEW_ROWS * are_few)
-    )
+    return Stop(float(scale), bias, max(margin, MARGIN_FOR_FEW_ROWS * are_few))
 
 
 def _simulated(estimated: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

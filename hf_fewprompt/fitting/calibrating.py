@@ -1,56 +1,52 @@
-"""The last step, and the only one that writes the model's calibration."""
+"""Refines the model's calibration with what the user has beside the examples: held-out rows and a known mix."""
 
 import numpy as np
 import torch
+from datasets import Dataset
 from torch import Tensor
 
-from ..estimators.binary import best_threshold, fit_binary_stack
-from ..estimators.calibration import bias_for_mix, fit_scale
+from ..api.registration import FewPromptModel
+from ..estimators.calibration import best_threshold, bias_for_mix, fit_scale
+from ..estimators.stacking import Prior, fit_stack
+from .heads.features import unlabeled_texts
+from .heads.regression import INTERCEPT_DEVIATION
+from .learning import Learned
 from .options import FitOptions
-from .readings import column, read
-from .steps import Fitted
+from .reading import column, read
 from .task import Task
 
 
-def calibrate(fitted: Fitted, task: Task, cross_validated: Tensor | None, options: FitOptions) -> Tensor | None:
-    """Sets the temperature from the best held-out rows at hand, and the mix. Returns the validation rows' logits."""
+def calibrate(learned: Learned, task: Task, cross_validated: Tensor | None, options: FitOptions) -> Tensor | None:
+    """Returns the validation rows' logits. With several labels they are from before, or they would flatter."""
+    calibration, held_out, factor = learned.model.calibration, [], 1.0
+    offset = (calibration.bias + calibration.log_prior).cpu()
+    validated = None if task.validation is None else _validation_logits(learned.model, task.validation, options)
+    if cross_validated is not None:
+        held_out.append((cross_validated, column(task.train, "labels"), torch.zeros_like(offset)))
+    if validated is not None:
+        held_out.append((validated, column(task.validation, "labels"), offset))
     if task.labels.is_multi_label:
-        return _calibrate_thresholds(fitted, task, cross_validated, options)
-    model, (scale, bias, log_prior), factor = fitted.model, fitted.calibration, 1.0
-    if task.class_prior is not None:
-        bias, log_prior = torch.zeros_like(bias), torch.tensor(task.class_prior).log()
-    if cross_validated is not None:
-        factor = fit_scale(cross_validated, column(task.train, "labels"))
-    scores = None if task.validation is None else _validation_scores(fitted, task, options)
-    if scores is not None and task.validation is not None:
-        factor *= fit_scale(factor * scale * scores, column(task.validation, "labels"), bias + log_prior)
-    if task.class_prior is not None and fitted.pool_logits is not None:
-        bias = bias_for_mix(log_prior.exp(), factor * fitted.pool_logits)
-    model.calibration.load_state_dict({"scale": torch.tensor([factor * scale]), "bias": bias, "log_prior": log_prior})
-    return None if scores is None else factor * scale * scores + bias + log_prior
+        if held_out:
+            _move_thresholds(learned.model, *(torch.cat([part[n] for part in held_out]) for n in (0, 1)))
+        return validated
+    for logits, labels, own in held_out:
+        factor *= fit_scale(factor * (logits - own), labels, own)
+    calibration.scale *= factor
+    if task.class_prior is not None and (pool := unlabeled_texts(learned.features)):
+        calibration.bias.copy_(bias_for_mix(torch.tensor(task.class_prior), factor * learned.heads(pool)))
+    new_offset = (calibration.bias + calibration.log_prior).cpu()
+    return None if validated is None else factor * (validated - offset) + new_offset
 
 
-def _calibrate_thresholds(
-    fitted: Fitted, task: Task, cross_validated: Tensor | None, options: FitOptions
-) -> Tensor | None:
-    """With several labels, held-out rows move the threshold too."""
-    (scale, bias, log_prior), held_out = fitted.calibration, []
-    if cross_validated is not None:
-        held_out.append((cross_validated, column(task.train, "labels")))
-    if task.validation is not None:
-        held_out.append((scale * _validation_scores(fitted, task, options) + bias, column(task.validation, "labels")))
-    if held_out:
-        logits, targets = (torch.cat(parts) for parts in zip(*held_out, strict=True))
-        (factor,), intercept = fit_binary_stack(logits[..., None], targets, torch.ones(1))
-        scale, bias = float(factor) * scale, factor * bias + intercept - best_threshold(factor * logits + intercept)
-    fitted.model.calibration.load_state_dict({"scale": torch.tensor([scale]), "bias": bias, "log_prior": log_prior})
-    # As they scored before: a threshold fitted to those very rows would flatter them.
-    return None if task.validation is None else held_out[-1][0]
+def _move_thresholds(model: FewPromptModel, logits: Tensor, targets: Tensor) -> None:
+    prior = Prior([1.0], shared=0.0, intercept=INTERCEPT_DEVIATION)
+    factor, intercept, _ = fit_stack(logits[..., None], targets, prior, is_multi_label=True)
+    model.calibration.scale *= float(factor)
+    model.calibration.bias.mul_(float(factor)).add_(float(intercept[0]) - best_threshold(factor * logits + intercept))
 
 
-def _validation_scores(fitted: Fitted, task: Task, options: FitOptions) -> Tensor:
+def _validation_logits(model: FewPromptModel, rows: Dataset, options: FitOptions) -> Tensor:
     """On request, it also lets these rows choose the mask to predict from."""
-    model, rows = fitted.model, task.validation
     readings = read(model, rows, options.precision)
     if model.config.mask_fusion != "best":
         return readings.logits

@@ -1,21 +1,20 @@
 """Scores the recipe on the training rows themselves, each held out in turn."""
 
-import dataclasses
 import logging
 from collections import Counter
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ..model.errors import FewPromptError, listed
 from ..training.photos import with_image_features
+from .building import build
 from .image_tokens import with_new_photo_features
-from .initial_model import initial_model
-from .options import FitOptions
-from .readings import read
+from .learning import learn
+from .reading import read
 from .recipe import Recipe
-from .samples import assign_folds, row_keys
-from .steps import fit_rows
+from .samples import assign_folds, row_keys, rows_where
 from .task import Task
 
 logger = logging.getLogger(__name__)
@@ -34,24 +33,23 @@ def check_folds(task: Task) -> None:
         )
 
 
-def with_photo_features(task: Task, recipe: Recipe, options: FitOptions) -> Task:
+def with_photo_features(task: Task, recipe: Recipe) -> Task:
     """Encodes the photos once, for every fold and the final model."""
-    if "image" not in task.columns:
-        return task
-    return dataclasses.replace(task, train=with_image_features(initial_model(task, recipe, options).model, task.train))
+    has_photos = recipe.options.cross_validate and "image" in task.columns
+    return replace(task, train=with_image_features(build(task, recipe).model, task.train)) if has_photos else task
 
 
-def held_out_logits(task: Task, recipe: Recipe, options: FitOptions) -> Tensor:
-    """For each training row, the logits of a model trained without it. Unlabelled rows play no part."""
-    folds, labelled = (
-        assign_folds(task.train, options.cross_validate, options.seed),
-        dataclasses.replace(task, unlabeled=[]),
-    )
+def cross_validate(task: Task, recipe: Recipe) -> Tensor | None:
+    """If asked for, each example's logits from a model trained without it, and with no unlabelled rows or known mix."""
+    options = recipe.options
+    if not options.cross_validate:
+        return None
+    folds = assign_folds(task.train, options.cross_validate, options.seed)
     logits = torch.zeros(len(folds), len(task.labels.names))
     for fold in folds.unique().tolist():
         logger.info(f"Cross-validation: fold {fold + 1} of {len(folds.unique())}.")
-        rows, held_out = (task.train.select(part.nonzero()[:, 0].tolist()) for part in (folds != fold, folds == fold))
-        model, calibration, *_ = fit_rows(labelled, rows, recipe, options)
-        scores = read(model, with_new_photo_features(model, held_out), options.precision).logits
-        logits[folds == fold] = calibration.scale * scores + calibration.bias * task.labels.is_multi_label
+        rows, held_out = (rows_where(task.train, is_kept) for is_kept in (folds != fold, folds == fold))
+        model = learn(replace(task, train=rows, unlabeled=[]), recipe).model
+        found = read(model, with_new_photo_features(model, held_out), options.precision).logits
+        logits[folds == fold] = found - model.calibration.log_prior.cpu()
     return logits

@@ -9,11 +9,11 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from ..api.registration import FewPromptModel
 from ..estimators.linear import minimize
-from ..model.aspect_finder import MAX_SPAN_TOKENS, ROLES, Piece, log_totals, pieces_of, span_scores
+from ..model.aspect_finder import ROLES, Piece, log_totals, pieces_of, span_scores
 from ..model.errors import FewPromptError, listed
-from ..model.finding import finding_encoder
-from ..registration import FewPromptModel
+from .options import FitOptions
 from .task import Task
 
 logger = logging.getLogger(__name__)
@@ -21,6 +21,11 @@ logger = logging.getLogger(__name__)
 PRIOR_VARIANCE = 60.0  # Of the weights, for standardised features whose mean squared length is 1.
 MAX_TOKENS = 40_000
 MAX_ITERATIONS = 40
+
+
+def teaches_finder(task: Task, options: FitOptions) -> bool:
+    """Whether a model that has a finder gets it fitted anew."""
+    return options.find_aspects or (options.epochs != 0 and any(task.train["aspect"]))
 
 
 def aspects_by_text(task: Task) -> dict[str, set[str]]:
@@ -52,16 +57,16 @@ def check_aspects(task: Task) -> None:
         )
 
 
-def _marked(pieces: Sequence[Piece], places: Sequence[list[tuple[int, int]]], width: int) -> Tensor:
+def _marked(pieces: Sequence[Piece], places: Sequence[list[tuple[int, int]]], width: int, longest: int) -> Tensor:
     """`[pieces, first token, further tokens]`: 1 for each aspect in whole words. If two overlap, the longer wins."""
-    marks = torch.zeros(len(pieces), width, MAX_SPAN_TOKENS)
+    marks = torch.zeros(len(pieces), width, longest)
     for n, piece in enumerate(pieces):
         firsts = {start: token for token, (start, _) in enumerate(piece.offsets) if piece.can_start[token]}
         lasts = {end: token for token, (_, end) in enumerate(piece.offsets) if piece.can_end[token]}
         taken: set[int] = set()
         for start, end in sorted(places[piece.row], key=lambda place: (place[0] - place[1], place)):
             tokens = range(firsts[start], lasts[end] + 1) if start in firsts and end in lasts else range(0)
-            if 0 < len(tokens) <= MAX_SPAN_TOKENS and taken.isdisjoint(tokens):
+            if 0 < len(tokens) <= longest and taken.isdisjoint(tokens):
                 marks[n, tokens[0], len(tokens) - 1] = 1
                 taken.update(tokens)
     return marks
@@ -71,17 +76,16 @@ def fit_finder(model: FewPromptModel, task: Task, precision: str) -> dict[str, T
     """The finder's most probable tensors."""
     aspects, tokenizer = aspects_by_text(task), model.processor.tokenizer
     places = [[place for term in terms for place in _places(text, term)] for text, terms in aspects.items()]
-    pieces = pieces_of(list(aspects), tokenizer, model.processor.windows)
+    pieces = pieces_of(list(aspects), tokenizer, model.config)
     pieces = pieces[: max(1, sum(total <= MAX_TOKENS for total in accumulate(len(piece.ids) for piece in pieces)))]
     if pieces[-1].row + 1 < len(aspects):
         logger.warning(f"Finding aspects is learned from the first {pieces[-1].row + 1:,} of {len(aspects):,} texts.")
     with model.evaluating(precision):
-        batches = [
-            (part, f.cpu()) for part, f in model.finder.features(finding_encoder(model), pieces, tokenizer.pad_token_id)
-        ]
+        batches = [(part, f.cpu()) for part, f in model.finder.features([*model.encoders.values()][-1], pieces)]
+    longest = len(model.finder.length_bias)
     real = torch.cat([features[n, : len(piece.ids)] for part, features in batches for n, piece in enumerate(part)])
     centre, scale = real.mean(0), (PRIOR_VARIANCE / real.shape[1]) ** 0.5 / real.std(0).clamp(min=1e-4)
-    marks = [_marked(part, places, features.shape[1]) for part, features in batches]
+    marks = [_marked(part, places, features.shape[1], longest) for part, features in batches]
     for _, features in batches:
         features.sub_(centre).mul_(scale)
 
@@ -92,6 +96,6 @@ def fit_finder(model: FewPromptModel, task: Task, precision: str) -> dict[str, T
             total = total + log_totals(scores)[:, 0].sum() - (scores * marked).sum()
         return total
 
-    starts = torch.zeros(ROLES, len(centre)), torch.zeros(ROLES), torch.zeros(MAX_SPAN_TOKENS)
+    starts = torch.zeros(ROLES, len(centre)), torch.zeros(ROLES), torch.zeros(longest)
     weight, bias, length_bias = minimize(loss, *starts, iterations=MAX_ITERATIONS)
     return {"weight": weight * scale, "bias": bias - (weight * scale) @ centre, "length_bias": length_bias}

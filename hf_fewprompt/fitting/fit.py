@@ -1,169 +1,113 @@
 """From labelled rows to a trained model in one call."""
 
-import logging
-import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from datasets import Dataset
-from torch import Tensor
+from ..tasks.presets import PROMPT_LEARNING_RATE
+from .options import DEFAULT_TIME_BUDGET, FitOptions, Label, Table
+from .task import read_task
 
-from ..data.examples import as_dataset
-from ..evaluation.report import Report
-from ..model.errors import FewPromptError, listed, refuse_arguments
-from ..model.hardware import uses_bf16
-from ..model.problem import MULTI_LABEL, SINGLE_LABEL
-from ..registration import FewPromptModel
-from ..tasks.reporting import report_for
-from ..training.photos import with_image_features
-from .calibrating import calibrate
-from .cross_validation import check_folds, held_out_logits, with_photo_features
-from .finder import check_aspects, fit_finder
-from .meaning import rejects_starter, with_ratings_named
-from .novelty import learn_what_is_usual
-from .options import FitOptions
-from .readings import answer_logits, column
-from .recipe import Recipe, resolve_recipe
-from .samples import second_texts
-from .steps import Fitted, fit_rows
-from .stopping import learn_where_to_stop
-from .task import Task, read_task
-
-logger = logging.getLogger(__name__)
-
-USUAL_ROWS = 200  # With no examples, this many unlabelled rows show what is usual.
-# Settings that are measured here, unless the user gives them.
-_MEASURED = ("novelty_threshold", "stop_scale", "stop_bias", "stop_margin", "photo_reach")
-_WHY_NO_POOL = {
-    "names": "nothing trains in 0 epochs",
-    "descriptions": "the checkpoint knows these labels, or --time-budget is too small",
-    "regression": "they are not learned from where a row has several labels",
-}
+if TYPE_CHECKING:
+    from ..api.registration import FewPromptModel
 
 
-@dataclass
-class FitReports:
-    """What `fit` measured. They quote rows, so they are never saved with the model."""
-
-    validation: Report | None = None
-    cross_validation: Report | None = None
-
-
-def fit(train_dataset: Any = None, **keywords: Any) -> FewPromptModel:
-    """Trains a classifier, and returns it with its `fit_reports`.
+def fit(
+    train_dataset: "Table | None" = None,
+    *,
+    output_dir: str | Path | None = None,
+    labels: Sequence[Label] | Mapping[Label, str] | None = None,
+    multi_label: bool | None = None,
+    find_aspects: bool = False,
+    method: str = "auto",
+    backbone: str | Path | None = None,
+    sentence_backbone: str | Path | None = None,
+    image_backbone: str | Path | None = None,
+    start_from: str | Path | None = None,
+    tuning: str | None = None,
+    template: str | None = None,
+    label_words: Mapping[Label, str | Sequence[str]] | None = None,
+    language: str | None = None,
+    label_map: Mapping[Label, str] | None = None,
+    keep_quotes: bool | None = None,
+    unlabeled_file: "Table | None" = None,
+    class_prior: Mapping[Label, float] | None = None,
+    time_budget: float = DEFAULT_TIME_BUDGET,
+    eval_file: "Table | None" = None,
+    cross_validate: int = 0,
+    epochs: float | None = None,
+    batch_size: int = 8,
+    learning_rate: float | None = None,
+    prompt_learning_rate: float = PROMPT_LEARNING_RATE,
+    dropout: float | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    precision: str = "auto",
+    text_column: str | Sequence[str] | None = None,
+    label_column: str | Sequence[str] | None = None,
+    aspect_column: str | None = None,
+    pair_column: str | None = None,
+    image_column: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    no_header: bool = False,
+    **settings: object,
+) -> "FewPromptModel":
+    """Trains a classifier on a few examples, or on the labels' names alone. `None` leaves a choice to the data.
 
     Args:
-        train_dataset: A `Dataset`, `DataFrame`, list of dicts, path or Hub data set name. Rows with a blank label
-            count as unlabelled. With `labels`, it may be left out.
-        **keywords: The options of `fewprompt train`, such as `method="aprd"` or `unlabeled_file=rows`, and any
-            `FewPromptConfig` setting. With `output_dir`, the model is saved too.
+        train_dataset: A path, Hub data set name, list of dicts, `DataFrame` or `Dataset`. A row with a blank label
+            counts as unlabelled. With `labels`, it may be left out.
+        output_dir: Where to save the model.
+        labels: The labels' names, or each name with a description. By default, those of the examples.
+        multi_label: Whether a row may have any number of labels.
+        find_aspects: Learn to find the aspects in a text, as well as to judge them.
+        method: `"auto"`, or a paper's model: `"pet"`, `"p-tuning"`, `"aprd"`, `"pvlm"` or `"hybrid"`.
+        backbone: A masked LM or a sentence encoder, to be used alone. By default, one of each for the language.
+        sentence_backbone: The sentence encoder beside the masked LM, or `"none"`.
+        image_backbone: A SigLIP or CLIP model for the photos, or a timm model for image tokens.
+        start_from: A checkpoint to train further, or `"none"`. By default, a starter if one fits.
+        tuning: What trains: `"prompt"`, `"lora"` (the default) or `"full"`.
+        template: Your own prompt, such as `"{text} It was {mask}."`.
+        label_words: The words that stand for each label at the mask.
+        language: `"en"`, `"zh"`, or any other code for the multilingual backbones.
+        label_map: What the labels mean, as in `{"0": "negative", "1": "positive"}`.
+        keep_quotes: Read quoted replies, signatures and disclaimers too, and not only what the sender newly wrote.
+        unlabeled_file: More rows of the same kind, for the model to label and learn from.
+        class_prior: The real mix of labels, as in `{"positive": 8, "negative": 2}`.
+        time_budget: Unlabelled rows are read for as many seconds as this, reckoned on a slow 2-core CPU.
+        eval_file: Labelled rows on which to score the model and set its temperature.
+        cross_validate: The number of folds in which to score the examples, each held out in turn.
+        epochs: Passes over the examples, for each reader; 0 is zero-shot.
+        batch_size: Rows in a step.
+        learning_rate: For the text encoders.
+        prompt_learning_rate: For the soft, adaptive and image modules.
+        dropout: The encoders' dropout; by default their own, or 0.01 if they have none.
+        seed: On one machine's CPU, the same seed gives the same model. The caller's generators are left as they were.
+        device: Such as `"cpu"` or `"cuda"`; by default a GPU if there is one.
+        precision: `"fp32"`, `"bf16"`, or `"auto"` for bf16 where the hardware has it.
+        text_column: The column of the text, or several to read together.
+        label_column: The column of the labels, or one column for each label.
+        aspect_column: The column of the aspect to judge, or `"none"`.
+        pair_column: The column of a pair's second text, or `"none"`.
+        image_column: The column of the photos, or `"none"`.
+        encoding: A text file's encoding.
+        sheet: A workbook's sheet.
+        no_header: Whether the file's first row is data.
+        **settings: Other fields of `FewPromptConfig`, such as `max_length=128` or `rdrop_alpha=4`.
+
+    Returns:
+        The trained model. Its `fit_reports` hold the scores from `eval_file` and `cross_validate`.
+
+    Example:
+        >>> import hf_fewprompt
+        >>> model = hf_fewprompt.fit("examples/data/train.csv")
+        >>> model.config.labels
+        ['negative', 'positive']
     """
-    options = FitOptions.from_keywords(keywords)
-    return fit_task(read_task(train_dataset, options), options)
+    keywords = {name: value for name, value in locals().items() if name not in ("train_dataset", "settings")}
+    options = FitOptions.from_keywords(keywords | settings)
+    task = read_task(train_dataset, options)
+    from .steps import fit_task  # It imports torch, which a wrong option or file need not wait for.
 
-
-def fit_task(task: Task, options: FitOptions) -> FewPromptModel:
-    _check(task, options)
-    task = with_ratings_named(task, options)
-    if rejects_starter(task, options):
-        options = replace(options, start_from="none")
-    recipe = resolve_recipe(task, options)
-    cross_validated = None
-    if options.cross_validate:
-        task = with_photo_features(task, recipe, options)
-        cross_validated = held_out_logits(task, recipe, options)
-    fitted = fit_rows(task, task.train, recipe, options)
-    model = fitted.model
-    if not recipe.answers_as_saved:
-        usual = task.train if len(task.train) else as_dataset(task.unlabeled[:USUAL_ROWS])
-        learn_what_is_usual(model, usual, options.seed, options.precision)
-    task = replace(task, validation=task.validation and with_image_features(model, task.validation))
-    validated = calibrate(fitted, task, cross_validated, options)
-    learn_where_to_stop(model, fitted.unseen)
-    model.config.update({name: options.settings[name] for name in _MEASURED if name in options.settings})
-    if task.validation and len(model.readers) > 1 and not task.labels.is_multi_label:
-        validated = answer_logits(model, task.validation, options.precision)
-
-    if options.find_aspects or (model.finder is not None and options.epochs != 0 and any(task.train["aspect"])):
-        model.finder.load_state_dict(fit_finder(model, task, options.precision))
-    # The folds are reported as they scored: a temperature fitted to those very rows would flatter them.
-    model.fit_reports = FitReports(
-        _report(task, task.validation, validated), _report(task, task.train, cross_validated)
-    )
-    _point_out_unused(task, recipe, fitted)
-    model.config.training_summary.update(_summary(task, recipe, fitted))
-    if options.output_dir is not None:
-        model.save_pretrained(options.output_dir, is_main_process=os.environ.get("RANK", "0") == "0")
-    return model
-
-
-def _check(task: Task, options: FitOptions) -> None:
-    """Finds the faults that `read_task` cannot, before any model is loaded."""
-    uses_bf16(options.torch_device, options.precision)
-    chooses_mask = options.settings.get("mask_fusion") == "best" and "best_mask" not in options.settings
-    if chooses_mask and task.validation is None:
-        raise FewPromptError("mask_fusion 'best' chooses the mask on validation rows; give --eval-file.")
-    if options.cross_validate:
-        check_folds(task)
-    if options.find_aspects:
-        check_aspects(task)
-    if not len(task.train):
-        asked = {
-            name: getattr(options, name) or None for name in ("epochs", "learning_rate", "dropout", "find_aspects")
-        }
-        refuse_arguments(
-            "Training with no examples", {**asked, "rdrop_alpha": options.settings.get("rdrop_alpha") or None}
-        )
-
-
-def _report(task: Task, rows: Dataset | None, logits: Tensor | None) -> Report | None:
-    if rows is None or logits is None:
-        return None
-    probabilities = (MULTI_LABEL if task.labels.is_multi_label else SINGLE_LABEL).probabilities(logits.numpy())
-    return report_for(
-        task.labels, probabilities, column(rows, "labels").numpy(), list(rows["text"]), list(rows["number"])
-    )
-
-
-def _point_out_unused(task: Task, recipe: Recipe, fitted: Fitted) -> None:
-    """Says what the user gave, and the model did not read or learn from."""
-    used, model = 0 if fitted.pool_logits is None else len(fitted.pool_logits), fitted.model
-    if used < len(task.unlabeled):
-        reason = "see --time-budget" if used else _WHY_NO_POOL.get(recipe.estimator, "see --time-budget")
-        logger.warning(f"Used {used:,} of the {len(task.unlabeled):,} unlabelled rows; {reason}.")
-    if used and len(task.train) and any(example.image is not None for example in task.unlabeled):
-        logger.warning("Only the texts of the unlabelled rows were learned from, and not their photos.")
-    if task.descriptions and recipe.knows_labels:
-        logger.warning(f"{recipe.checkpoint} knows these labels, so their descriptions are not used; see --start-from.")
-    for rows in filter(None, (task.train, task.validation)):
-        cuts: dict[int, str] = {}
-        model.processor.tokenize(list(rows["text"]), second_texts(rows), cuts)
-        if cuts:
-            numbers = listed(rows["number"][row] for row in cuts)
-            logger.warning(f"Row(s) {numbers} are past a limit. In the first, {cuts[min(cuts)]}.")
-
-
-def _summary(task: Task, recipe: Recipe, fitted: Fitted) -> dict[str, Any]:
-    """The facts that the card and `fewprompt train` show."""
-    used = 0 if fitted.pool_logits is None else len(fitted.pool_logits)
-    is_local = recipe.checkpoint is not None and Path(recipe.checkpoint).exists()
-    reports = {
-        "validation": fitted.model.fit_reports.validation,
-        "cross-validation": fitted.model.fit_reports.cross_validation,
-    }
-    return {
-        "started_from": "a local checkpoint" if is_local else recipe.checkpoint,
-        "rows": len(task.train),
-        **({"unlabeled_rows": used} if used else {}),
-        "recipe": {
-            "label vectors": recipe.estimator,
-            **{f"{name} reader's epochs": getattr(recipe, name).epochs for name in fitted.model.encoders},
-        },
-        "weights": {name: round(share, 3) for name, share in fitted.shares.items()},
-        "scores": [
-            {"data": data, "rows": len(report.references), **{k: round(v, 4) for k, v in report.scores.items()}}
-            for data, report in reports.items()
-            if report is not None
-        ],
-    }
+    return fit_task(task, options)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..model.template import tokenize_words
-from ..registration import FewPromptModel
+from ..api.registration import FewPromptModel
+from ..api.tokenization import tokenize_words
 
 WORDS_PER_LABEL = 5
 CANDIDATE_WORDS = 200

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from ..data.examples import Example, Source
 from ..data.label_cells import MAX_LABEL_CHARACTERS, Label, LabelLists, are_indicators, label_key, one_label
 from ..data.label_set import LabelSet
-from ..hub.sidecar import TaskDescription
 from ..model.errors import FewPromptError, listed
-from ..model.labels import MAX_LABELS, meaning_of, sentiment_grades
 from ..model.rows import as_list, as_text
+from ..model.task_spec import MAX_LABELS, TaskSpec
+from ..tasks.labels import meaning_of, sentiment_grades
 from .options import FitOptions
 
 MAX_DESCRIPTION_CHARACTERS = 1000
@@ -36,7 +36,7 @@ def listed_labels(labels: object) -> dict[Label, str]:
 
 
 def label_set_of(
-    labelled: Sequence[Example], source: Source | None, options: FitOptions, earlier: TaskDescription | None
+    labelled: Sequence[Example], source: Source | None, options: FitOptions, earlier: TaskSpec | None
 ) -> LabelSet:
     """The listed labels if there is a list, which must then hold those of all the examples."""
     name, reader = (source.table.name, source.label_lists) if source else ("labels", None)

@@ -1,21 +1,36 @@
 """The options of `fit`, which mirror those of `fewprompt train`."""
 
+import difflib
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ..model.errors import FewPromptError, require_choice
-from ..model.presets import METHODS, PROMPT_LEARNING_RATE
 from ..model.problem import MULTI_LABEL, PROBLEMS
 from ..model.rows import ROLES
 from ..model.template import Template
+from ..tasks.presets import METHODS, PROMPT_LEARNING_RATE
 
 if TYPE_CHECKING:
     import torch
+    from datasets import Dataset
+    from pandas import DataFrame
+
+Table: TypeAlias = "str | Path | Iterable[Mapping[str, object]] | DataFrame | Dataset"
+Label = TypeVar("Label", bound=str | float)
 
 DEFAULT_TIME_BUDGET = 90.0
+# The fields of `FewPromptConfig` that are the user's to set. The first are measured, unless they are given.
+MEASURED = ("novelty_threshold", "stop_scale", "stop_bias", "stop_margin", "photo_reach")
+_OTHERS = """max_length max_text_length max_aspect_length keep_quotes effort sentence_pooling sentence_prefix lora_rank
+lora_alpha rdrop_alpha prompt_hidden_size adaptive_layers adaptive_attention adaptive_output use_self_attention
+use_biaffine attention_arrangement biaffine_relations biaffine_dropout image_bottleneck image_dropout image_probe
+train_image_backbone mask_fusion best_mask finder_layers"""
+SETTINGS = (*MEASURED, *_OTHERS.split())
+_DEVICE = re.compile(r"(auto|cpu|cuda|mps|xpu|hpu|npu|xla|mtia)(?::(\d+))?")
 
 
 def is_none(name: object) -> bool:
@@ -25,7 +40,7 @@ def is_none(name: object) -> bool:
 
 @dataclass
 class FitOptions:
-    """`None` leaves a choice to the method and the data. docs/reference.md explains each."""
+    """`None` leaves a choice to the method and the data. `fit` explains each."""
 
     output_dir: str | Path | None = None
     labels: Sequence[Any] | Mapping[Any, str] | None = None
@@ -40,8 +55,8 @@ class FitOptions:
     label_words: Mapping[Any, Any] | None = None
     start_from: str | Path | None = None
     language: str | None = None
-    eval_file: Any = None
-    unlabeled_file: Any = None
+    eval_file: object = None
+    unlabeled_file: object = None
     label_map: Mapping[Any, str] | None = None
     class_prior: Mapping[Any, float] | None = None
     time_budget: float = DEFAULT_TIME_BUDGET
@@ -55,7 +70,7 @@ class FitOptions:
     device: str | None = None
     precision: str = "auto"
     text_column: str | Sequence[str] | None = None
-    label_column: str | None = None
+    label_column: str | Sequence[str] | None = None
     aspect_column: str | None = None
     image_column: str | None = None
     pair_column: str | None = None
@@ -76,9 +91,22 @@ class FitOptions:
         return cls(**{name: value for name, value in given.items() if name in own}, settings=settings)
 
     def __post_init__(self) -> None:
+        for name in sorted(self.settings.keys() - {*SETTINGS}):
+            alike = difflib.get_close_matches(name, [*SETTINGS, *vars(self)], 1)
+            raise FewPromptError(f"Unknown settings: {name!r}." + "".join(f" Is it {own!r}?" for own in alike))
         require_choice("method", self.method, METHODS)
+        require_choice("tuning", self.tuning, (None, "prompt", "lora", "full"))
+        require_choice("precision", self.precision, ("auto", "fp32", "bf16"))
+        if not (device := _DEVICE.fullmatch(str(self.device or "auto"))):
+            raise FewPromptError(f"The device {self.device!r} cannot be used: name one such as 'cpu', 'cuda' or 'mps'.")
+        if index := int(device[2] or 0):
+            raise FewPromptError(f"Trainer uses the first visible GPU: choose it with CUDA_VISIBLE_DEVICES={index}.")
+        if self.settings.get("mask_fusion") == "best" and "best_mask" not in self.settings and self.eval_file is None:
+            raise FewPromptError("mask_fusion 'best' chooses the mask on validation rows; give --eval-file.")
         if self.template is not None:
             Template.parse(self.template)
+        if self.dropout is not None and not 0 <= self.dropout < 1:
+            raise FewPromptError(f"dropout must be at least 0 and under 1, not {self.dropout}.")
         for name in ("epochs", "time_budget", "learning_rate", "prompt_learning_rate"):
             if (value := getattr(self, name)) is not None and not 0 <= value < math.inf:
                 raise FewPromptError(f"{name} must be 0 or more, not {value}.")
@@ -110,14 +138,9 @@ class FitOptions:
 
     @property
     def torch_device(self) -> "torch.device":
-        from ..model.hardware import choose_device  # Late, so that a wrong option is refused at once.
+        from ..model.checkpoints import choose_device  # Late, so that a wrong option is refused at once.
 
-        device = choose_device(self.device)
-        if device.index:
-            raise FewPromptError(
-                f"Trainer uses the first visible GPU: choose it with CUDA_VISIBLE_DEVICES={device.index}."
-            )
-        return device
+        return choose_device(self.device)
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -3,15 +3,16 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from ..api.building import DEFAULT_LORA_RANK
+from ..api.registration import FewPromptModel
 from ..hub.locating import resolve_checkpoint, shipped_starters
-from ..model.building import DEFAULT_LORA_RANK
 from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.errors import FewPromptError, first_line
-from ..model.presets import phrases_for
+from ..model.readers import Reader
 from ..model.template import VECTOR_SLOTS, Template
-from ..registration import FewPromptModel
+from ..tasks.presets import phrases_for
 from ..tasks.starters import label_transfer, matching_starter, same_backbone
 from .options import FitOptions, is_none
 from .task import Task
@@ -38,9 +39,6 @@ RARE_ROWS, RARE_SHARE = 8, 1 / 5
 MAX_RARE_LABELS = 1 / 4
 
 
-Estimator = Literal["names", "descriptions", "descent", "discriminant", "regression"]
-
-
 class Schedule(NamedTuple):
     epochs: float
     rate_share: float  # Of the default learning rate.
@@ -48,13 +46,8 @@ class Schedule(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """`estimator` says what gives the label vectors.
-
-    They come from the names as they are, from the names and unlabelled rows if there are no examples, from gradient
-    descent, or from a discriminant after it, which for several labels is a regression.
-    """
-
-    estimator: Estimator
+    options: FitOptions
+    estimator: str  # The one of `heads.ESTIMATORS` that finds the label vectors.
     checkpoint: str | None
     knows_labels: bool  # The checkpoint has a vector for every label.
     keeps_sentence_reader: bool  # The checkpoint's.
@@ -65,8 +58,15 @@ class Recipe:
     sentence: Schedule
 
     @property
+    def is_zero_shot(self) -> bool:
+        return self.estimator in ("names", "descriptions")
+
+    @property
     def answers_as_saved(self) -> bool:
-        return self.knows_labels and self.estimator in ("names", "descriptions")
+        return self.knows_labels and self.is_zero_shot
+
+    def schedule(self, reader: Reader) -> Schedule:
+        return self.sentence if reader.embeds_text else self.prompt
 
 
 def checkpoint_config(name: str) -> FewPromptConfig:
@@ -85,7 +85,7 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     knows_labels = (
         known is not None
         and options.label_words is None
-        and (known.is_multi_label, known.reads_pairs) == (task.labels.is_multi_label, "text_pair" in task.columns)
+        and (known.is_multi_label, known.spec.reads_pairs) == (task.labels.is_multi_label, "text_pair" in task.columns)
         and bool(label_transfer(known, task.labels.names, task.labels.label_map).known.all())
     )
     # LoRA on a full checkpoint could not be saved light, since its weights are published nowhere.
@@ -102,6 +102,7 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     keeps_sentence_reader = known is not None and _keeps_sentence_reader(str(name), known, options)
     is_as_saved = (options.epochs == 0 or not len(task.train)) and knows_labels
     return Recipe(
+        options=options,
         estimator=_estimator(task, options, knows_labels),
         checkpoint=name,
         knows_labels=knows_labels,
@@ -114,7 +115,7 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     )
 
 
-def _estimator(task: Task, options: FitOptions, knows_labels: bool) -> Estimator:
+def _estimator(task: Task, options: FitOptions, knows_labels: bool) -> str:
     if not len(task.train):
         return "descriptions"
     if task.labels.is_multi_label:

@@ -4,26 +4,35 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from datasets import Dataset
+from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor
 
 from ..data.examples import wording
-from ..model.labels import MAX_LABELS
+from ..model.task_spec import MAX_LABELS
 
 MAX_FOLDS = 8
+# Rows are related if this share of the shorter one's runs of characters are in the other.
+SHARED_WORDING, RUN_CHARACTERS = 0.6, 6
+MAX_RELATED_ROWS = 20
+
+
+def balanced_places(rows: Dataset, limit: int, seed: int) -> list[int]:
+    """About `limit` distinct rows, taken from each label in turn, and two of each at least."""
+    labels = [str(np.flatnonzero(label)) if isinstance(label, list) else label for label in rows["labels"][:]]
+    distinct = list({key: row for row, key in enumerate(zip(row_keys(rows), labels, strict=True))}.values())
+    taken: Counter[object] = Counter()
+    turns = {}
+    for row in random.Random(seed).sample(distinct, len(distinct)):
+        taken[labels[row]] += 1
+        turns[row] = taken[labels[row]]
+    return sorted(sorted(turns, key=turns.__getitem__)[: max(limit, 2 * min(len(taken), MAX_LABELS))])
 
 
 def balanced_part(rows: Dataset, limit: int, seed: int) -> Dataset:
-    """About `limit` rows, taken from each label in turn, and two of each at least."""
-    labels = list(map(str, rows["labels"]))
-    order = random.Random(seed).sample(range(len(rows)), len(rows))
-    taken: Counter[str] = Counter()
-    turns = {}
-    for row in order:
-        taken[labels[row]] += 1
-        turns[row] = taken[labels[row]]
-    return rows.select(sorted(sorted(order, key=turns.__getitem__)[: max(limit, 2 * min(len(taken), MAX_LABELS))]))
+    return rows.select(balanced_places(rows, limit, seed))
 
 
 def second_texts(rows: Dataset) -> list[str]:
@@ -48,9 +57,15 @@ def assign_folds(rows: Dataset, folds: int, seed: int) -> Tensor:
     return torch.tensor([fold_of[key] for key in keys])
 
 
-def folds_of(rows: Dataset, seed: int) -> Tensor:
-    """The folds for held-out scores: one for each row of the commonest label, up to a limit."""
-    return assign_folds(rows, max(2, min(MAX_FOLDS, max(Counter(rows["labels"]).values()))), seed)
+def related_rows(rows: Dataset) -> Tensor:
+    """A row that repeats much of another would be held out in name only, and the threshold would come out too high."""
+    texts = [" ".join(pair).strip() for pair in zip(rows["text"], second_texts(rows), strict=True)]
+    counter = CountVectorizer(analyzer="char", ngram_range=(RUN_CHARACTERS,) * 2, binary=True)
+    runs = counter.fit_transform([text.ljust(RUN_CHARACTERS, "_") for text in texts])
+    shared = torch.tensor((runs @ runs.T).toarray()).float()
+    is_related = shared >= SHARED_WORDING * torch.minimum(shared.diagonal(), shared.diagonal()[:, None]).clamp(min=1)
+    # Wording that many rows share, such as a signature, is no sign of a copy.
+    return is_related & (is_related.sum(1, keepdim=True) <= min(MAX_RELATED_ROWS, len(texts) // 2))
 
 
 def rows_where(rows: Dataset, is_kept: Iterable[object]) -> Dataset:

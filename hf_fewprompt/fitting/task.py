@@ -15,11 +15,11 @@ from ..data.label_cells import UNLABELLED, Label, are_indicators, find_label_rea
 from ..data.label_set import LabelSet
 from ..data.language import OTHER, detect_language
 from ..hub.locating import locate_model
-from ..hub.sidecar import TaskDescription
 from ..model.errors import FewPromptError, listed, refuse_arguments
-from ..model.labels import sentiment_grades
 from ..model.safe_folder import check_folder
+from ..model.task_spec import TaskSpec
 from ..model.template import Template
+from ..tasks.labels import sentiment_grades
 from .labels import descriptions_of, label_set_of, listed_labels
 from .options import FitOptions, is_none
 
@@ -56,8 +56,9 @@ def read_task(data: object, options: FitOptions) -> Task:
     """The columns and the label map of a checkpoint that training starts from still apply."""
     if options.output_dir is not None:
         check_folder(Path(options.output_dir), "fewprompt")
-    earlier = locate_model(options.checkpoint).task if options.checkpoint else None
-    if earlier is not None and earlier.kind != "fewprompt":
+    located = locate_model(options.checkpoint) if options.checkpoint else None
+    earlier = located.spec if located else None
+    if located and located.kind != "fewprompt":
         raise FewPromptError(f"{options.checkpoint!r} is a student or an export; start from the model that made it.")
     if data is None and options.labels is None:
         raise FewPromptError("Give a file of labelled rows, or the names of the labels with --labels.")
@@ -136,7 +137,7 @@ def _language(texts: Sequence[str], name: str, options: FitOptions) -> str:
 
 
 def _main_source(
-    data: object, template: Template | None, options: FitOptions, earlier: TaskDescription | None
+    data: object, template: Template | None, options: FitOptions, earlier: TaskSpec | None
 ) -> Source | None:
     """The examples' file, or with none the unlabelled one, to which the options for reading then apply."""
     if data is None:
@@ -162,7 +163,7 @@ def _main_source(
         logger.warning(f"{source.table.name} has no label column, so its rows count as unlabelled.")
     asked = True if options.multi_label is None and earlier and earlier.is_multi_label else options.multi_label
     cells = [source.label_cell(row) for _, row in source.table.rows()] if source.has_labels else []
-    names, known = [*listed_labels(options.labels)], earlier.label_set.labels if earlier else []
+    names, known = [*listed_labels(options.labels)], earlier.spelled_labels if earlier else []
     names = names or (known if are_indicators(cells) else [])
     source.label_lists = find_label_reader(cells, asked, names, [*known, *(options.label_map or ())])
     if UNLABELLED not in source.label_lists.known and UNLABELLED in map(label_key, cells):

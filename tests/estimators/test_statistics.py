@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.linear_model import Ridge
 
-from hf_fewprompt.estimators import ridge
+from hf_fewprompt.estimators import probe as ridge
 from hf_fewprompt.estimators.calibration import bias_for_mix, fit_scale
 from hf_fewprompt.evaluation.metrics import calibration_error, classification_scores
 from hf_fewprompt.evaluation.report import wilson_interval

@@ -7,11 +7,9 @@ import random
 
 import pytest
 import torch
-from transformers import AutoTokenizer
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
-from hf_fewprompt.model.aspect_finder import MAX_SPAN_TOKENS, log_totals, pieces_of, span_probabilities
-from hf_fewprompt.model.windows import Windows
+from hf_fewprompt.model.aspect_finder import log_totals, pieces_of, span_probabilities
 
 from .. import tiny
 
@@ -46,7 +44,7 @@ def folder(backbone, sentence_backbone, tmp_path_factory):
 def test_span_probabilities_are_those_of_listing_every_way_to_mark_spans():
     width = 5
     spans = [(first, more) for first in range(width) for more in range(width - first)]
-    scores = torch.full((1, width, MAX_SPAN_TOKENS), -1e4)
+    scores = torch.full((1, width, width), -1e4)
     for span in spans:
         scores[0, *span] = torch.randn(())
     ways = [
@@ -62,9 +60,9 @@ def test_span_probabilities_are_those_of_listing_every_way_to_mark_spans():
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "albert"])
-def test_a_span_is_whole_words_in_every_vocabulary(backbone, family):
-    text, tokenizer = "  The zoom, café\r\nscreen", AutoTokenizer.from_pretrained(backbone(family))
-    (piece,) = pieces_of([text], tokenizer, Windows(0, 2, 100, 100))
+def test_a_span_is_whole_words_in_every_vocabulary(make_model, family):
+    text, model = "  The zoom, café\r\nscreen", make_model(family)
+    (piece,) = pieces_of([text], model.processor.tokenizer, model.config)
     starts = [start for (start, _), can in zip(piece.offsets, piece.can_start, strict=True) if can]
     ends = [end for (_, end), can in zip(piece.offsets, piece.can_end, strict=True) if can]
     assert [text[start:end] for start, end in zip(starts, ends, strict=True)] == ["The", "zoom", ",", "café", "screen"]

@@ -1,5 +1,6 @@
 import json
 import logging
+import random
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,9 @@ from datasets import Dataset
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
 from hf_fewprompt.data.language import detect_language
-from hf_fewprompt.estimators.discriminant import fit_discriminant
-from hf_fewprompt.fitting.unlabeled import refined
-from hf_fewprompt.fitting.weighing import Ensemble
-from hf_fewprompt.model.presets import METHODS
+from hf_fewprompt.tasks.presets import METHODS
 
 from .. import tiny
-from ..estimators.test_discriminant import clusters
 
 UNSEEN = tiny.rows(20, seed=9)
 
@@ -43,6 +40,19 @@ def test_a_seed_gives_one_model_from_any_container(quick_fit, write_jsonl):
     first, *others = (tiny.logits(quick_fit(source, method="aprd", device="cpu"), ["a"]) for source in sources)
     assert all(torch.equal(first, other) for other in others)
     assert not torch.equal(first, tiny.logits(quick_fit(rows, method="aprd", device="cpu", seed=1), ["a"]))
+
+
+def test_the_callers_generators_are_left_as_they_were(quick_fit):
+    def draws(between):
+        random.seed(5), np.random.seed(5), torch.manual_seed(5)
+        between()
+        return random.random(), np.random.rand(), float(torch.rand(()))
+
+    def failing():
+        with pytest.raises(FewPromptError, match="no room"):
+            quick_fit(tiny.rows(), max_length=4)
+
+    assert draws(lambda: quick_fit(tiny.rows(), epochs=1)) == draws(failing) == draws(lambda: None)
 
 
 def test_a_rare_class_is_not_silenced(quick_fit):
@@ -155,18 +165,6 @@ def test_blank_labels_and_the_unlabelled_file_are_used_within_the_budget(quick_f
         assert accuracy(model, UNSEEN) >= 0.9
     assert "unlabeled_rows" not in quick_fit(tiny.rows(), unlabeled_file=pool, time_budget=0).config.training_summary
     assert "Used 0 of the 120 unlabelled rows" in caplog.text
-
-
-def test_unlabelled_rows_improve_noisy_label_vectors():
-    def accuracies(seed):
-        (known, labels), (pool, _), (unseen, truth) = (clusters([n] * 3, 60, 3, 10 * seed + n) for n in (3, 100, 200))
-        prior = torch.zeros(3, 60)
-        before = Ensemble({"reader": fit_discriminant(known, labels, prior)}, {}, 1.0)
-        after = refined(before, {"reader": prior}, {"reader": known}, labels, {"reader": pool})
-        return [(found.logits({"reader": unseen}).argmax(1) == truth).float().mean() for found in (before, after)]
-
-    before, after = np.mean([accuracies(seed) for seed in range(5)], 0)
-    assert after > before + 0.02
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "hybrid"}])

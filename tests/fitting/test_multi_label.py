@@ -14,6 +14,7 @@ from transformers import AutoTokenizer, Trainer, TrainingArguments, pipeline
 
 from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
 from hf_fewprompt.model.problem import MULTI_LABEL
+from hf_fewprompt.model.windows import Windows
 from hf_fewprompt.training.losses import rdrop_loss
 
 from .. import tiny
@@ -147,7 +148,7 @@ def test_a_long_text_has_the_labels_of_all_its_windows(folder):
     (ids,) = model.processor.tokenize([" ".join(row["text"] for row in UNSEEN[:7])])
     with torch.no_grad():
         each, whole = (
-            model(**model.processor.pad(rows)).logits for rows in (model.processor.windows.split(ids), [ids])
+            model(**model.processor.pad(rows)).logits for rows in (Windows(model.config.spec).split(ids), [ids])
         )
     assert len(each) > 3
     assert torch.allclose(whole[0], each.amax(0), atol=0.4)

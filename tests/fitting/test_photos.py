@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
-from hf_fewprompt.model import building
+from hf_fewprompt.api import building
 
 from .. import tiny
 from .test_fit import UNSEEN, accuracy, photo_rows

@@ -77,13 +77,8 @@ def test_naming_the_defaults_changes_nothing(default_fit, starters):
 
 
 def test_folds_follow_the_recipe_of_the_saved_model(default_fit, starters, monkeypatch):
-    recipes, fit_rows = [], cross_validation.fit_rows
-
-    def watched(task, rows, recipe, options):
-        recipes.append(recipe)
-        return fit_rows(task, rows, recipe, options)
-
-    monkeypatch.setattr(cross_validation, "fit_rows", watched)
+    recipes, learn = [], cross_validation.learn
+    monkeypatch.setattr(cross_validation, "learn", lambda task, recipe: recipes.append(recipe) or learn(task, recipe))
     saved = default_fit(tiny.rows(110), cross_validate=2).config.training_summary["recipe"]
     assert [recipe.prompt.epochs for recipe in recipes] == [saved["prompt reader's epochs"]] * 2
     assert saved["prompt reader's epochs"] > 0

@@ -9,8 +9,8 @@ import torch
 
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.hub import locating
-from hf_fewprompt.model.labels import sentiment_grades
 from hf_fewprompt.tasks.grades import SCALES
+from hf_fewprompt.tasks.labels import sentiment_grades
 from hf_fewprompt.tasks.starters import matching_starter
 
 from .. import tiny
@@ -86,7 +86,7 @@ def test_a_shipped_starter_is_small_and_names_its_sources_and_their_licences(nam
         assert corpus["credit"] in card
         assert any(word in corpus["credit"] for word in ("licence", "CC BY", "Apache"))
         assert "spanish" not in corpus["file"]
-    assert FewPromptModel.read_config(str(folder)).reader_names == ["sentence", "prompt"]
+    assert len(FewPromptModel.read_config(str(folder)).encoder_configs) == 2
 
 
 @pytest.mark.parametrize(

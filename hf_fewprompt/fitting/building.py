@@ -1,7 +1,6 @@
 """Builds the model that fitting begins with: on published backbones, on a starter, or on the user's checkpoint."""
 
 import copy
-import inspect
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,25 +8,28 @@ import torch
 from torch import Tensor
 from transformers import set_seed
 
+from ..api.building import (
+    describe_image_backbone,
+    describe_sentence_encoder,
+    describe_task,
+    has_image_slot,
+    set_dropout,
+)
+from ..api.registration import FewPromptConfig, FewPromptModel
 from ..hub.locating import resolve_checkpoint, shipped_starters
-from ..model.backbones import set_dropout
-from ..model.building import describe_image_backbone, describe_sentence_encoder, describe_task, has_image_slot
-from ..model.calibration import Calibration
+from ..model.backbones import TIMM
+from ..model.cascade import Calibration
 from ..model.errors import FewPromptError
-from ..model.image_backbones import TIMM
-from ..model.presets import phrases_for
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL
-from ..model.template import VECTOR_SLOTS
-from ..registration import FewPromptConfig, FewPromptModel
+from ..tasks.presets import phrases_for
 from ..tasks.starters import Transfer, label_transfer, same_backbone
-from .options import FitOptions, is_none
+from .options import MEASURED, SETTINGS, FitOptions, is_none
 from .recipe import Recipe, checkpoint_config
 from .task import Task
 
-# What describes the task or its backbones, and so is never inherited from a checkpoint as a setting.
-_TASK_FIELDS = """self kwargs text_config vision_config backbone image_backbone template template_ids token_ids
-empty_aspect_ids label_words label_map label_type method language tuning columns training_summary checkpoint_kind
-format_version best_mask lora_rank finer_labels stop_scale stop_bias stop_margin photo_reach"""
+# A checkpoint's other fields describe its task or its backbones, or were measured for its labels.
+_INHERITED = {*SETTINGS} - {"best_mask", "lora_rank", *MEASURED}
+_INHERITED |= {"novelty_groups", "novelty_threshold", "finder_is_stale"}
 _SENTENCE_FIELDS = ("sentence_config", "sentence_backbone", "sentence_pooling", "sentence_prefix")
 
 
@@ -39,14 +41,14 @@ class Calibrated(NamedTuple):
     log_prior: Tensor
 
 
-class InitialModel(NamedTuple):
+class Start(NamedTuple):
     model: FewPromptModel
     carried: tuple[str, ...]  # The readers whose vectors for every label came from the checkpoint.
     calibration: Calibrated  # The checkpoint's. The model's own is still neutral.
 
 
-def initial_model(task: Task, recipe: Recipe, options: FitOptions) -> InitialModel:
-    set_seed(options.seed)
+def build(task: Task, recipe: Recipe) -> Start:
+    set_seed((options := recipe.options).seed)
     description = {
         "labels": task.labels.labels,
         "method": options.method,
@@ -68,7 +70,7 @@ def initial_model(task: Task, recipe: Recipe, options: FitOptions) -> InitialMod
     if recipe.checkpoint is None:
         description.update(sentence_backbone=recipe.sentence_backbone, image_backbone=options.image_backbone)
         model = FewPromptModel.from_backbone(str(recipe.backbone), dropout=options.dropout, **description)
-        return InitialModel(model.to(options.torch_device), (), Calibrated(1.0, zeros, zeros))
+        return Start(model.to(options.torch_device), (), Calibrated(1.0, zeros, zeros))
     source = _load_source(recipe.checkpoint, recipe, options)
     if is_finer := source.config.finer_labels and 2 in map(abs, task.grades or ()):
         _take_finer_grades(source)
@@ -82,7 +84,7 @@ def initial_model(task: Task, recipe: Recipe, options: FitOptions) -> InitialMod
     calibration = Calibrated(float(earlier.scale) if recipe.knows_labels else 1.0, *offsets)
     if recipe.answers_as_saved:
         _carry_early_stopping(source.config, model.config, transfer if has_same_labels and not is_finer else None)
-    return InitialModel(model.to(options.torch_device), carried if recipe.knows_labels else (), calibration)
+    return Start(model.to(options.torch_device), carried if recipe.knows_labels else (), calibration)
 
 
 def _carry_early_stopping(known: FewPromptConfig, config: FewPromptConfig, transfer: Transfer | None) -> None:
@@ -102,15 +104,15 @@ def _load_source(name: str, recipe: Recipe, options: FitOptions) -> FewPromptMod
     if known.sentence_config is not None and not recipe.keeps_sentence_reader and known.checkpoint_kind == "light":
         known.sentence_config = known.sentence_backbone = known.novelty_threshold = None
         known.novelty_groups, unread = 0, {"unread_tensors": ("sentence.", "sentence_model.", "novelty.")}
-    for encoder_config in known.encoder_configs.values():
+    for encoder_config in known.encoder_configs:
         set_dropout(encoder_config, options.dropout)
     source = FewPromptModel.from_pretrained(resolve_checkpoint(name), config=known, dtype="float32", **unread)
     if unread and name in shipped_starters():  # Its prompt reader was calibrated alone before it was weighed.
-        source.calibration.scale /= known.training_summary["weights"]["prompt"]
+        source.calibration.scale /= sum(known.training_summary["weights"][left] for left in source.encoders)
     return source.merge_and_unload() if recipe.tuning == "full" and known.lora_rank else source
 
 
-def _take_finer_grades(starter: Any) -> None:
+def _take_finer_grades(starter: FewPromptModel) -> None:
     """Makes it answer with the five grades that it has learned beside its own labels."""
     for reader in starter.readers.values():
         reader.verbalizer = reader.finer.verbalizer
@@ -124,8 +126,12 @@ def _rebuilt(
 ) -> FewPromptModel:
     """A model for this task on the source's encoders, with their LoRA."""
     known, tokenizer, is_auto = source.config, source.processor.tokenizer, options.method == "auto"
-    inherited = inspect.signature(FewPromptConfig.__init__).parameters.keys() - set(_TASK_FIELDS.split())
-    fields = {name: getattr(known, name) for name in inherited if is_auto and not name.startswith("sentence_")}
+    fields = {name: getattr(known, name) for name in _INHERITED if is_auto and not name.startswith("sentence_")}
+    # Once it has learned, it takes today's rules, apart from those that its tensors were made for.
+    kept = ("",) if recipe.answers_as_saved else ("image", "novelty", "finder")
+    fields["rules"] = {name: rule for name, rule in known.rules.items() if name.startswith(kept)}
+    if known.rules["cleaning"] == 1 and not recipe.answers_as_saved:
+        fields.pop("keep_quotes", None)  # It was no choice of the user's.
     parts: dict[str, Any] = {}
     if recipe.keeps_sentence_reader and source.retokenizer is not None:
         fields.update({name: copy.copy(getattr(known, name)) for name in _SENTENCE_FIELDS})
@@ -142,7 +148,7 @@ def _rebuilt(
         fields.update(describe_image_backbone(options.image_backbone, options.method, description))
     if known.lora_rank:
         fields.update(lora_rank=known.lora_rank, lora_alpha=known.lora_alpha)
-    if not known.reads_aspects or is_none(options.aspect_column) or not (keeps_prompt or fields["aspect"]):
+    if not known.spec.reads_aspects or is_none(options.aspect_column) or not (keeps_prompt or fields["aspect"]):
         fields["finder_layers"] = None
     fields["label_descriptions"] = fields["label_descriptions"] or {
         label: text for label, text in known.label_descriptions.items() if label in map(str, fields["labels"])
@@ -156,8 +162,8 @@ def _rebuilt(
         fields.setdefault("best_mask", known.best_mask if fields["template"] else 0)
     if not recipe.knows_labels:
         fields["novelty_threshold"] = None
-    config = describe_task(tokenizer, known.text_config, **fields)
-    model = FewPromptModel.assemble(config, tokenizer, source.language_model, **parts)
+    config = FewPromptConfig(**describe_task(tokenizer, text_config=known.text_config, **fields))
+    model = FewPromptModel.assemble(config, tokenizer, language_model=source.language_model, **parts)
     if source.published_checksums is None or (known.train_image_backbone and not config.train_image_backbone):
         model.published_checksums = None
     return model
@@ -169,7 +175,7 @@ def _adapted_template(known: FewPromptConfig, fields: Mapping[str, Any], options
     What it knows of aspects is kept even if this data has none, unless the user has turned them off.
     """
     template, slots, vision_config = str(known.template), known.parsed_template, fields.get("vision_config")
-    if (fields["aspect"] and not slots.count("aspect")) or fields["pair"] != known.reads_pairs:
+    if (fields["aspect"] and not slots.count("aspect")) or fields["pair"] != known.spec.reads_pairs:
         return None
     if is_none(options.aspect_column):
         template = template.replace("{aspect}", phrases_for(known.language).whole)
@@ -181,9 +187,8 @@ def _adapted_template(known: FewPromptConfig, fields: Mapping[str, Any], options
 def _carry_over(source: FewPromptModel, model: FewPromptModel, transfer: Transfer) -> tuple[str, ...]:
     """Copies the prompt modules that fit, and label vectors by meaning. Returns the readers that both models have."""
     has_same_photo_features = source.image_model is model.image_model
-    for slot in VECTOR_SLOTS if model.prompt is not None else ():
-        old, new = getattr(source.prompt, slot), getattr(model.prompt, slot)
-        if old is None or new is None or (slot == "image" and not has_same_photo_features):
+    for slot, new in model.prompt.prompt_modules.items() if model.prompt is not None else ():
+        if (old := source.prompt.prompt_modules.get(slot)) is None or (slot == "image" and not has_same_photo_features):
             continue
         state = old.state_dict()
         if slot == "image":
@@ -194,13 +199,13 @@ def _carry_over(source: FewPromptModel, model: FewPromptModel, transfer: Transfe
         model.novelty.load_state_dict(source.novelty.state_dict())
     if model.finder is not None and source.config.finder_layers == model.config.finder_layers:
         model.finder.load_state_dict(source.finder.state_dict())
-    if source.config.reads_pairs != model.config.reads_pairs:
+    if source.config.spec.reads_pairs != model.config.spec.reads_pairs:
         return ()
-    shared = [name for name in model.readers if name in source.readers and (name != "photo" or has_same_photo_features)]
-    shift = transfer.shift / source.calibration.scale / len(set(shared) - {"photo"})
+    shared = [n for n in model.readers if n in source.readers and (n in model.encoders or has_same_photo_features)]
+    shift = transfer.shift / source.calibration.scale / len(model.encoders.keys() & shared)
     for name in shared:
         old, new = source.readers[name].verbalizer, model.readers[name].verbalizer
         weight = torch.where(transfer.known[:, None], transfer.matrix @ old.weight, new.weight)
-        bias = torch.where(transfer.known, transfer.matrix @ old.bias + shift * (name != "photo"), new.bias)
+        bias = torch.where(transfer.known, transfer.matrix @ old.bias + shift * (name in model.encoders), new.bias)
         new.assign(weight, bias, centre=not model.config.is_multi_label)
     return tuple(shared)

@@ -8,10 +8,14 @@ from datasets import Dataset
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..api.registration import FewPromptModel
+from ..data.examples import Example, as_dataset
+from ..data.label_set import LabelSet
 from ..estimators.linear import Linear
-from ..model.batching import batches_by_length
-from ..model.hardware import as_tensors
-from ..registration import FewPromptModel
+from ..model.encoding import batches_by_length
+from ..model.modeling_fewprompt import as_tensors
+from ..tasks.labels import described
+from .heads.features import NO_ROWS
 from .samples import second_texts
 
 _FIELDS = ("logits", "mask_logits", "mask_features")
@@ -24,12 +28,27 @@ class Readings(NamedTuple):
 
 
 def column(rows: Dataset, name: str) -> Tensor:
-    return torch.tensor(rows.with_format("arrow")[:][name].to_pylist())
+    return torch.tensor(rows.with_format("numpy", [name])[:][name])
+
+
+def targets_of(rows: Dataset, labels: LabelSet) -> Tensor:
+    """Each row's label id, or with several labels its 0 or 1 for each."""
+    found = column(rows, "labels")
+    return found.float().view(-1, len(labels.names)) if labels.is_multi_label else found.long()
 
 
 def label_vectors_of(model: FewPromptModel, reader: str) -> Linear:
     verbalizer = model.readers[reader].verbalizer
     return Linear(verbalizer.weight.detach().cpu().clone(), verbalizer.bias.detach().cpu().clone())
+
+
+def label_texts(model: FewPromptModel) -> Dataset:
+    """Each label's name and description, as an example of it."""
+    config = model.config
+    texts = [described(label, config.label_map, config.label_descriptions) for label in config.labels]
+    targets = torch.eye(len(texts)).tolist() if config.is_multi_label else range(len(texts))
+    named = [(Example(0, text, "", None, None), target) for text, target in zip(texts, targets, strict=True) if text]
+    return as_dataset([example for example, _ in named], [target for _, target in named])
 
 
 def _outputs(
@@ -67,7 +86,9 @@ def read_views(model: FewPromptModel, rows: Dataset, precision: str, reader: str
     Where a photo has a place in the prompt, each row is read with and without one, so that having one tells nothing.
     The mean photo stands in for those that are missing.
     """
-    if reader != "prompt" or model.prompt.image is None:
+    if not len(rows):
+        return NO_ROWS
+    if not (model.readers[reader].has_label_words and model.config.parsed_template.count("image")):
         return read(model, rows, precision, reader).features
     photos = model.prompt.image.centre.cpu().expand(len(rows), -1)
     if "image_features" in rows.column_names:
