@@ -62,7 +62,12 @@ class Doors:
         return self.with_warnings(self.model.predict_proba(rows, precision="fp32", **options).tolist())
 
     def explain(self, rows, **options):
-        return self.model.explain(rows, precision="fp32", **options)
+        """Where an answer has several labels, the release gave only the reasons for the likeliest, and unnamed."""
+        answers = self.model.explain(rows, precision="fp32", **options)
+        for answer in (answer for answer in answers if answer.get("reasons")):
+            likeliest = max(answer["scores"], key=answer["scores"].get)
+            answer["reasons"] = [reason for reason in answer["reasons"] if reason.pop("label", likeliest) == likeliest]
+        return answers
 
     def find_aspects(self, rows, **options):
         return self.with_warnings(self.model.find_aspects([row["text"] for row in rows], precision="fp32", **options))

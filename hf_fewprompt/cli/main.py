@@ -7,11 +7,14 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from .. import __version__
+from ..inference.kernel_caches import limit_kernel_caches
 from ..model.errors import FewPromptError
 from . import demo, distill, evaluate, export, predict, push, suggest, summarize, train
+from .options import Once
 
 COMMANDS = (train, predict, evaluate, suggest, summarize, export, distill, push, demo)
 USER_ERROR = 2
@@ -32,6 +35,9 @@ def build_parser() -> argparse.ArgumentParser:
     for command in COMMANDS:
         name, purpose = command.__name__.rpartition(".")[2], command.__doc__
         subparser = commands.add_parser(name, help=purpose, description=purpose)
+        subparser.register("action", None, Once)
+        subparser.register("action", "store_true", partial(Once, nargs=0, const=True, default=False))
+        subparser.register("action", "store_false", partial(Once, nargs=0, const=False))
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     return parser
@@ -55,6 +61,7 @@ def _set_up_output() -> logging.Handler:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     handler = _set_up_output()
+    limit_kernel_caches()
     try:
         arguments.run(arguments)
     except BrokenPipeError:  # The reader, such as `head`, has all it wants.

@@ -1,53 +1,63 @@
 """Options that several commands share."""
 
 import argparse
-import dataclasses
+import contextlib
 import json
-import logging
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-from ..model.errors import FewPromptError
-from ..model.stopping import EFFORTS
-
-if TYPE_CHECKING:
-    from ..data.examples import Source
-    from ..data.outputs import Output
-    from ..hub.sidecar import TaskDescription
-
-logger = logging.getLogger(__name__)
+from collections.abc import Callable, Sequence
+from typing import Any
 
 _COLUMNS = {
     "text": "the text; repeat it to read several, in that order",
-    "label": "the label",
+    "label": "the label; repeat it if each label has a column of its own",
     "aspect": "what to judge within the text",
     "image": "a photo's path, relative to the file",
     "pair": "a second text, to compare with the first",
 }
 
 
+class Once(argparse.Action):
+    """Refuses an option that is given twice, of which argparse would keep the last in silence."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: str | Sequence[object] | None,
+        option_string: str | None = None,
+    ) -> None:
+        given, value = vars(namespace).setdefault("given", set()), self.const if self.nargs == 0 else values
+        setattr(namespace, self.dest, self.again(getattr(namespace, self.dest), value) if self.dest in given else value)
+        given.add(self.dest)
+
+    def again(self, earlier: object, value: object) -> object:
+        raise argparse.ArgumentError(self, "may be given only once")
+
+
+class Repeatable(Once):
+    """One value as it is, or several in a list."""
+
+    def again(self, earlier: object, value: object) -> object:
+        return [*earlier, value] if isinstance(earlier, list) else [earlier, value]
+
+
+def keywords(arguments: argparse.Namespace, *left_out: str) -> dict[str, Any]:
+    """The options that were given, which have the names of their function's parameters. FILE and MODEL are not."""
+    return {name: getattr(arguments, name) for name in arguments.given - {"model", "file", *left_out}}
+
+
+def _parsed(text: str, kinds: tuple[type, ...], fault: str) -> Any:
+    with contextlib.suppress(ValueError):
+        if isinstance(value := json.loads(text), kinds):
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is {fault}")
+
+
 def json_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError(
-            f"""{text!r} is not a JSON object, such as '{{"label": ...}}' in single quotes"""
-        )
-    return value
+    return _parsed(text, (dict,), """not a JSON object, such as '{"label": ...}' in single quotes""")
 
 
 def json_labels(text: str) -> list[Any] | dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        value = None
-    if not isinstance(value, list | dict):
-        raise argparse.ArgumentTypeError(
-            f"""{text!r} is neither a JSON list, such as '["billing", "sales"]' in single quotes, nor an object"""
-        )
-    return value
+    return _parsed(text, (list, dict), """neither a JSON list, such as '["a", "b"]' in single quotes, nor an object""")
 
 
 def positive(text: str) -> int:
@@ -72,7 +82,7 @@ def add_file(parser: argparse.ArgumentParser, holding: str, is_optional: bool = 
         "Give a name, a position counted from 1, or none.",
     )
     for name, meaning in _COLUMNS.items():
-        action = "append" if name == "text" else "store"
+        action = Repeatable if name in ("text", "label") else Once
         group.add_argument(f"--{name}-column", metavar="COLUMN", action=action, help=f"the column that holds {meaning}")
     group.add_argument("--encoding", help="the file's encoding, such as shift_jis (default: detected)")
     group.add_argument("--sheet", metavar="NAME", help="the workbook's sheet to read, if several have rows")
@@ -83,86 +93,23 @@ def add_overwrite(add: Callable[..., object]) -> None:
     add("--overwrite", action="store_true", help="replace a file even if it is not an unchanged output of fewprompt")
 
 
-def add_hardware(parser: argparse.ArgumentParser) -> Any:
-    group = parser.add_argument_group("hardware")
-    group.add_argument("--device", help="cpu, cuda or mps (default: a GPU if there is one)")
-    group.add_argument(
-        "--precision", choices=("auto", "fp32", "bf16"), default="auto", help="default: bf16 where the hardware has it"
-    )
-    return group
+def add_hardware(parser: argparse.ArgumentParser) -> Callable[..., object]:
+    add = parser.add_argument_group("hardware").add_argument
+    add("--device", help="cpu, cuda or mps (default: a GPU if there is one)")
+    add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="default: bf16 where the hardware has it")
+    return add
 
 
 def add_scoring(parser: argparse.ArgumentParser) -> None:
-    add = add_hardware(parser).add_argument
-    add(
-        "--effort",
-        choices=EFFORTS,
-        help="low: the cheapest reader alone; auto (default): stop as soon as a row is clear; high: every reader",
-    )
+    add = add_hardware(parser)
+    add("--effort", help="low: the fastest reader alone; auto (default): stop once a row is clear; high: every reader")
     add("--batch-size", metavar="N", type=positive, help="the most rows in a batch (default: as suits the device)")
-
-
-def given_columns(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"text_pair" if name == "pair" else name: getattr(arguments, f"{name}_column") for name in _COLUMNS}
 
 
 def add_none_label(add: Callable[..., object]) -> None:
     add("--none-label", metavar="NAME", help="the answer for a row that is unlike the examples (default: a warning)")
 
 
-def share(text: str, may_be_zero: bool = False) -> float:
-    try:
-        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        value = -1.0
-    if not 0 <= value < 1 or not (value or may_be_zero):
-        lowest = "from 0 to" if may_be_zero else "above 0 and"
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share {lowest} under 1, such as 0.95")
-    return value
-
-
-def open_for_model(
-    arguments: argparse.Namespace, task: "TaskDescription", labels: str, file: str | None = None, split: str = "test"
-) -> "Source":
-    """The rows, read as the model's task needs them. `labels` is "required", "optional" or "ignored"."""
-    from ..data.columns import check_unread
-    from ..data.examples import Source
-
-    given = given_columns(arguments)
-    if file is not None:  # It shares the names that were given, as far as it has them.
-        named = {role: name[-1] if isinstance(name, list) else name for role, name in given.items()}
-        names = {
-            role: name for role, name in named.items() if name and not name.isdecimal() and name.casefold() != "none"
-        }
-        given, task = {}, dataclasses.replace(task, columns={**task.columns, **names})
-    roles = [*task.roles, *["label"] * (labels != "ignored")]
-    required = ["text", *["label"] * (labels == "required"), *["text_pair"] * task.reads_pairs]
-    reading = {
-        "sheet": arguments.sheet,
-        "no_header": arguments.no_header,
-        "is_extra": file is not None,
-        "finds_aspects": task.finds_aspects,
-    }
-    source = Source.open(
-        file or arguments.file, given, task.columns, roles, required, arguments.encoding, split, **reading
-    )
-    source.label_lists = task.label_set.lists
-    for role in ("aspect", "image", "text_pair"):
-        if role not in roles and file is None:
-            check_unread(source.table, role, given[role], source.columns, task.columns)
-    if labels == "ignored" and given.get("label") not in (None, "none") and not getattr(arguments, "checked", None):
-        logger.warning("--label-column has no effect, because this command reads no labels.")
-    return source
-
-
-def open_output(arguments: argparse.Namespace, *sources: "Source") -> "Output | None":
-    """`--output`, checked before any long work. `None` stands for standard output."""
-    from ..data.outputs import Output
-    from ..data.writers import check_format
-
-    if arguments.output is None:
-        if arguments.overwrite:
-            raise FewPromptError("--overwrite needs an --output.")
-        return None
-    check_format(arguments.output)
-    return Output(arguments.output, arguments.overwrite, [source.table.path for source in sources])
+def share(text: str) -> float:
+    """Such as 0.95 or 95%."""
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)

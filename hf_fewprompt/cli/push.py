@@ -11,9 +11,7 @@ from .options import add_model
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("repo_id", metavar="REPO_ID", help="the repository, such as me/reviews; made if need be")
-    parser.add_argument(
-        "--private", action="store_true", default=None, help="make a new repository private; refuse a public one"
-    )
+    parser.add_argument("--private", action="store_true", help="make a new repository private; refuse a public one")
     parser.add_argument("--merge", action="store_true", help="publish a full checkpoint, which needs no other download")
 
 
@@ -22,16 +20,16 @@ def run(arguments: argparse.Namespace) -> None:
 
     located = locate_model(arguments.model)
 
+    from ..api.registration import FewPromptModel
     from ..model.card_edits import CARD
+    from ..model.checkpoints import check_publishable
     from ..model.publishing import publish
-    from ..model.saving import check_publishable
-    from ..registration import FewPromptModel
 
     def copy_files(target: Path, repo_id: str) -> None:
         located.copy_to(target)
         if (located.folder / CARD).exists():
             shutil.copyfile(located.folder / CARD, target / CARD)
-        if (teacher := located.teacher) and teacher.task.kind == "fewprompt":
+        if (teacher := located.teacher) and teacher.kind == "fewprompt":
             model = FewPromptModel.from_pretrained(teacher.folder)
             if arguments.merge:
                 shutil.rmtree(target / TEACHER)
@@ -39,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
                 (target / "merged").rename(target / TEACHER)
             check_publishable(model)
 
-    if located.task.kind == "fewprompt":
+    if located.kind == "fewprompt":
         model = FewPromptModel.from_pretrained(located.folder)
         commit = model.push_to_hub(arguments.repo_id, private=arguments.private, merge=arguments.merge)
     else:

@@ -17,13 +17,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plot_files(folder: Path, names: Sequence[str], overwrite: bool = False) -> list[Output]:
+def plot_files(
+    folder: Path, names: Sequence[str], overwrite: bool = False, inputs: Sequence[Path | None] = ()
+) -> list[Output]:
     """Where the plots go, checked before any long work."""
     try:
         import matplotlib  # noqa: F401
     except ImportError as error:
         raise FewPromptError("Plots need Matplotlib: pip install matplotlib") from error
-    return [Output(folder / name, overwrite) for name in names]
+    return [Output(folder / name, overwrite, inputs) for name in names]
 
 
 @contextlib.contextmanager

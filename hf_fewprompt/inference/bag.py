@@ -1,5 +1,6 @@
 """A linear classifier on a row's tokens and pairs of tokens. Pairs are hashed, so it holds no text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,8 +8,10 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from ..model.batching import Arrays
+from ..model.encoding import Arrays, RowEncoder
 from ..model.errors import FewPromptError, first_line
+from ..model.predictor import BatchScorer
+from ..model.task_spec import Effort
 
 BUCKETS = 2**16
 _MULTIPLIER = 40_503  # Knuth's, for hashing to 16 bits.
@@ -26,13 +29,8 @@ class Bag:
     table: np.ndarray  # [buckets + vocabulary, labels]
     bias: np.ndarray  # [labels]
 
-    def __call__(self, batch: Arrays) -> list[np.ndarray]:
-        places, counts = bag_of(batch)
-        return [(counts[:, None] @ self.table[places])[:, 0] + self.bias]
-
     def save(self, file: Path) -> None:
         save_file(vars(self), file)
-        file.chmod(file.parent.stat().st_mode & 0o666)  # safetensors writes for the owner alone.
 
     @classmethod
     def load(cls, file: Path) -> "Bag":
@@ -40,3 +38,15 @@ class Bag:
             return cls(**load_file(file))
         except (OSError, SafetensorError, TypeError) as error:
             raise FewPromptError(f"{file} cannot be loaded: {first_line(error)}") from error
+
+
+class BagScorer(BatchScorer):
+    """It reads a long text whole, in the student's tokens."""
+
+    def __init__(self, bag: Bag, encoder: RowEncoder) -> None:
+        super().__init__(encoder.spec, encoder, "onnx")
+        self.bag = bag
+
+    def read(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
+        places, counts = bag_of(batch)
+        return [(counts[:, None] @ self.bag.table[places])[:, 0] + self.bag.bias]

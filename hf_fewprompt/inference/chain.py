@@ -1,4 +1,4 @@
-"""A chain of classifiers, from the cheapest to the dearest. Each answers the rows that it is sure of."""
+"""A chain of scorers, from the fastest to the slowest. Each answers the rows that it is sure of."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,49 +6,47 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.examples import Example
-from ..hub.locating import LocatedModel
-from ..model.prediction import Scores
-from .classifier import Classifier, Progress
+from ..model.errors import FewPromptError
+from ..model.predictor import BatchScorer, Found, Progress, Scores
+from ..model.rows import Row
+from ..model.task_spec import Effort, TaskSpec
 
 
 class Link(NamedTuple):
-    classifier: Classifier
-    min_confidence: float | None = None  # The last link answers every row that is left.
+    scorer: BatchScorer
+    min_confidence: float = 0.0
+
+    def can_judge(self, row: Row) -> bool:
+        """A photo alone, and an aspect that the student never learned to read, are for the teacher."""
+        return bool(row.text) and (not row.second or self.scorer.spec.reads_aspects or self.scorer.spec.reads_pairs)
 
 
-@dataclass
-class Chain(Classifier):
-    links: Sequence[Link] = ()
+@dataclass(frozen=True)
+class Chain:
+    """The last link answers every row that is left. `details["link"]` is the place of the one that answered."""
 
-    @classmethod
-    def of(cls, located: LocatedModel, links: Sequence[Link]) -> "Chain":
-        last = links[-1].classifier
-        return cls(located, last.processor, last.read, device_type=last.device_type, links=links)
+    spec: TaskSpec
+    links: Sequence[Link]
 
-    def score(
-        self, examples: Sequence[Example], batch_size: int | None = None, progress: Progress | None = None
-    ) -> Scores:
-        """`details["link"]` holds the place of the link that answered each row.
+    def score(self, rows: Sequence[Row], effort: Effort | None, batch_size: int | None, progress: Progress) -> Scores:
+        if any(row.text and not self.links[-1].can_judge(row) for row in rows):
+            raise FewPromptError("In this chain only the teacher reads aspects, and a low effort never asks it.")
+        logits, warnings = np.zeros((len(rows), len(self.spec.labels)), np.float32), {}
+        places, (has_photo, is_unlike) = np.full(len(rows), -1), np.zeros((2, len(rows)), bool)
+        for place, link in enumerate(self.links):
+            is_last = place == len(self.links) - 1
+            asked = [row for row in np.flatnonzero(places < 0).tolist() if is_last or link.can_judge(rows[row])]
+            report = progress if is_last else lambda count: progress(0)
+            found = link.scorer.score([rows[row] for row in asked], effort, batch_size, report)
+            is_sure = is_last | (self.spec.problem.confidence(found.probabilities) >= link.min_confidence)
+            logits[asked], places[asked] = found.logits, np.where(is_sure, place, -1)
+            has_photo[asked] = found.details["has_photo"]
+            if len(self.links) == 1:  # Only the teacher can tell, so it must have read every row.
+                is_unlike[asked] = found.details["is_unlike"]
+            warnings.update({asked[row]: problem for row, problem in found.warnings.items() if is_sure[row]})
+            progress(0 if is_last else int(is_sure.sum()))
+        details = {"is_unlike": is_unlike.tolist(), "has_photo": has_photo.tolist(), "link": places.tolist()}
+        return Scores(self.spec.problem, logits, dict(sorted(warnings.items())), details)
 
-        No row is marked as unlike the examples, since only the teacher could tell.
-        """
-        probabilities = np.zeros((len(examples), len(self.labels.names)), np.float32)
-        places, waiting, warnings = np.zeros(len(examples), int), np.arange(len(examples)), {}
-        for place, (classifier, min_confidence) in enumerate(self.links):
-            rows = [examples[row] for row in waiting.tolist()]
-            if classifier.processor.image_settings is None:
-                rows = [row if row.image is None else row._replace(image=None) for row in rows]
-            is_last = min_confidence is None
-            found = classifier.score(rows, batch_size, progress if is_last else lambda count: None)
-            is_sure = (self.processor.problem.confidence(found.probabilities) >= (min_confidence or 0)) | is_last
-            probabilities[waiting], places[waiting] = found.probabilities, place
-            warnings.update({int(waiting[row]): problem for row, problem in found.warnings.items() if is_sure[row]})
-            if progress and not is_last:
-                progress(int(is_sure.sum()))
-            waiting = waiting[~is_sure]
-        details = {"is_unlike": [False] * len(examples), "link": places.tolist()}
-        return Scores(probabilities, dict(sorted(warnings.items())), details)
-
-    def answering(self, example: Example) -> Classifier:
-        return self.links[self.score([example]).details["link"][0]].classifier
+    def find_spans(self, texts: Sequence[str]) -> Found:
+        raise NotImplementedError

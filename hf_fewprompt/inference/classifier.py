@@ -1,59 +1,200 @@
-"""One interface over all that serves as MODEL: a checkpoint, a student, an ONNX export, a chain. It needs no torch."""
+"""The installed `Predictor`, which also reads files, gives reasons and marks rows to review. It needs no torch."""
 
-import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
 
-from ..data.examples import Example
-from ..data.label_set import LabelSet
+import numpy as np
+
 from ..hub.locating import LocatedModel
-from ..model.encoding import RowEncoder
-from ..model.pooling import Read, in_windows
-from ..model.prediction import Scores, score_rows
+from ..model.errors import FewPromptError, listed, refuse_arguments
+from ..model.predictor import Answer, BatchScorer, Predictor, Progress, Scores
+from ..model.rows import Rows, read_rows
+from ..model.task_spec import TaskSpec
+from .chain import Chain
+from .explaining import Explainer
+from .sources import Column, Columns, Data, Labelled, Reading, names_rows, rows_in
 
-Progress = Callable[[int], object]
+if TYPE_CHECKING:
+    from ..model.modeling_fewprompt import FewPromptModel
+
+Watcher: TypeAlias = Callable[[int, int], object]  # Is told the rows done and the rows in all. `False` cancels.
+
+
+class Cancelled(Exception):
+    """The `progress` callback returned `False`."""
+
+
+def counting(watcher: Watcher, total: int, done: int = 0) -> Progress:
+    def update(count: int) -> None:
+        nonlocal done
+        done += count
+        if watcher(done, total) is False:
+            raise Cancelled
+
+    return update
 
 
 @dataclass
-class Classifier:
-    located: LocatedModel
-    processor: RowEncoder
-    read: Read
-    module: Any = None  # The PyTorch model, if there is one.
-    precision: str = "auto"
-    effort: str | None = None
-    device_type: str = "cpu"
+class Requests:
+    """What the user asks for beyond the label."""
+
+    none_label: object = None
+    explain: bool = False
+    min_accuracy: float | None = None
+    checked: Labelled | None = None
+
+    def check(self, spec: TaskSpec, finds: bool, checked: object, reading: Reading) -> None:
+        """Refuses what the model cannot do, and reads the checked rows."""
+        if (checked is None) != (self.min_accuracy is None):
+            raise FewPromptError("--checked and --min-accuracy need each other.")
+        if self.min_accuracy is not None and not 0 < self.min_accuracy < 1:
+            raise FewPromptError(f"min_accuracy must be above 0 and under 1, not {self.min_accuracy}.")
+        if finds:
+            refuse_arguments(
+                "Finding aspects", {"none_label": self.none_label, "checked": checked, "explain": self.explain}
+            )
+        spec.check_none_label(self.none_label)
+        if checked is None:
+            reading.point_out_unused_labels()
+        else:
+            self.checked = Labelled.read(reading.open(checked, spec, "required", is_extra=True), spec, self.none_label)
+
+    def review_below(self, predictor: Predictor, count: int, take: Callable[[list[int]], Rows]) -> float | None:
+        """The least confidence to accept among `count` rows, of which `take` gives those at some places."""
+        if self.checked is None or self.min_accuracy is None:
+            return None
+        from .reviewing import places_to_compare, review_threshold  # Late, because SciPy is slow to import.
+
+        return review_threshold(predictor, self.checked, self.min_accuracy, take(places_to_compare(count)))
+
+
+class Classifier(Predictor):
+    """A checkpoint, a starter, an export or a chain, ready to classify rows. `hf_fewprompt.load` makes one.
+
+    Attributes:
+        spec: The task: its `labels`, the `roles` of the columns that are read, and the rest.
+        located: The files that it was loaded from, if it was.
+    """
+
+    located: LocatedModel | None = None
+    precision = "auto"
+
+    def classify(
+        self,
+        rows: Data | Rows,
+        *,
+        none_label: object = None,
+        checked: Data | None = None,
+        min_accuracy: float | None = None,
+        explain: bool = False,
+        progress: Watcher | None = None,
+        text_column: Columns = None,
+        label_column: Columns = None,
+        aspect_column: Column = None,
+        pair_column: Column = None,
+        image_column: Column = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        no_header: bool = False,
+    ) -> list[Answer]:
+        """Answers each row, in order.
+
+        Args:
+            rows: A list of texts or dicts, a DataFrame, a Dataset, or a path. A lone string is a path if it exists,
+                ends like a file of rows, or has the form of a Hub data set's name. Any other is one text, with a
+                warning if it could be a mistyped path. A text in a list is always a text.
+            none_label: The answer for a row that is out of scope, in place of a warning.
+            checked: Random rows of the same kind, with their true labels, for `min_accuracy`.
+            min_accuracy: Adds "review", such that the rows that are not for review are this accurate.
+            explain: Adds "reasons", the words that counted most, and "readers", how much each reader did.
+            progress: Is called with the rows done and the rows in all. If it returns `False`, `Cancelled` is raised.
+            text_column, label_column, aspect_column, pair_column, image_column: A name, a position counted from 1,
+                or "none". By default, the column that the model was trained with, or one with a usual name. Several
+                text columns are read in order, and several label columns hold one label each.
+            encoding, sheet, no_header: How to read a file.
+
+        Returns:
+            For each row, the columns that `fewprompt predict` adds: "prediction", "confidence" and "scores", which
+            are `None` for a blank row, and "warning" if there is one. A model that finds aspects gives "aspects".
+
+        Example:
+            >>> import hf_fewprompt
+            >>> classifier = hf_fewprompt.load("out/reviews")
+            >>> (answer,) = classifier.classify(["The strap broke in a week."], explain=True)
+            >>> sorted(answer["scores"]), "reasons" in answer
+            (['negative', 'positive'], True)
+            >>> len(classifier.classify("examples/data/test.csv"))
+            16
+        """
+        columns = text_column, label_column, aspect_column, pair_column, image_column
+        reading, requests = Reading(*columns, encoding, sheet, no_header), Requests(none_label, explain, min_accuracy)
+        is_named = names_rows(rows) if isinstance(rows, str) else isinstance(rows, os.PathLike)
+        if is_named or reading._replace(label_column=None) != Reading():
+            source = reading.open([rows] if isinstance(rows, str) and not is_named else rows, self.spec, "ignored")
+            cells = rows_in(source, list(source.table.rows()))
+        else:
+            cells = rows if isinstance(rows, Rows) else read_rows(self.spec, rows)
+        cells.check(self.spec)
+        requests.check(self.spec, self.finds_in(cells), checked, reading)
+        review_below = requests.review_below(self, len(cells.texts), lambda places: _some(cells, places))
+        scores = self.examine(cells, explain, progress and counting(progress, len(cells.texts)))
+        return self.answers(scores, none_label, review_below)
+
+    def examine(self, rows: Rows, explain: bool = False, progress: Progress | None = None) -> Scores:
+        """All that `answers` needs: the rows' scores or aspects, and if asked their reasons."""
+        report = progress or (lambda count: None)
+        if self.finds_in(rows):
+            scores = self.find(rows)
+            report(len(rows.texts))
+            return scores
+        if not explain:
+            return self.score(rows, progress)
+        scores, explained = self.score(rows, lambda count: report(0)), list[Answer | None]()
+        seconds, images = ([None] * len(rows.texts) if cells is None else cells for cells in rows[1:])
+        places = scores.details.get("link", [0] * len(rows.texts))
+        for text, second, image, place, logits in zip(rows.texts, seconds, images, places, scores.logits, strict=True):
+            if np.isnan(logits[0]):
+                explained.append(None)
+            else:
+                explainer = Explainer(self.links[place], self.effort, image, report)
+                explained.append(explainer.explain(self.as_typed(text), self.as_typed(second), logits))
+            report(1)
+        return replace(scores, details={**scores.details, "explained": explained})
+
+    def answers(self, scores: Scores, none_label: object = None, review_below: float | None = None) -> list[Answer]:
+        answers = super().answers(scores, none_label, review_below)
+        for answer, explained in zip(answers, scores.details.get("explained", ()), strict=False):
+            answer.update(explained or {})
+        return answers
 
     @property
-    def labels(self) -> LabelSet:
-        return self.located.task.label_set
+    def links(self) -> list[BatchScorer]:
+        """The scorers of a chain, or else the only one."""
+        return [link.scorer for link in self.scorer.links] if isinstance(self.scorer, Chain) else [self.scorer]
 
-    def score(
-        self, examples: Sequence[Example], batch_size: int | None = None, progress: Progress | None = None
-    ) -> Scores:
-        texts, aspects, images = ([getattr(row, name) for row in examples] for name in ("text", "second", "image"))
-        runs_on = "onnx" if self.located.task.kind == "onnx" else self.device_type
-        return score_rows(self.processor, self.read, texts, aspects, images, batch_size, progress, runs_on)
+    @property
+    def model(self) -> "FewPromptModel | None":
+        """The PyTorch checkpoint, which in a chain is the teacher."""
+        return getattr(self.links[-1], "model", None)
 
-    def answering(self, example: Example) -> "Classifier":
-        """The link of a chain that answers this row, or else this classifier."""
-        return self
+    @property
+    def uses_accelerator(self) -> bool:
+        return self.links[-1].runs_on not in ("cpu", "onnx")
 
-    def find(self, texts: Sequence[Any], images: Sequence[Any], batch_size: int | None = None) -> Scores:
-        """Each text's aspects, in `details`. Their places are counted in the text as it is given."""
-        from ..model.finding import find_aspects
+    def plain_prompt(self, row: Rows) -> str | None:
+        """The prompt that one row is read in, or `None` if the model has none to show."""
+        if self.model is None or isinstance(self.scorer, Chain) or not self.model.config.template:
+            return None
+        try:
+            return self.model.show_prompt(*row.cleaned(self.spec)[0], plain=True)
+        except FewPromptError:
+            return None
 
-        with self.module.evaluating(self.precision):
-            return find_aspects(self.module, self.read, texts, images, batch_size)
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for file in self.located.defining_files():
-            with file.open("rb") as opened:
-                digest.update(hashlib.file_digest(opened, "sha256").digest())
-        return digest.hexdigest()
+    def __repr__(self) -> str:
+        return f"Classifier(labels=[{listed(self.spec.labels)}], reads=[{listed(self.spec.roles)}])"
 
 
-def reading_long_rows(read: Read, encoder: RowEncoder) -> Read:
-    return in_windows(read, encoder.windows, encoder.pad_id, encoder.problem)
+def _some(rows: Rows, places: list[int]) -> Rows:
+    return Rows(*(None if cells is None else [cells[place] for place in places] for cells in rows))

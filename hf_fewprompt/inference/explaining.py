@@ -2,110 +2,167 @@
 
 import math
 import re
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from ..model.batching import Arrays, as_array, batches_by_length, padded
+from ..model.encoding import Arrays, Limits, batches_by_length, padded
 from ..model.errors import FewPromptError
-from ..model.prediction import DECIMALS
-from .classifier import Classifier
+from ..model.predictor import DECIMALS, Answer, BatchScorer, Progress, Span
+from ..model.rows import Rows
+from ..model.task_spec import Effort
+from ..model.windows import Windows
 
 MAX_REASONS = 5
-MAX_PARTS = 48  # A longer text is tried in runs of words, so that the time grows with its length and not faster.
+MAX_PARTS = 48  # A longer text is tried in runs of words.
 MIN_SHARE_OF_BEST = 0.1
 # A word; up to two characters of a script that has no spaces; or an emoji or other symbol.
 _WORD = re.compile(
-    r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}|[^\W\u3040-\u9fff]+(?:['’-][^\W\u3040-\u9fff]+)*|[\u2600-\u27bf\U0001f300-\U0001faff]"
+    r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}"
+    r"|[^\W\u3040-\u9fff]+(?:['’\u0300-\u036f-][^\W\u3040-\u9fff]+|[\u0300-\u036f])*"
+    r"|[\u2600-\u27bf\U0001f300-\U0001faff]"
 )
+_BLANKED_LINE = re.compile(r"^[^\S\n]+(\n|\Z)", re.MULTILINE)
 
 
-def parts_of(text: str) -> list[tuple[int, int]]:
-    words = [found.span() for found in _WORD.finditer(text)]
-    size = max(1, math.ceil(len(words) / MAX_PARTS))
+class _Trial(NamedTuple):
+    """The removal of some words, and the passages that must then be read again, by their place."""
+
+    role: str
+    span: Span
+    passages: dict[int, tuple[str, str]]
+
+
+def _words(text: str) -> list[Span]:
+    return [found.span() for found in _WORD.finditer(text)]
+
+
+def _runs(words: Sequence[Span], among: int) -> list[Span]:
+    size = max(1, math.ceil(among / MAX_PARTS))
     return [(words[first][0], words[min(first + size, len(words)) - 1][1]) for first in range(0, len(words), size)]
 
 
-def without(text: str, start: int, end: int) -> str:
+def _without(text: str, start: int, end: int) -> str:
     return text[:start].rstrip(" ") + text[end:]
 
 
-def _photo_inputs(classifier: Classifier, image: Any) -> Arrays:
-    """A checkpoint encodes the photo once for all the trials. One that cannot be used is left out, as in scoring."""
-    try:
-        photo = classifier.processor.load_photo(image)
-    except FewPromptError:
-        photo = None
-    inputs, model = classifier.processor.photo_arrays([photo]), classifier.module
-    if photo is None or model is None:
-        return inputs if model is None else {}
-    with model.evaluating(classifier.precision):
-        features = model.encode_images(model.calibration.scale.new_tensor(inputs["pixel_values"]))
-    return {"image_features": as_array(features), "image_mask": inputs["image_mask"]}
+class Explainer:
+    """Explains one row, by reading it again without each of its words.
 
-
-def _logits(classifier: Classifier, texts: list[str], seconds: list[str], photo: Arrays) -> np.ndarray:
-    ids = classifier.processor.tokenize(texts, seconds, {})
-    logits = np.zeros((len(ids), len(classifier.labels.names)), np.float32)
-    for rows in batches_by_length(list(map(len, ids))):
-        batch = padded([ids[row] for row in rows], classifier.processor.pad_id)
-        batch.update({name: values.repeat(len(rows), 0) for name, values in photo.items()})
-        logits[rows] = as_array(classifier.read(batch)[0])
-    return logits
-
-
-def _says(classifier: Classifier, text: str, second: str, photo: Arrays, logits: np.ndarray) -> dict[str, np.ndarray]:
-    """What each reader adds to these logits. One that the row stopped short of adds nothing."""
-    has_photo, model = bool(photo) and photo["image_mask"].any(), classifier.module
-    says = {}
-    if has_photo and getattr(model, "photo", None) is None:
-        hidden = _logits(classifier, [text], [second], {**photo, "image_mask": 0 * photo["image_mask"]})[0]
-        says["photo"] = logits - hidden * bool(text)
-    if not hasattr(model, "readers"):
-        return says
-    from ..model.hardware import as_tensors
-
-    tokens = padded(classifier.processor.tokenize([text], [second], {}), classifier.processor.pad_id)
-    names = [name for name in model.readers if name != "photo" or has_photo]
-    with model.evaluating(classifier.precision):
-        inputs = as_tensors(tokens | (photo if model.photo else {}), model.device)
-        depth = round(float(model(**inputs, effort=classifier.effort, output_depth=True).depth))
-        offset = as_array(model.calibration.bias + model.calibration.log_prior)
-        own = {name: as_array(model(**inputs, reader=name).logits[0]) - offset for name in names[:depth]}
-    if depth < len(model.encoders):
-        own = {names[0]: logits - offset}
-    return {name: own.get(name, 0 * logits) * bool(text or name == "photo") for name in names} | says
-
-
-def explain(classifier: Classifier, text: str, second: str = "", image: Any = None) -> dict[str, Any]:
-    """The `reasons` are the words whose removal most lowers the log odds of the likeliest label, by their `weight`.
-
-    `readers` says how far each reader, and the photo, moves that label ahead of the next. An export has only a photo.
+    A long text is read in passages of a window's length, which are weighed as windows are. A removal then costs one
+    passage, and passages that have next to no weight in the answer are not searched.
     """
-    problem, photo = classifier.processor.problem, _photo_inputs(classifier, image)
-    spans = [("text", span) for span in parts_of(text)]
-    spans += [("text_pair", span) for span in parts_of(second) if classifier.processor.reads_pairs]
-    trials = [
-        (without(text, *span), second) if role == "text" else (text, without(second, *span)) for role, span in spans
-    ]
-    texts, seconds = zip((text, second), *trials, strict=True)
-    logits = _logits(classifier, list(texts), list(seconds), photo)
-    label, runner_up = np.argsort(-logits[0], kind="stable")[:2]
-    odds = problem.log_odds(logits, label)
-    weights = (odds[0] - odds[1:]).tolist()
-    least = MIN_SHARE_OF_BEST * max([*weights, 0.0])
-    reasons = [
-        {
-            "word": (text if role == "text" else second)[start:end],
-            "start": start,
-            "end": end,
-            "weight": round(weight, DECIMALS),
-        }
-        | ({"in": role} if classifier.processor.reads_pairs else {})
-        for weight, (role, (start, end)) in sorted(zip(weights, spans, strict=True), reverse=True)[:MAX_REASONS]
-        if weight > least
-    ]
 
-    says = _says(classifier, text, second, photo, logits[0])
-    leads = {name: say[label] - say[runner_up] * (not classifier.labels.is_multi_label) for name, say in says.items()}
-    return {"reasons": reasons, "readers": {name: round(float(lead), DECIMALS) for name, lead in leads.items()}}
+    def __init__(self, scorer: BatchScorer, effort: Effort | None, image: object, progress: Progress) -> None:
+        self.scorer, self.spec, self.effort, self.progress = scorer, scorer.spec, effort, progress
+        self.model = getattr(scorer, "model", None)
+        self.photo = self._photo_inputs(image)
+
+    def _photo_inputs(self, image: object) -> Arrays:
+        """A checkpoint encodes the photo once for all trials. One that cannot be used is left out, as in scoring."""
+        try:
+            pixels = self.scorer.encoder.load_photo(image)
+        except FewPromptError:
+            pixels = None
+        inputs = self.scorer.encoder.photo_arrays([pixels])
+        if self.model is None:
+            return inputs
+        from .contributions import encoded_photo
+
+        return {} if pixels is None else encoded_photo(self.scorer, inputs)
+
+    def _encode(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[list[int]], dict[int, str]]:
+        """Quotes are blank by now. Their lines go, as in scoring, and no removal can bring them back."""
+        texts, seconds = ([_BLANKED_LINE.sub("", pair[side]) for pair in pairs] for side in (0, 1))
+        return self.scorer.encoder.encode(Rows(texts, seconds).cleaned(replace(self.spec, keep_quotes=True)))
+
+    def _logits(self, pairs: Sequence[tuple[str, str]], photo: Arrays) -> np.ndarray:
+        ids, logits = self._encode(pairs)[0], np.zeros((len(pairs), len(self.spec.labels)), np.float32)
+        for rows in batches_by_length(list(map(len, ids)), Limits.of(None, self.scorer.runs_on, bool(photo))):
+            batch = padded([ids[row] for row in rows], self.spec.token_ids["pad"])
+            batch.update({name: values.repeat(len(rows), 0) for name, values in photo.items()})
+            logits[rows] = self.scorer.read(batch, self.effort)[0]
+            self.progress(0)
+        return logits
+
+    def _passages(self, text: str, second: str) -> list[tuple[Span, list[Span]]]:
+        """The range and the words of each passage, up to where the text is cut."""
+        ((ids,), is_cut), words, end = self._encode([(text, second)]), _words(text), len(text)
+        if is_cut:
+            unread = bisect_left(words, True, key=lambda word: bool(self._encode([(text[: word[1]], "")])[1]))
+            words, end = words[:unread], words[unread][0] if unread < len(words) else end
+        count = len(Windows(self.spec).split(ids))
+        places = groupby(enumerate(words), lambda numbered: numbered[0] * count // len(words))
+        groups = [[word for _, word in group] for _, group in places] or [[]]
+        borders = [0, *(group[0][0] for group in groups[1:]), end]
+        return [((borders[place], borders[place + 1]), group) for place, group in enumerate(groups)]
+
+    def _weights(self, logits: np.ndarray) -> np.ndarray:
+        weights = Windows(self.spec).weights(logits, np.zeros(len(logits), int))
+        return np.broadcast_to(weights, logits.shape)
+
+    def reasons(self, text: str, second: str, labels: Sequence[int]) -> list[Answer]:
+        """For each label, the words whose removal most lowers its log odds, by their `weight`."""
+        passages = self._passages(text, second)
+        logits = self._logits([(text[slice(*span)], second) for span, _ in passages], self.photo)
+        weights = self._weights(logits)[:, labels]
+        counted = {
+            place: passage
+            for place, passage in enumerate(passages)
+            if (weights[place] >= MIN_SHARE_OF_BEST * weights.max(0)).any()
+        }
+        if not (trials := self._trials(text, second, counted)):
+            return []
+        variants = np.repeat(logits[None], 1 + len(trials), 0)
+        numbers, places = np.array([(n, place) for n, trial in enumerate(trials, 1) for place in trial.passages]).T
+        variants[numbers, places] = self._logits([p for trial in trials for p in trial.passages.values()], self.photo)
+        pooled, reasons = np.array([(self._weights(variant) * variant).sum(0) for variant in variants]), []
+        for label in labels:
+            odds = self.spec.problem.log_odds(pooled, label)
+            drops = odds[0] - odds[1:]
+            for number in np.argsort(-drops, kind="stable")[:MAX_REASONS]:
+                if drops[number] > MIN_SHARE_OF_BEST * max(drops.max(), 0):
+                    role, (start, end), _ = trials[number]
+                    word, weight = (text if role == "text" else second)[start:end], float(drops[number])
+                    reason = {"word": word, "start": start, "end": end, "weight": round(weight, DECIMALS)}
+                    reason.update({"in": role} if self.spec.reads_pairs else {})
+                    reasons.append(reason | ({"label": self.spec.labels[label]} if self.spec.is_multi_label else {}))
+        return reasons
+
+    def _trials(self, text: str, second: str, passages: dict[int, tuple[Span, list[Span]]]) -> list[_Trial]:
+        count, trials = sum(len(words) for _, words in passages.values()), []
+        for place, ((first, last), words) in passages.items():
+            for start, end in _runs(words, count):
+                shorter = _without(text[first:last], start - first, end - first)
+                trials.append(_Trial("text", (start, end), {place: (shorter, second)}))
+        for span in _runs(words := _words(second), len(words)) if self.spec.reads_pairs else ():
+            reread = {place: (text[slice(*part)], _without(second, *span)) for place, (part, _) in passages.items()}
+            trials.append(_Trial("text_pair", span, reread))
+        return trials
+
+    def _contributions(self, text: str, second: str, logits: np.ndarray) -> dict[str, np.ndarray]:
+        """What each reader adds to the logits. A photo that has no reader of its own is hidden to see what it adds."""
+        has_photo, added = bool(self.photo) and bool(self.photo["image_mask"].any()), {}
+        if self.model is not None:
+            from .contributions import by_reader
+
+            tokens = padded(self._encode([(text, second)])[0], self.spec.token_ids["pad"])
+            added = by_reader(self.scorer, tokens, self.photo, self.effort, logits, bool(text))
+        if has_photo and "photo" not in added:
+            hidden = self._logits([(text, second)], {**self.photo, "image_mask": 0 * self.photo["image_mask"]})[0]
+            added["photo"] = logits - hidden * bool(text)
+        return added
+
+    def explain(self, text: str, second: str, logits: np.ndarray) -> Answer:
+        """`readers` says how far each reader, and the photo, puts the likeliest label ahead."""
+        order, is_multi_label = np.argsort(-logits, kind="stable").tolist(), self.spec.is_multi_label
+        labels = [label for label in order if logits[label] > 0] if is_multi_label else order[:1]
+        leads = {
+            name: round(float(added[order[0]] - added[order[1]] * (not is_multi_label)), DECIMALS)
+            for name, added in self._contributions(text, second, logits).items()
+        }
+        return {"reasons": self.reasons(text, second, labels) if labels else [], "readers": leads}

@@ -3,23 +3,25 @@
 import time
 from collections.abc import Callable
 
-from ..hub.sidecar import TaskDescription
+from .classifier import Classifier
 
 LARGE_FILE_ROWS = 5000
 SECONDS_TO_JUDGE = 15
 WORTH_SAYING_SECONDS, SLOW_SECONDS = 60, 600
 
 
-def faster_way(task: TaskDescription, effort: str | None, explains: bool, device_type: str) -> str:
+def faster_way(classifier: Classifier, explains: bool) -> str:
     """The next tier, which is cheapest to reach from here."""
+    located, effort = classifier.located, classifier.effort
+    kind = located.kind if located else None
     if explains:
         return "Leaving out --explain is many times faster."
     if effort == "high":
         return "Leaving out --effort high is faster."
-    if task.finds_aspects:
+    if classifier.spec.finds_aspects:
         return "--effort low is faster, and less accurate." * (effort != "low")
-    steps = ["run `fewprompt distill` on this file"] * (task.kind != "student" and not task.links)
-    steps += ["run `fewprompt export --int8`"] * (task.kind != "onnx" and device_type == "cpu")
+    steps = ["run `fewprompt distill` on this file"] * (kind != "student" and not (located and located.links))
+    steps += ["run `fewprompt export --int8`"] * (kind != "onnx" and not classifier.uses_accelerator)
     tiers = f"For a faster model, {', and then '.join(steps)}. " * bool(steps)
     return tiers + "--effort low is faster, and less accurate." * (effort != "low")
 

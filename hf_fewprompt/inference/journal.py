@@ -13,7 +13,8 @@ import numpy as np
 
 from ..data.examples import Source
 from ..model.errors import FewPromptError
-from ..model.prediction import Scores
+from ..model.predictor import Scores
+from ..model.problem import Problem
 
 logger = logging.getLogger(__name__)
 
@@ -88,18 +89,18 @@ class Journal:
             file.flush()
             os.fsync(file.fileno())
 
-    def replay(self) -> Iterator[Scores]:
+    def replay(self, problem: Problem) -> Iterator[Scores]:
         """The scores of the chunks that were finished before this run."""
         lines = self._sound_lines()
         next(lines, None)
         for _ in range(self.chunks):
             if (line := next(lines, None)) is None:
                 raise FewPromptError(f"{self.path} changed while it was being read; run the command again.")
-            probabilities, warnings, details = line[0]
-            yield Scores(np.array(probabilities, dtype=np.float32), dict(warnings), details)
+            logits, warnings, details = line[0]
+            yield Scores(problem, np.array(logits, dtype=np.float32), dict(warnings), details)
 
     def append(self, scores: Scores) -> None:
-        self._write([scores.probabilities.tolist(), list(scores.warnings.items()), dict(scores.details)])
+        self._write([scores.logits.tolist(), list(scores.warnings.items()), dict(scores.details)])
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)

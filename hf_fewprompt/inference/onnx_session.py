@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from joblib import cpu_count
 
-from ..model.batching import Arrays
+from ..model.encoding import Arrays
 from ..model.errors import FewPromptError, first_line
-from ..model.stopping import PATIENCE
+from ..model.task_spec import PATIENCE, Effort
 
 # A small piece for each core is faster than all cores on one batch. Its size ignores the number of cores, because an
 # int8 row's scores depend on the rows that it is run with.
@@ -20,7 +20,7 @@ TOKENS_PER_PIECE = 400
 class Session:
     """Maps a right-padded batch to the graph's outputs."""
 
-    def __init__(self, file: Path, effort: str | None = None) -> None:
+    def __init__(self, file: Path) -> None:
         try:
             import onnxruntime
         except ImportError as error:
@@ -34,19 +34,20 @@ class Session:
             raise FewPromptError(f"{file} cannot be loaded: {first_line(error)}") from error
         self.inputs = [given.name for given in self.session.get_inputs()]
         self.can_stop = bool(self.session.get_overridable_initializers())
-        self.patience = {"patience": np.array([PATIENCE[effort]], np.float32)} if effort and self.can_stop else {}
         threads = os.environ.get("OMP_NUM_THREADS", "")  # As torchrun sets it.
         self.workers = ThreadPoolExecutor(int(threads) if threads.isdecimal() and int(threads) else cpu_count())
 
-    def __call__(self, batch: Arrays) -> list[np.ndarray]:
+    def __call__(self, batch: Arrays, effort: Effort | None = None) -> list[np.ndarray]:
+        patience = {"patience": np.array([PATIENCE[effort]], np.float32)} if effort and self.can_stop else {}
         rows, width = batch["input_ids"].shape
         count = min(rows, 2 * math.ceil(rows * width / TOKENS_PER_PIECE / 2))  # Even, so that no core is left waiting.
         pieces = [{name: values[part] for name, values in batch.items()} for part in np.array_split(range(rows), count)]
-        return [np.concatenate(output) for output in zip(*self.workers.map(self._run, pieces), strict=True)]
+        outputs = self.workers.map(lambda piece: self._run(piece, patience), pieces)
+        return [np.concatenate(output) for output in zip(*outputs, strict=True)]
 
-    def _run(self, piece: Arrays) -> list[np.ndarray]:
+    def _run(self, piece: Arrays, patience: Arrays) -> list[np.ndarray]:
         for prefix in ("", "sentence_"):
             if (mask := piece.get(f"{prefix}attention_mask")) is not None:
                 for name in (f"{prefix}input_ids", f"{prefix}attention_mask"):
                     piece[name] = piece[name][..., : mask.sum(-1).max()]
-        return self.session.run(None, {name: piece[name] for name in self.inputs} | self.patience)
+        return self.session.run(None, {name: piece[name] for name in self.inputs} | patience)

@@ -1,14 +1,15 @@
 """Joins the other processes that torchrun or accelerate launched."""
 
+import atexit
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
 
+import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
-from ..model.hardware import choose_device, leave_process_group_at_exit
+from ..model.checkpoints import choose_device
 from .streaming import Team
 
 
@@ -23,10 +24,15 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+def leave_process_group_at_exit() -> None:
+    """Left to the interpreter's shutdown, Gloo's threads can abort a process whose work is done."""
+    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
+
+
 def join_processes(device: str | None, is_export: bool) -> tuple[Team, str]:
     """Returns the team, and this process's device."""
     leave_process_group_at_exit()
     with _stdout_to_stderr():  # Gloo greets on stdout, where the results go.
-        state: Any = PartialState(cpu=is_export or choose_device(device).type == "cpu")
+        state = PartialState(cpu=is_export or choose_device(device).type == "cpu")
     own = "cpu" if state.device.type == "cpu" else str(state.device)
     return Team(state.process_index, state.num_processes, gather_object), own

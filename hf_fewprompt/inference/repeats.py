@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.table import Row
-from ..model.prediction import Scores
+from ..model.predictor import Scores
 
-MAX_ROWS, MAX_PROBABILITIES = 50_000, 5_000_000  # They keep the memory flat.
+MAX_ROWS, MAX_LOGITS = 50_000, 5_000_000  # They keep the memory flat.
 
 Chunk = list[tuple[int, Row]]
 Slot = list[Any]  # Empty until its row has been scored.
@@ -28,17 +28,18 @@ class Plan(NamedTuple):
             if not slot:
                 row = next(fresh)
                 details = {name: values[row] for name, values in scores.details.items()}
-                slot += scores.probabilities[row].copy(), scores.warnings.get(row), details
-        probabilities, warnings, every = zip(*self.slots, strict=True)
+                slot += scores.logits[row].copy(), scores.warnings.get(row), details
+        logits, warnings, every = zip(*self.slots, strict=True)
         by_name = {name: [details[name] for details in every] for name in every[0]}
-        return Scores(np.array(probabilities), {row: text for row, text in enumerate(warnings) if text}, by_name)
+        warned = {row: text for row, text in enumerate(warnings) if text}
+        return Scores(scores.problem, np.array(logits), warned, by_name)
 
 
 class Repeats:
     """Which rows are fresh depends on the file alone, so every process, and a resumed job, finds the same ones."""
 
     def __init__(self, columns: Iterable[str], labels: Sequence[str]) -> None:
-        self.columns, self.capacity = list(columns), min(MAX_ROWS, MAX_PROBABILITIES // len(labels))
+        self.columns, self.capacity = list(columns), min(MAX_ROWS, MAX_LOGITS // len(labels))
         self.slots: OrderedDict[bytes, Slot] = OrderedDict()
 
     def plan(self, chunk: Chunk) -> Plan:

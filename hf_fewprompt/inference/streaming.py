@@ -2,9 +2,8 @@
 
 import contextlib
 import logging
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
@@ -14,18 +13,20 @@ from ..data.outputs import Output
 from ..data.table import Row, chunked
 from ..data.writers import is_flat, write_answers
 from ..model.errors import FewPromptError
-from ..model.prediction import Scores
-from .answering import answer
-from .classifier import Classifier, Progress
+from ..model.predictor import Progress, Scores
+from ..model.rows import Rows
+from .answer_columns import AnswerColumns, typical_answer
+from .classifier import Cancelled, Classifier, Requests, Watcher, counting
 from .forecast import Forecast, faster_way
 from .journal import Journal, input_fingerprint
-from .repeats import Chunk, Plan, Repeats
-from .results import AspectColumns, Requests, ResultColumns
+from .repeats import Plan, Repeats
+from .sources import rows_in
 
 logger = logging.getLogger(__name__)
 
 # Rows are sorted by length within a chunk. Chunks never depend on the number of processes, so neither do scores.
 CHUNK_ROWS, ACCELERATOR_CHUNK_ROWS = 1024, 16_384
+ASPECTS_COST = 8  # Finding aspects is about this much slower, and reports progress only after each chunk.
 WARNINGS_SHOWN = 3
 
 
@@ -37,137 +38,121 @@ class Team(NamedTuple):
     gather: Callable[[list[Any]], list[Any]] = list
 
 
-def predict_file(
-    classifier: Classifier,
-    source: Source,
-    output: Output | None,
-    resume: bool,
-    batch_size: int | None = None,
-    requests: Requests = Requests(),  # noqa: B008
-    team: Team = Team(),  # noqa: B008
-    options: Mapping[str, object] | None = None,
-) -> None:
-    """Writes the source's rows with their predictions. Only the main process writes, and it holds the output's lock.
+@dataclass
+class FileJob:
+    """Writes a source's rows with their answers. Only the main process writes, and it holds the output's lock."""
 
-    Args:
-        options: Those that change the scores. A job is resumed only with the same ones.
-    """
-    is_main, chunk_rows = team.rank == 0, CHUNK_ROWS if classifier.device_type == "cpu" else ACCELERATOR_CHUNK_ROWS
-    journal, refusal = None, None
-    if output is not None and is_main:
+    classifier: Classifier
+    source: Source
+    output: Output | None
+    requests: Requests
+    team: Team = field(default_factory=Team)
+    watcher: Watcher | None = None
+
+    def __post_init__(self) -> None:
+        self.finds = self.classifier.finds_in(rows_in(self.source, []))
+        self.chunk_rows = ACCELERATOR_CHUNK_ROWS if self.classifier.uses_accelerator else CHUNK_ROWS
+        self.chunk_rows = max(1, self.chunk_rows // (ASPECTS_COST if self.finds else 1))
+        self.journal: Journal | None = None
+        self.warned, self.first_warnings = 0, list[str]()
+
+    def run(self, resume: bool) -> None:
+        table = self.source.table
+        review_below = self.requests.review_below(self.classifier, table.count, self._rows_at)
+        scored = self._scored_chunks(self._open_journal(resume))
+        if self.team.rank:
+            for _ in scored:
+                pass
+            return
+        typical = typical_answer(self.classifier, self.requests, self.finds)
+        columns = AnswerColumns(table.columns, typical, is_flat(self.output))
+        for usual, name in columns.names.items():
+            if name != usual:
+                logger.info(f"The file has its own {usual!r} column, so ours is {name!r}.")
         try:
-            job = {"input": input_fingerprint(source), "model": classifier.fingerprint()}
-            job["options"] = ascii([chunk_rows, sorted((options or {}).items()), requests])
-            journal = Journal(output.path, job, must_match=resume)
-        except FewPromptError as error:
-            refusal = str(error)
-    finished_chunks, refusal = team.gather([(journal.chunks if journal else 0, refusal)])[0]
-    if refusal:
-        raise FewPromptError(refusal)
-    total, done = source.table.count, min(finished_chunks * chunk_rows, source.table.count)
-    if done:
-        logger.info(f"Going on from row {done:,}.")
-    repeats = Repeats(source.columns.values(), classifier.labels.names)
-    advice = faster_way(classifier.located.task, classifier.effort, requests.explain, classifier.device_type)
-    scored = _scored_chunks(
-        partial(_score, classifier, source, batch_size, requests),
-        map(repeats.plan, chunked(source.table.rows(), chunk_rows)),
-        journal,
-        finished_chunks,
-        team,
-        _progress(total, done, Forecast(total - done, chunk_rows * team.size, advice), is_shown=is_main),
-    )
-    if not is_main:
-        for _ in scored:
-            pass
-        return
+            lines = (self._lines(plan, fresh, columns, review_below) for plan, fresh in scored)
+            write_answers(self.output, table, columns.typical, lines)
+        except Cancelled:
+            if self.journal:
+                self.journal.remove()
+            raise
+        if self.journal:
+            self.journal.remove()
+        if self.output:
+            logger.info(f"Wrote {table.count:,} rows to {self.output.path}.")
+        if self.warned:
+            logger.warning(
+                f"{self.warned:,} row(s) have a warning; see the {columns.names['warning']!r} column. "
+                f"First, {'; '.join(self.first_warnings)}."
+            )
 
-    results = (AspectColumns if finds_aspects(classifier, source) else ResultColumns)(
-        source.table.columns, classifier.labels, is_flat(output), requests
-    )
-    for usual, name in results.names.items():
-        if name != usual:
-            logger.info(f"The file has its own {usual!r} column, so ours is {name!r}.")
-    warned = 0
-    first_warnings: list[str] = []
+    def _rows_at(self, places: list[int]) -> Rows:
+        wanted = set(places)
+        return rows_in(self.source, [row for place, row in enumerate(self.source.table.rows()) if place in wanted])
 
-    def result_chunks() -> Iterator[list[Row]]:
-        nonlocal warned
-        for plan, fresh in scored:
-            chunk, scores = plan.chunk, plan.complete(fresh)
-            warned += len(scores.warnings)
-            first_warnings.extend(f"row {chunk[row][0]}: {problem}" for row, problem in scores.warnings.items())
-            del first_warnings[WARNINGS_SHOWN:]
-            yield [line for index, (_, row) in enumerate(chunk) for line in results.add(row, scores, index)]
+    def _open_journal(self, resume: bool) -> int:
+        """Returns how many chunks are finished. A model that is not as its files are has no journal."""
+        classifier, located, refusal = self.classifier, self.classifier.located, None
+        if self.output and not self.team.rank and located and not located.has_changed:
+            options = [self.chunk_rows, classifier.precision, classifier.effort or "auto", self.requests.explain]
+            job = {"input": input_fingerprint(self.source), "model": located.fingerprint(), "options": ascii(options)}
+            try:
+                self.journal = Journal(self.output.path, job, must_match=resume)
+            except FewPromptError as error:
+                refusal = str(error)
+        elif resume and not self.team.rank:
+            refusal = "Only a job with a saved model can be resumed: give the model's folder."
+        finished, refusal = self.team.gather([(self.journal.chunks if self.journal else 0, refusal)])[0]
+        if refusal:
+            raise FewPromptError(refusal)
+        return finished
 
-    write_answers(output, source.table, results.typical, result_chunks())
-    if journal and output:
-        journal.remove()
-        logger.info(f"Wrote {source.table.count:,} rows to {output.path}.")
-    if warned:
-        column = results.names["warning"]
-        logger.warning(
-            f"{warned:,} row(s) have a warning; see the {column!r} column. First, {'; '.join(first_warnings)}."
-        )
+    def _scored_chunks(self, finished: int) -> Iterator[tuple[Plan, Scores]]:
+        """Each chunk's plan, with the scores of its fresh rows."""
+        classifier, team, explain = self.classifier, self.team, self.requests.explain
+        repeats = Repeats(self.source.columns.values(), classifier.spec.labels)
+        plans = map(repeats.plan, chunked(self.source.table.rows(), self.chunk_rows))
+        replayed = self.journal.replay(classifier.spec.problem) if self.journal else None
+        for _ in range(finished):
+            plan = next(plans)
+            if replayed:
+                yield plan, next(replayed)
+        with self._progress(min(finished * self.chunk_rows, self.source.table.count)) as progress:
+            for round_plans in chunked(plans, team.size):
+                mine = [plan.fresh for plan in round_plans[team.rank : team.rank + 1]]
+                found = team.gather([classifier.examine(rows_in(self.source, own), explain, progress) for own in mine])
+                progress(sum(len(plan.chunk) for plan in round_plans) - sum(map(len, mine)))
+                for plan, scores in zip(round_plans, found, strict=True):
+                    if self.journal:
+                        self.journal.append(scores)
+                    yield plan, scores
 
+    def _lines(self, plan: Plan, fresh: Scores, columns: AnswerColumns, review_below: float | None) -> list[Row]:
+        lines, answers = [], self.classifier.answers(plan.complete(fresh), self.requests.none_label, review_below)
+        for (number, row), answer in zip(plan.chunk, answers, strict=True):
+            lines += columns.lines(row, answer)
+            if "warning" in answer:
+                self.warned += 1
+                self.first_warnings += [f"row {number}: {answer['warning']}"] * (self.warned <= WARNINGS_SHOWN)
+        return lines
 
-def finds_aspects(classifier: Classifier, source: Source) -> bool:
-    return classifier.located.task.finds_aspects and "aspect" not in source.columns
+    @contextlib.contextmanager
+    def _progress(self, done: int) -> Iterator[Progress]:
+        total, is_shown = self.source.table.count, not self.team.rank
+        if done:
+            logger.info(f"Going on from row {done:,}.")
+        if self.watcher is not None:
+            yield counting(self.watcher, total, done)
+            return
+        advice = faster_way(self.classifier, self.requests.explain)
+        forecast = Forecast(total - done, self.chunk_rows * self.team.size, advice)
+        # Long rows go first within a chunk, so only the overall mean rate gives a steady time left.
+        with tqdm(total=total, initial=done, unit="row", smoothing=0, delay=1, disable=not is_shown) as bar:
 
+            def update(count: int) -> None:
+                bar.update(count)
+                if (message := forecast.update(count)) and is_shown:
+                    bar.clear()
+                    logger.info(message)
 
-def _score(
-    classifier: Classifier,
-    source: Source,
-    batch_size: int | None,
-    requests: Requests,
-    chunk: Chunk,
-    progress: Progress,
-) -> Scores:
-    examples = [source.example(*row) for row in chunk]
-    if not finds_aspects(classifier, source):
-        return answer(classifier, examples, requests, batch_size, progress)
-    texts = [row.get(source.columns["text"]) for _, row in chunk]
-    scores = classifier.find(texts, [example.image for example in examples], batch_size)
-    progress(len(chunk))
-    return scores
-
-
-@contextlib.contextmanager
-def _progress(total: int, done: int, forecast: Forecast, is_shown: bool) -> Iterator[Progress]:
-    # Long rows go first within a chunk, so only the overall mean rate gives a steady time left.
-    with tqdm(
-        total=total, initial=done, unit="row", smoothing=0, delay=1, disable=not is_shown, file=sys.stderr
-    ) as bar:
-
-        def update(count: int) -> None:
-            bar.update(count)
-            if (message := forecast.update(count)) and is_shown:
-                bar.clear()
-                logger.info(message)
-
-        yield update
-
-
-def _scored_chunks(
-    score: Callable[[Chunk, Progress], Scores],
-    plans: Iterator[Plan],
-    journal: Journal | None,
-    finished_chunks: int,
-    team: Team,
-    showing_progress: contextlib.AbstractContextManager[Progress],
-) -> Iterator[tuple[Plan, Scores]]:
-    """Each chunk's plan, with the scores of its fresh rows."""
-    replayed = journal.replay() if journal else None
-    for _ in range(finished_chunks):
-        plan = next(plans)
-        if replayed:
-            yield plan, next(replayed)
-    with showing_progress as progress:
-        for round_plans in chunked(plans, team.size):
-            mine = [plan.fresh for plan in round_plans[team.rank : team.rank + 1]]
-            found = team.gather([score(rows, progress) for rows in mine])
-            progress(sum(len(plan.chunk) for plan in round_plans) - sum(map(len, mine)))
-            for plan, scores in zip(round_plans, found, strict=True):
-                if journal:
-                    journal.append(scores)
-                yield plan, scores
+            yield update

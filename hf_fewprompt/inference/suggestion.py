@@ -1,7 +1,6 @@
 """Picks the rows most worth labelling next: those that the model is unsure of, and that differ from each other."""
 
 import heapq
-import logging
 import math
 import os
 import random
@@ -12,13 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from ..data.examples import Example, Source
-from ..data.label_cells import JOINER, NO_LABELS
+from ..data.label_cells import JOINER, NO_LABELS, label_key
 from ..data.table import Row
 from ..model.errors import FewPromptError
 from ..model.images import is_url
-from .classifier import Classifier
-
-logger = logging.getLogger(__name__)
+from ..model.predictor import Predictor
+from .sources import score_examples
 
 # The choice is made among this many unsure rows for each one wanted.
 SHORTLIST_FACTOR = 10
@@ -98,16 +96,13 @@ def _all_labelled(source: Source) -> FewPromptError:
     )
 
 
-def pick_rows(classifier: Classifier, pool: Sequence[Example], count: int) -> list[Example]:
-    probabilities, warnings, _ = classifier.score(pool)
-    if warnings:
-        row, problem = next(iter(warnings.items()))
-        logger.warning(f"{len(warnings)} row(s) had a problem. First, row {pool[row].number}: {problem}.")
-    texts, task = [f"{row.text} {row.text_pair}" for row in pool], classifier.located.task
-    if not task.has_seen_examples:
+def pick_rows(predictor: Predictor, pool: Sequence[Example], count: int) -> list[Example]:
+    probabilities, spec = score_examples(predictor, pool).probabilities, predictor.spec
+    texts = [f"{predictor.as_typed(row.text)} {row.text_pair}" for row in pool]
+    if not spec.has_seen_examples:
         picked = first_batch(texts, probabilities, count)
-    elif task.is_multi_label:
-        picked = _varied(texts, 1 - classifier.processor.problem.confidence(probabilities) + 1e-6, count)
+    elif spec.is_multi_label:
+        picked = _varied(texts, 1 - spec.problem.confidence(probabilities) + 1e-6, count)
     else:
         picked = uncertain_and_varied(texts, probabilities, count)
     return [pool[row] for row in picked]
@@ -126,23 +121,28 @@ def rows_to_label(
     Args:
         label_column: The name for the labels if the source has no column for them.
     """
-    columns = {**(earlier.columns if earlier else {}), "label": label_column, **source.columns}
+    flags = source.flags or (earlier.flags if earlier else [])
+    label_columns = flags or [source.columns.get("label", label_column)]
+    columns = {**(earlier.columns if earlier else {}), **source.columns}
 
-    def copied(origin: Source, examples: Sequence[Example]) -> list[Row]:
+    def label_cells(example: Example) -> Row:
+        if example.label is None:
+            return dict.fromkeys(label_columns, "")
+        if flags:
+            return {flag: int(label_key(flag) in map(label_key, example.labels)) for flag in flags}
+        is_list = isinstance(example.label, tuple)
+        return {label_columns[0]: JOINER.join(map(str, example.label)) or NO_LABELS[0] if is_list else example.label}
+
+    def copied(origin: Source, examples: Sequence[Example]) -> Iterator[Row]:
         numbers = {example.number for example in examples}
         originals = {number: row for number, row in origin.table.rows() if number in numbers}
-        rows = []
+        names = {own: None if role.startswith("label") else columns[role] for role, own in origin.columns.items()}
         for example in examples:
             original = originals[example.number]
-            cells = {role: original.get(column) for role, column in origin.columns.items()}
-            is_list = isinstance(example.label, tuple)
-            cells["label"] = JOINER.join(map(str, example.label)) or NO_LABELS[0] if is_list else example.label
+            others = {name: cell for name, cell in original.items() if name not in names or names[name] == name}
+            row = others | {new: original.get(own) for own, new in names.items() if new}
             if isinstance(example.image, str) and not is_url(example.image):
-                cells["image"] = os.path.relpath(example.image, folder)
-            renamed = {column for role, column in origin.columns.items() if column != columns[role]}
-            others = {name: cell for name, cell in original.items() if name not in renamed}
-            rows.append(others | {columns[role]: cell for role, cell in cells.items()})
-        return rows
+                row[columns["image"]] = os.path.relpath(example.image, folder)
+            yield row | label_cells(example)
 
-    blank = [row | {columns["label"]: ""} for row in copied(source, picked)]
-    return (copied(earlier, known) if earlier else []) + blank
+    return [*(copied(earlier, known) if earlier else ()), *copied(source, picked)]

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ..estimators.linear import minimize
 from ..inference.bag import BUCKETS, Bag, bag_of
-from ..model.batching import padded
+from ..model.encoding import padded
 from ..model.problem import Problem
 
 # The priors' standard deviations: on a token's or a pair's own weights, and on those of the static vectors.

@@ -9,18 +9,20 @@ import numpy as np
 import torch
 from huggingface_hub import ModelCardData
 
+from ..api.loading import Loader
 from ..data.examples import Example
 from ..estimators.chaining import Judged, cheapest_thresholds
+from ..hub.card import as_code
 from ..hub.locating import LocatedModel
-from ..inference.bag import Bag
+from ..hub.sidecar import Sidecar
+from ..inference.bag import Bag, BagScorer
 from ..inference.classifier import Classifier
-from ..inference.loading import load_classifier
+from ..inference.sources import rows_of, score_examples
 from ..model.backbones import is_local, quiet_transformers
-from ..model.card import as_code
 from ..model.card_edits import replace_card, stamped
-from ..model.hardware import choose_device
-from ..model.safe_folder import BAG, TEACHER, replacing_files
-from ..model.saving import save_tokenizer
+from ..model.checkpoints import choose_device, save_tokenizer
+from ..model.predictor import Predictor, Scorer
+from ..model.safe_folder import BAG, TEACHER, Reads, replacing_files
 from .bag import fit_bag
 from .distillation import StudentTraining
 
@@ -34,7 +36,7 @@ LEAST_PROBABILITY = 1e-6
 class Distilled:
     """`agreement` and `shares` are of the rows that were held back."""
 
-    bag: Bag | None
+    bag: Bag | None = dataclasses.field(repr=False)
     thresholds: dict[str, float]
     training_rows: int
     held_back_rows: int
@@ -42,7 +44,7 @@ class Distilled:
     agreement: float
     shares: dict[str, float]  # Of the rows that each link answers.
 
-    def describe(self) -> str:
+    def __str__(self) -> str:
         alone = (
             f"The student alone agrees with the teacher on {self.student_agreement:.1%} of "
             f"{self.held_back_rows:,} rows held back."
@@ -53,35 +55,30 @@ class Distilled:
         return f"{alone} The chain agrees on {self.agreement:.1%}. Of those rows, its links answer: {shares}."
 
 
-def distill(
-    training: StudentTraining,
-    teacher: LocatedModel,
-    examples: Sequence[Example],
-    min_agreement: float,
-    device: str | None,
-    precision: str,
-    epochs: float | None,
+def build_chain(
+    training: StudentTraining, teacher: Loader, examples: Sequence[Example], min_agreement: float, epochs: float | None
 ) -> Distilled:
     """`examples` are in random order, and the first of them are held back."""
-    count, problem = min(MAX_HELD_BACK, int(HELD_BACK_SHARE * len(examples))), training.processor.problem
+    count, spec = min(MAX_HELD_BACK, int(HELD_BACK_SHARE * len(examples))), training.processor.spec
+    problem, device = spec.problem, choose_device(teacher.device)
     logger.info(f"Labelling {len(examples):,} rows.")
-    taught = _teach(load_classifier(teacher, device, precision), training, examples)
+    taught = _teach(teacher.load(), training, examples)
     chances = torch.from_numpy(taught[count:]).clamp(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-    logits = chances.logit() if teacher.task.is_multi_label else chances.log()
-    rows, held_back = examples[count:], [example._replace(image=None) for example in examples[:count]]
-    ids = training.processor.tokenize([row.text for row in rows], [row.second for row in rows], {})
-    training.run(ids, logits, choose_device(device), precision, epochs)
+    logits = chances.logit() if spec.is_multi_label else chances.log()
+    rows, held_back = (rows_of(part)._replace(images=None) for part in (examples[count:], examples[:count]))
+    ids = training.processor.encode(rows.cleaned(spec))[0]
+    training.run(ids, logits, device, teacher.precision, epochs)
 
-    def judged(classifier: Classifier) -> Judged:
-        found = classifier.score(held_back).probabilities
+    def judged(scorer: Scorer) -> Judged:
+        found = Predictor(scorer).score(held_back).probabilities
         agrees = problem.decide(found) == problem.decide(taught[:count])
         return Judged(problem.confidence(found), agrees.reshape(count, -1).all(1))
 
-    student = training.classifier(choose_device(device), precision)
+    student = training.scorer(device, teacher.precision)
     links, bag, thresholds = {"student": judged(student)}, None, {}
     if min_agreement:
-        bag = fit_bag(ids, logits, student.module.classifier.get_input_embeddings().weight.cpu(), problem)
-        links = {"bag": judged(Classifier(student.located, student.processor, bag)), **links}
+        bag = fit_bag(ids, logits, student.student.classifier.get_input_embeddings().weight.cpu(), problem)
+        links = {"bag": judged(BagScorer(bag, training.processor)), **links}
         thresholds = cheapest_thresholds(links["bag"], links["student"], min_agreement)
     is_open, mistakes, shares = np.ones(count, bool), 0, {}
     for name, least in thresholds.items():
@@ -96,12 +93,14 @@ def distill(
 
 def _teach(teacher: Classifier, training: StudentTraining, examples: Sequence[Example]) -> np.ndarray:
     """The teacher is freed on return, before the student trains."""
-    training.start_from(teacher.module)
-    return teacher.score(examples).probabilities
+    training.start_from(teacher.model)
+    return score_examples(teacher, examples).probabilities
 
 
-def save_chain(training: StudentTraining, distilled: Distilled, teacher: LocatedModel, folder: Path) -> None:
-    with replacing_files(folder, reads=[teacher.folder]) as staging:
+def save_chain(
+    training: StudentTraining, distilled: Distilled, teacher: LocatedModel, folder: Path, reads: Reads
+) -> None:
+    with replacing_files(folder, reads) as staging:
         with quiet_transformers():
             training.student.classifier.save_pretrained(staging)
         save_tokenizer(training.processor.tokenizer, staging)
@@ -109,7 +108,7 @@ def save_chain(training: StudentTraining, distilled: Distilled, teacher: Located
             distilled.bag.save(staging / BAG)
         if distilled.thresholds.get("student"):
             teacher.copy_to(staging / TEACHER)
-        dataclasses.replace(training.task, links=distilled.thresholds).save(staging)
+        Sidecar("student", training.processor.spec, distilled.thresholds).save(staging)
         replace_card(_card(training, distilled), folder, staging)
 
 
@@ -122,13 +121,12 @@ def _card(training: StudentTraining, distilled: Distilled) -> str:
         pipeline_tag="text-classification",
         tags=["hf_fewprompt"],
     )
-    chain = " transformers runs the student alone, and `fewprompt predict` the whole chain." * bool(
-        distilled.thresholds
-    )
+    labels = ", ".join(map(as_code, training.processor.spec.labels))
+    chain = " transformers runs the student alone, and `fewprompt predict` the chain." * bool(distilled.thresholds)
     return stamped(
         f"---\n{metadata.to_yaml()}\n---\n\n# A distilled classifier\n\n"
-        f"A stock sequence classifier with the labels {', '.join(map(as_code, training.task.labels))}. It reads no "
+        f"A stock sequence classifier with the labels {labels}. It reads no "
         f"photos, and needs no remote code. It learned from {distilled.training_rows:,} rows that its teacher, a "
         f"few-shot hf_fewprompt model, labelled.{chain}\n\n"
-        f"{distilled.describe()} Agreement is not accuracy: a student repeats its teacher's mistakes.\n"
+        f"{distilled} Agreement is not accuracy: a student repeats its teacher's mistakes.\n"
     )

@@ -1,3 +1,4 @@
+import inspect
 import json
 
 import pandas as pd
@@ -5,6 +6,7 @@ import pytest
 from PIL import Image
 from safetensors import SafetensorError
 
+import hf_fewprompt
 from hf_fewprompt.cli.main import COMMANDS, build_parser
 from hf_fewprompt.model import backbones
 
@@ -115,6 +117,40 @@ def test_a_full_disk_is_one_line_whichever_library_meets_it(cli, monkeypatch):
     monkeypatch.setattr("hf_fewprompt.cli.train.run", fill_up)
     result = cli("train", "rows.csv", "--output-dir", "model")
     assert (result.status, len(result.err.splitlines()), "No space left" in result.err) == (2, 1, True)
+
+
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        ["--output-dir", "other"],
+        ["--aspect-column", "a", "--aspect-column", "b"],
+        ["--seed=1", "--see", "2"],
+        ["--multi-label", "--no-multi-label"],
+        ["--no-header", "--no-header"],
+    ],
+)
+def test_a_repeated_option_is_refused(cli, repeated):
+    result = cli("train", "rows.csv", "--output-dir", "model", *repeated)
+    assert (result.status, "may be given only once" in result.err) == (2, True)
+
+
+def test_each_label_may_have_a_column_of_its_own(cli, backbone, write_jsonl, tmp_path):
+    rows = [{"text": row["text"], "Cost": n % 2, "Speed": n % 3 % 2} for n, row in enumerate(tiny.rows(12))]
+    file, model, columns = write_jsonl(rows), tmp_path / "model", ["--label-column", "Cost", "--label-column", "Speed"]
+    trained = cli("train", file, "--output-dir", model, "--backbone", backbone(), "--keep-quotes", *columns)
+    assert (trained.status, json.loads((model / "config.json").read_text())["keep_quotes"]) == (0, True)
+    (scores,) = cli("evaluate", model, file, "--json", *columns).rows()
+    assert {label: counts["rows"] for label, counts in scores["classes"].items()} == {"Cost": 6, "Speed": 4}
+    suggested = cli("suggest", model, write_jsonl([{"text": "hello"}], "new.jsonl"), "--include", file).rows()
+    assert suggested == [*rows, {"text": "hello", "Cost": "", "Speed": ""}]
+
+
+def test_each_option_is_a_parameter_of_its_function():
+    commands = build_parser()._subparsers._group_actions[0].choices
+    for name in ("predict", "evaluate", "suggest", "export", "distill"):
+        function = getattr(hf_fewprompt, "classify_file" if name == "predict" else name)
+        options = {action.dest for action in commands[name]._actions} - {"help", "file", "json"}
+        assert options == inspect.signature(function).parameters.keys() - {"rows", "progress"}
 
 
 def test_a_folder_with_no_model_is_named(cli, write_jsonl, tmp_path):

@@ -5,17 +5,15 @@ import shutil
 import pytest
 from transformers import pipeline
 
-from hf_fewprompt import FewPromptModel
-from hf_fewprompt.cli.main import main
-from hf_fewprompt.data.examples import Example
+from hf_fewprompt import FewPromptError, FewPromptModel, distill, export, load
 from hf_fewprompt.hub.locating import locate_model
-from hf_fewprompt.inference.loading import load_classifier
+from hf_fewprompt.model.rows import Rows
 
 from .. import tiny
 
 WORDS = ["the", "film", "book", "phone", "food", "love", "hate"]
 TEXTS = [" ".join(words) for words in itertools.product(WORDS, repeat=4)]
-UNSEEN = [Example(0, text, "", None, None) for text in TEXTS[1::4]]
+UNSEEN = Rows(TEXTS[1::4])
 
 
 @pytest.fixture(scope="module")
@@ -33,20 +31,19 @@ def teacher(make_model, tmp_path_factory):
 def chain(teacher, backbone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("chain")
     (folder / "rows.txt").write_text("\n".join(TEXTS[::2]))
-    options = ["--output-dir", folder / "chain", "--student", backbone(), "--epochs", 1, "--precision", "fp32"]
-    assert main(list(map(str, ["distill", teacher, folder / "rows.txt", *options]))) == 0
+    distill(teacher, folder / "rows.txt", folder / "chain", student=backbone(), epochs=1, precision="fp32")
     return folder / "chain"
 
 
 def scores(folder, effort=None, rows=UNSEEN):
-    return load_classifier(locate_model(folder), "cpu", "fp32", effort).score(rows)
+    return load(folder, device="cpu", precision="fp32", effort=effort).score(rows)
 
 
 def test_it_agrees_with_its_teacher_on_new_rows_and_asks_it_about_some(chain, teacher):
     found, taught = scores(chain), scores(teacher).probabilities
     assert (found.probabilities.argmax(1) == taught.argmax(1)).mean() >= 0.96
     asked = [row for row, link in enumerate(found.details["link"]) if link == 2]
-    assert 0 < len(asked) < 0.8 * len(UNSEEN)
+    assert 0 < len(asked) < 0.8 * len(UNSEEN.texts)
     assert found.probabilities[asked] == pytest.approx(taught[asked], abs=1e-5)
     assert scores(chain, "high").probabilities == pytest.approx(taught, abs=1e-5)
     assert set(scores(chain, "low").details["link"]) == {0, 1}
@@ -80,6 +77,35 @@ def test_a_missing_link_is_named(chain, cli, write_jsonl, tmp_path, part):
     folder = shutil.copytree(chain, tmp_path / "chain", ignore=shutil.ignore_patterns(part))
     result = cli("predict", folder, write_jsonl([{"text": "love"}]))
     assert (result.status, part in result.err) == (2, True)
+
+
+def test_a_teacher_with_other_labels_is_refused(chain, make_model, tmp_path):
+    folder = shutil.copytree(chain, tmp_path / "chain", ignore=shutil.ignore_patterns("teacher"))
+    make_model(labels=tiny.LABELS[::-1]).save_pretrained(tmp_path / "other")
+    (tmp_path / "other").rename(folder / "teacher")
+    with pytest.raises(FewPromptError, match="its teacher is for another task"):
+        load(folder)
+
+
+def test_what_only_the_teacher_can_read_goes_to_it(chain, mixed_folder, tmp_path):
+    folder = shutil.copytree(chain, tmp_path / "chain", ignore=shutil.ignore_patterns("teacher"))
+    shutil.copytree(mixed_folder, folder / "teacher")
+    sidecar = json.loads((folder / "fewprompt.json").read_text())
+    (folder / "fewprompt.json").write_text(json.dumps(sidecar | {"links": {"bag": 0.01, "student": 0.01}}))
+    rows = Rows(["love", "", "love", " "], ["", "", "food", ""], [None, tiny.photo("red"), None, None])
+    found, taught = (scores(place, rows=rows) for place in (folder, mixed_folder))
+    assert found.details["link"] == [0, 2, 2, 2]
+    assert found.logits[1:3] == pytest.approx(taught.logits[1:3], abs=1e-4)
+    assert found.warnings == {3: "the text is blank"}
+    with pytest.raises(FewPromptError, match="only the teacher reads aspects"):
+        scores(folder, "low", rows)
+
+
+def test_every_link_leaves_out_a_quoted_reply_as_the_teacher_does(chain, tmp_path):
+    quoted = "\n\nOn Mon, 3 Jan 2022 at 10:00, Ann <ann@example.com> wrote:\n> hate hate hate\n> hate the food"
+    for folder in (chain, export(chain, tmp_path / "onnx")):
+        found = scores(folder, rows=Rows([text + quoted for text in TEXTS[::40]]))
+        assert found.logits == pytest.approx(scores(chain, rows=Rows(TEXTS[::40])).logits, abs=1e-3)
 
 
 def test_it_is_pushed_whole_and_leaves_nothing_behind(chain, trained, cli, hub):

@@ -1,20 +1,20 @@
 """Large files: nothing is parsed or scored twice, a mistake needs no heavy import, and the wait is foretold."""
 
-import dataclasses
 import itertools
+import os
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_fewprompt import FewPromptModel
+from hf_fewprompt import FewPromptModel, load
 from hf_fewprompt.data import json_files, table
-from hf_fewprompt.hub.locating import locate_model
 from hf_fewprompt.inference import forecast, repeats, streaming
-from hf_fewprompt.model import prediction
-from hf_fewprompt.model.batching import Limits, ahead, batches_by_length
-from hf_fewprompt.model.prediction import Scores
+from hf_fewprompt.model import predictor
+from hf_fewprompt.model.encoding import Limits, batches_by_length
+from hf_fewprompt.model.predictor import Scores
+from hf_fewprompt.model.problem import SINGLE_LABEL
 
 from .. import tiny
 
@@ -26,14 +26,14 @@ def test_repeats_get_the_first_copys_scores_whatever_is_forgotten(chunks, capaci
     for chunk, plan in zip(chunks, [memory.plan([(0, {"text": n}) for n in chunk]) for chunk in chunks], strict=True):
         scored += (fresh := [row["text"] for _, row in plan.fresh])
         odd = {row: "odd" for row, n in enumerate(fresh) if n % 2}
-        found = plan.complete(Scores(np.array(fresh)[:, None], odd, {"own": fresh}))
-        assert found.probabilities[:, 0].tolist() == found.details["own"] == chunk
+        found = plan.complete(Scores(SINGLE_LABEL, np.array(fresh)[:, None], odd, {"own": fresh}))
+        assert found.logits[:, 0].tolist() == found.details["own"] == chunk
         assert list(found.warnings) == [row for row, n in enumerate(chunk) if n % 2]
     assert capacity < 7 or len(scored) == len(set(scored))
 
 
 def test_predict_scores_copies_once_across_blocks(trained, monkeypatch):
-    monkeypatch.setattr(prediction, "BLOCK_ROWS", 2)
+    monkeypatch.setattr(predictor, "BLOCK_ROWS", 2)
     model, sizes = FewPromptModel.from_pretrained(trained, max_text_length=20), []
     model.prompt.register_forward_hook(lambda module, inputs, reading: sizes.append(len(reading.scores)))
     texts = ["film love love", "film hate hate", " film love love", "film love love " * 9] * 5
@@ -49,7 +49,7 @@ def test_predict_scores_copies_once_across_blocks(trained, monkeypatch):
 )
 def test_batches_hold_every_row_within_the_limits(lengths, device, size):
     limits = Limits.of(size, device)
-    batches = list(ahead(batches_by_length(lengths, limits)))
+    batches = list(batches_by_length(lengths, limits))
     assert sorted(itertools.chain(*batches)) == list(range(len(lengths)))
     for rows in batches:
         assert len(rows) <= (size or len(rows))
@@ -91,9 +91,10 @@ def test_the_forecast_speaks_once_and_names_a_faster_tier_only_for_a_long_wait(t
     assert said(2000, 0.001) == []
     assert said(20_000, 0.01) == ["20,000 rows will take about 3 minutes."]
     assert said(200_000, 0.036) == ["200,000 rows will take up to 2 hours. Go faster."]
-    task = locate_model(trained).task
-    exported = forecast.faster_way(dataclasses.replace(task, kind="onnx"), None, False, "cpu")
-    assert "export --int8" in forecast.faster_way(task, None, False, "cpu")
+    classifier = load(trained, device="cpu")
+    assert "export --int8" in forecast.faster_way(classifier, False)
+    classifier.located.kind = "onnx"
+    exported = forecast.faster_way(classifier, False)
     assert ("distill" in exported, "export" in exported) == (True, False)
 
 
@@ -103,9 +104,8 @@ def test_predict_gives_the_forecast(cli, trained, write_jsonl, monkeypatch):
     assert cli("predict", trained, write_jsonl(tiny.rows(30))).err.count("30 rows will take about") == 1
 
 
-def test_the_caches_of_kernels_are_bounded_unless_the_user_has_set_them(python):
-    script = (
-        "import os; names = 'ONEDNN_PRIMITIVE_CACHE_CAPACITY', 'LRU_CACHE_CAPACITY'; os.environ.pop(names[0], None); "
-        "os.environ[names[1]] = '7'; import hf_fewprompt.model.hardware; print(*map(os.environ.get, names))"
-    )
-    assert python("-c", script).stdout.split() == ["64", "7"]
+def test_the_caches_of_kernels_are_bounded_unless_the_user_has_set_them(trained, monkeypatch):
+    monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
+    monkeypatch.setenv("LRU_CACHE_CAPACITY", "7")
+    load(trained)
+    assert (os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"], os.environ["LRU_CACHE_CAPACITY"]) == ("64", "7")

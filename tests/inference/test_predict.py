@@ -53,7 +53,7 @@ def test_rows_come_back_in_order_with_the_models_scores(cli, trained, write_json
 def test_resume_finishes_the_job_and_repeats_no_work(cli, interrupted, tmp_path, monkeypatch, suffix):
     arguments, scored, score = interrupted(tmp_path / f"out{suffix}"), [], Classifier.score
     monkeypatch.setattr(
-        Classifier, "score", lambda self, rows, *more: scored.append(len(rows)) or score(self, rows, *more)
+        Classifier, "score", lambda self, rows, *more: scored.append(len(rows.texts)) or score(self, rows, *more)
     )
     assert cli(*arguments, "--resume").status == 0
     assert sum(scored) == len({row["text"] for row in ROWS} - {row["text"] for row in ROWS[: 3 * 8]})

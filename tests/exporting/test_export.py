@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from transformers import AutoModelForSequenceClassification, pipeline
 
-from hf_fewprompt.data.examples import Example
-from hf_fewprompt.hub.locating import locate_model
-from hf_fewprompt.inference.loading import load_classifier
+from hf_fewprompt import load
+from hf_fewprompt.model.rows import Rows
 
 from .. import tiny
 
@@ -18,8 +17,8 @@ ROWS = [
 
 
 def probabilities(folder, rows=ROWS, batch_size=5):
-    classifier = load_classifier(locate_model(folder), "cpu", "fp32")
-    return classifier.score([Example(0, *row, None) for row in rows], batch_size).probabilities
+    classifier = load(folder, device="cpu", precision="fp32", batch_size=batch_size)
+    return classifier.score(Rows(*zip(*rows, strict=True))).probabilities
 
 
 @pytest.mark.parametrize(
@@ -48,7 +47,7 @@ def test_int8_is_close_and_serves_as_model(trained, cli, tmp_path, write_jsonl):
 
 def test_an_export_never_replaces_the_model_it_came_from(trained, cli):
     result = cli("export", trained, "--output-dir", trained)
-    assert (result.status, "another kind" in result.err) == (2, True)
+    assert (result.status, "is read here" in result.err) == (2, True)
 
 
 def test_a_student_learns_its_teacher_needs_no_remote_code_and_exports(

@@ -1,8 +1,8 @@
 import torch
 from torch import nn
 
-from hf_fewprompt.export.quantization import smooth_outliers
-from hf_fewprompt.export.tracing import trace
+from hf_fewprompt.exporting.quantization import smooth_outliers
+from hf_fewprompt.exporting.tracing import trace
 from hf_fewprompt.inference.onnx_session import Session
 
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -45,7 +44,7 @@ def _stays_exact(name: str) -> bool:
 
 
 @torch.no_grad()
-def smooth_outliers(model: nn.Module, batch: Mapping[str, Any]) -> None:
+def smooth_outliers(model: nn.Module, batch: Mapping[str, object]) -> None:
     """Shifts half of each outlying channel's size into the weights, in place (SmoothQuant, Xiao et al. 2023).
 
     A few channels of a trained encoder run hundreds of times larger than the rest, and would take all of int8's

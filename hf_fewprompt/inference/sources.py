@@ -1,0 +1,143 @@
+"""Opens a user's rows as a model's task needs them, and the file for a job's result."""
+
+import logging
+import os
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+from ..data.checks import usable
+from ..data.columns import NO_COLUMN, check_unread, remembering
+from ..data.examples import Example, Source
+from ..data.inputs import PACKED_SUFFIXES
+from ..data.label_set import LabelSet
+from ..data.outputs import Output
+from ..data.readers import STANDARD_INPUT, SUFFIXES
+from ..data.writers import check_format
+from ..hub.locating import label_set_of
+from ..model.errors import FewPromptError
+from ..model.predictor import Predictor, Scores
+from ..model.rows import Rows, title_roles
+from ..model.task_spec import TaskSpec
+from .repeats import Chunk
+
+logger = logging.getLogger(__name__)
+
+Data: TypeAlias = str | os.PathLike[str] | Iterable[object]  # A path or Hub data set, a list, a DataFrame or a Dataset.
+Column: TypeAlias = str | int | None  # A name, a position counted from 1, or "none".
+Columns: TypeAlias = Column | Sequence[str | int]
+
+_FILE_NAME = re.compile(rf".*({'|'.join(map(re.escape, (*SUFFIXES, *PACKED_SUFFIXES)))})(:[^:/]+)?", re.IGNORECASE)
+_HUB_DATA_SET = re.compile(r"[\w.-]+/[\w.-]+(:[\w.-]+){0,2}", re.ASCII)
+_COULD_BE_PATH = re.compile(r"[\w.:-]+|.*[/\\].*", re.ASCII)
+
+
+def names_rows(text: str) -> bool:
+    """Whether a lone string is the name of some rows, and not a text. A doubtful text is warned of."""
+    if os.path.exists(os.path.expanduser(text)) or text == STANDARD_INPUT:
+        return True
+    if _FILE_NAME.fullmatch(text) or _HUB_DATA_SET.fullmatch(text):
+        return True
+    if _COULD_BE_PATH.fullmatch(text):
+        warnings.warn(f"There is no file {text!r}, so it is read as a text. Put a text in a list.", stacklevel=3)
+    return False
+
+
+class Reading(NamedTuple):
+    """What the user said about their columns and their file."""
+
+    text_column: Columns = None
+    label_column: Columns = None
+    aspect_column: Column = None
+    pair_column: Column = None
+    image_column: Column = None
+    encoding: str | None = None
+    sheet: str | None = None
+    no_header: bool = False
+
+    def open(
+        self,
+        rows: object,
+        spec: TaskSpec,
+        labels: Literal["required", "optional", "ignored"],
+        split: str = "test",
+        is_extra: bool = False,
+    ) -> Source:
+        """Extra rows, such as checked ones, share the columns' names that were given, as far as they have them."""
+        given = dict(zip(("text", "label", "aspect", "text_pair", "image"), self, strict=False))
+        given, known = ({}, remembering(spec.columns, given)) if is_extra else (given, spec.columns)
+        roles = [*spec.roles, *["label"] * (labels != "ignored")]
+        required = ["text", *["label"] * (labels == "required"), *["text_pair"] * spec.reads_pairs]
+        layout = {"sheet": self.sheet, "no_header": self.no_header, "finds_aspects": spec.finds_aspects}
+        source = Source.open(rows, given, known, roles, required, self.encoding, split, is_extra=is_extra, **layout)
+        source.label_lists = label_set_of(spec).lists
+        for role in ("aspect", "image", "text_pair"):
+            if role not in roles and not is_extra:
+                check_unread(source.table, role, given[role], source.columns, known)
+        return source
+
+    def point_out_unused_labels(self) -> None:
+        if self.label_column not in (None, NO_COLUMN):
+            logger.warning("--label-column has no effect, because no labels are read here.")
+
+
+def open_output(
+    path: str | os.PathLike[str] | None, overwrite: bool, model_folders: Sequence[Path], *sources: Source | None
+) -> Output | None:
+    """Refuses, before any long work, a place that holds what is being read."""
+    if path is None:
+        if overwrite:
+            raise FewPromptError("--overwrite needs an --output.")
+        return None
+    check_format(Path(path))
+    return Output(Path(path), overwrite, [*(source.table.path for source in sources if source), *model_folders])
+
+
+class Labelled(NamedTuple):
+    """Rows whose true labels are known. `labels` are the model's, with any for rows that are out of scope."""
+
+    source: Source
+    labels: LabelSet
+    examples: list[Example]
+    targets: list[int] | list[list[float]]
+
+    @property
+    def name(self) -> str:
+        return self.source.table.name
+
+    @classmethod
+    def read(cls, source: Source, spec: TaskSpec, none_label: object) -> Self:
+        labels, name = label_set_of(spec).with_none_label(none_label), source.table.name
+        source.label_lists = labels.lists
+        rows = usable(source, name)
+        if not (examples := [example for example in rows if example.label is not None]):
+            raise FewPromptError(f"{name} has no labelled rows.")
+        targets = labels.targets(examples, name)
+        if left_out := len(rows) - len(examples) - len(source.without_aspects()):
+            advice = " For a row that has none of the labels, write none." * spec.is_multi_label
+            logger.warning(f"{name}: left out {left_out} row(s) with no label.{advice}")
+        return cls(source, labels, examples, targets)
+
+
+def rows_in(source: Source, chunk: Chunk) -> Rows:
+    """A text stays as it was typed, so that the places of reasons and aspects are counted in the user's own cell."""
+    examples, columns = [source.example(*row) for row in chunk], source.columns
+    whole_text = "" if title_roles(columns) else columns.get("text", "")
+    cells = (row.get(whole_text) for _, row in chunk)
+    texts = [cell if isinstance(cell, str) else example.text for cell, example in zip(cells, examples, strict=True)]
+    seconds = [example.second for example in examples] if columns.keys() & {"aspect", "text_pair"} else None
+    return Rows(texts, seconds, [example.image for example in examples] if "image" in columns else None)
+
+
+def rows_of(examples: Sequence[Example]) -> Rows:
+    return Rows(*([getattr(example, part) for example in examples] for part in ("text", "second", "image")))
+
+
+def score_examples(predictor: Predictor, examples: Sequence[Example]) -> Scores:
+    """Also says how many had a problem, and which was the first."""
+    if (scores := predictor.score(rows_of(examples))).warnings:
+        row, problem = min(scores.warnings.items())
+        logger.warning(f"{len(scores.warnings)} row(s) had a problem. First, row {examples[row].number}: {problem}.")
+    return scores

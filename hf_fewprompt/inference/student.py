@@ -1,0 +1,55 @@
+"""Scores rows with a student: a stock sequence classifier, in PyTorch."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from ..model.encoding import Arrays
+from ..model.modeling_fewprompt import as_tensors, uses_bf16
+from ..model.predictor import BatchScorer
+from ..model.processing_fewprompt import FewPromptProcessor
+from ..model.task_spec import Effort
+
+
+def prepare_for_prediction(
+    module: nn.Module, encoders: Iterable[nn.Module], device: torch.device, precision: str
+) -> None:
+    """If bf16 is in use, the encoders' weights are cast once, and not for each batch."""
+    module.requires_grad_(False).eval().to(device)
+    for layer in nn.ModuleList(encoders).modules() if uses_bf16(device, precision) else ():
+        if isinstance(layer, nn.Linear):
+            layer.bfloat16()
+
+
+class Student(nn.Module):
+    """A stock classifier behind our inputs, in which only the separator marks where an aspect begins."""
+
+    def __init__(self, classifier: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.separator = tokenizer.sep_token_id
+        self.has_segments = 1 in tokenizer("a", "b").get("token_type_ids", [])
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        is_sep = (input_ids == self.separator).long()
+        segments = {"token_type_ids": (is_sep.cumsum(1) - is_sep > 0) * attention_mask} if self.has_segments else {}
+        return self.classifier(input_ids=input_ids, attention_mask=attention_mask, **segments).logits
+
+
+class StudentScorer(BatchScorer):
+    """It takes the student over, which can then train no further."""
+
+    def __init__(self, student: Student, processor: FewPromptProcessor, device: torch.device, precision: str) -> None:
+        super().__init__(processor.spec, processor, device.type)
+        self.student, self.device, self.uses_bf16 = student, device, uses_bf16(device, precision)
+        prepare_for_prediction(student, [student.classifier.base_model], device, precision)
+
+    def read(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
+        return self.in_windows(self._read_window, batch)
+
+    def _read_window(self, batch: Arrays) -> Sequence[np.ndarray]:
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self.uses_bf16):
+            return [self.student(**as_tensors(batch, self.device)).float().cpu().numpy()]

@@ -1,0 +1,63 @@
+"""Reasons for long texts, for e-mails and for several labels."""
+
+import numpy as np
+import pytest
+import torch
+
+from hf_fewprompt import FewPromptModel, load
+from hf_fewprompt.inference.classifier import Classifier
+from hf_fewprompt.model.rows import Rows
+
+from .. import tiny
+
+QUOTE = "\n\nOn Mon, 3 Jan 2022 at 10:00, Ann <ann@example.com> wrote:\n> love love love\n> hate hate"
+
+
+@pytest.fixture(scope="module")
+def classifier(trained):
+    return load(trained, precision="fp32")
+
+
+def test_reasons_are_those_of_the_new_message_and_keep_their_places(classifier, write_jsonl):
+    plain = "the film love love"
+    typed = f"  {plain}{QUOTE}".replace("\n", "\r\n")
+    (expected,) = classifier.classify([plain], explain=True)
+    for rows in ([typed], write_jsonl([{"text": typed}])):
+        reasons = classifier.classify(rows, explain=True)[0]["reasons"]
+        assert [reason["start"] for reason in reasons] == [reason["start"] + 2 for reason in expected["reasons"]] != []
+        assert [r["weight"] for r in reasons] == pytest.approx([r["weight"] for r in expected["reasons"]], abs=1e-4)
+
+
+def test_a_long_text_costs_a_window_for_each_removal_and_its_verdict_is_found(trained, monkeypatch):
+    classifier, tokens = load(trained, precision="fp32"), []
+    read = classifier.scorer.read
+    monkeypatch.setattr(
+        classifier.scorer, "read", lambda batch, effort: tokens.append(batch["input_ids"].size) or read(batch, effort)
+    )
+    filler = "the film book phone food " * 100
+    text = f"{filler}{'hate ' * 12}{filler}"
+    (answer,) = classifier.classify([text], explain=True)
+    assert sum(tokens) < 12 * len(text.split())
+    best = answer["reasons"][0]
+    odds = np.diff(classifier.score(Rows([text, text[: best["start"]] + text[best["end"] :]])).logits)[:, 0]
+    assert (answer["prediction"], "hate" in best["word"], odds[1] > odds[0]) == ("negative", True, True)
+
+
+def test_no_reason_lies_past_the_cut(trained):
+    model = FewPromptModel.from_pretrained(trained, max_text_length=6)
+    (answer,) = Classifier(model.scorer("fp32")).classify(
+        ["the film love love the book " + "hate " * 200], explain=True
+    )
+    assert "love" in [reason["word"] for reason in answer["reasons"]]
+    assert max(reason["end"] for reason in answer["reasons"]) <= len("the film love love the book")
+
+
+def test_each_label_of_an_answer_has_its_reasons(make_model):
+    model = tiny.perturb(make_model(labels=["a", "b", "c"], problem_type="multi_label_classification"))
+    text = "love the food but hate this phone"
+    model.calibration.bias += (torch.tensor([2, 1, -1]) - tiny.logits(model, [text])[0]).to(model.device)
+    (answer,) = Classifier(model.scorer("fp32")).classify([text], explain=True)
+    assert answer["prediction"] == list(dict.fromkeys(reason["label"] for reason in answer["reasons"])) == ["a", "b"]
+    for reason in answer["reasons"]:
+        logits = tiny.logits(model, [text, text[: reason["start"]] + text[reason["end"] :]])
+        assert reason["weight"] == pytest.approx(-float(logits.diff(dim=0)[0, "abc".index(reason["label"])]), abs=1e-3)
