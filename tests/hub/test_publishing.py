@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 from pathlib import Path
@@ -290,14 +291,15 @@ def test_the_stock_pushes_honour_private(published_model, hub, tmp_path):
         rows = [{**published_model.processor.tokenizer("love it"), "labels": 0}]
         return Trainer(published_model, TrainingArguments(tmp_path / repo, **settings), train_dataset=rows)
 
-    pushes = (
+    pushes = [
         lambda repo: pipeline("text-classification", model=published_model, tokenizer=tokenizer).push_to_hub(
             repo, private=True
         ),
-        lambda repo: trainer(repo).push_to_hub(private=True),
         lambda repo: trainer(repo, hub_private_repo=True).push_to_hub(),
         lambda repo: trainer(repo, hub_private_repo=True, push_to_hub=True).train(),
-    )
+    ]
+    if "private" in inspect.signature(Trainer.push_to_hub).parameters:  # The oldest transformers lacks it.
+        pushes.append(lambda repo: trainer(repo).push_to_hub(private=True))
     tokenizer = published_model.processor.tokenizer
     hub.commit("me/open", {})
     for number, push in enumerate(pushes):
