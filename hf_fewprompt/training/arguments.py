@@ -7,13 +7,16 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from accelerate.state import AcceleratorState, GradientState, PartialState
 from transformers import TrainingArguments
 
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.hardware import choose_device, uses_bf16
 from ..model.presets import PROMPT_LEARNING_RATE
+from .seeding import own_generators
 
 LEARNING_RATES = {"prompt": 0.0, "lora": 8e-4, "full": 1e-5}
 # Saving and the LM's head need whole tensors in one process, and Liger has no kernels for an encoder.
@@ -85,17 +88,18 @@ def with_prompt_arguments(args: Any) -> FewPromptTrainingArguments:
     return args
 
 
+class _OneDeviceArguments(FewPromptTrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        return min(super().n_gpu, 1)  # DataParallel would multiply the batch, and gain nothing.
+
+
 @contextlib.contextmanager
-def passing_arguments(device: torch.device, precision: str, **settings: Any) -> Iterator[FewPromptTrainingArguments]:
-    """Arguments for a run that logs nothing and leaves no folder behind."""
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = FewPromptTrainingArguments(
-            output_dir=folder,
-            use_cpu=device.type == "cpu",
-            bf16=uses_bf16(device, precision),
-            save_strategy="no",
-            logging_strategy="no",
-            **settings,
-        )
-        arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would multiply the batch, and gain nothing.
-        yield arguments
+def passing_arguments(device: torch.device, precision: str, **settings: object) -> Iterator[FewPromptTrainingArguments]:
+    """Arguments for a run that leaves nothing behind: no log, no folder and no change to global state."""
+    with tempfile.TemporaryDirectory() as folder, own_generators(device), contextlib.ExitStack() as restoring:
+        # Left as a run sets them, they would fix the device and precision of the caller's own `Accelerator`.
+        for singleton in (PartialState, AcceleratorState, GradientState):
+            restoring.enter_context(patch.dict(singleton._shared_state, clear=True))
+        hardware = {"use_cpu": device.type == "cpu", "bf16": uses_bf16(device, precision)}
+        yield _OneDeviceArguments(folder, save_strategy="no", logging_strategy="no", **hardware, **settings)  # type: ignore[arg-type]

@@ -1,23 +1,21 @@
 """A progress bar on stderr. Trainer's own callbacks print their logs to stdout, which is for results."""
 
-from typing import Any
-
 from tqdm.auto import tqdm
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerState
 
 
 class _Bar(TrainerCallback):
     def __init__(self, title: str) -> None:
         self.title = title
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, args: object, state: TrainerState, control: object, **kwargs: object) -> None:
         hidden = not state.is_world_process_zero
         self.bar = tqdm(total=state.max_steps, desc=self.title, unit="step", leave=False, delay=1, disable=hidden)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_step_end(self, args: object, state: TrainerState, control: object, **kwargs: object) -> None:
         self.bar.update()
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_end(self, args: object, state: TrainerState, control: object, **kwargs: object) -> None:
         self.bar.close()
 
 
