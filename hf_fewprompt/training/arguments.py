@@ -1,21 +1,21 @@
 """`TrainingArguments` with defaults for a few dozen rows on a CPU."""
 
 import contextlib
-import copy
 import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 from unittest.mock import patch
 
 import torch
 from accelerate.state import AcceleratorState, GradientState, PartialState
 from transformers import TrainingArguments
 
+from ..model.checkpoints import choose_device
+from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
-from ..model.hardware import choose_device, uses_bf16
-from ..model.presets import PROMPT_LEARNING_RATE
+from ..model.modeling_fewprompt import READERS, uses_bf16
+from ..tasks.presets import PROMPT_LEARNING_RATE
 from .seeding import own_generators
 
 LEARNING_RATES = {"prompt": 0.0, "lora": 8e-4, "full": 1e-5}
@@ -23,15 +23,20 @@ LEARNING_RATES = {"prompt": 0.0, "lora": 8e-4, "full": 1e-5}
 UNSUPPORTED = ("fsdp", "deepspeed", "parallelism_config", "use_liger_kernel")
 
 
-def default_learning_rate(config: Any, reader: str | None = None) -> float:
+def default_learning_rate(config: FewPromptConfig, reader: str | None = None) -> float:
     """ALBERT runs one layer many times, so a step on its LoRA goes that much further."""
-    text = config.encoder_configs.get(reader) or config.text_config or config.sentence_config
+    own = (
+        getattr(config, kind.backbone.config_field) for kind in READERS if (kind.name, kind.reads) == (reader, "text")
+    )
+    text = next(own, None) or config.encoder_configs[-1]
     reuse = text.num_hidden_layers / getattr(text, "num_hidden_groups", text.num_hidden_layers)
     return LEARNING_RATES[config.tuning] / (math.sqrt(reuse) if config.tuning == "lora" else 1)
 
 
 @dataclass
 class FewPromptTrainingArguments(TrainingArguments):
+    """`TrainingArguments`, with a rate for each part of the model, R-Drop, and defaults for a few dozen rows."""
+
     learning_rate: float | None = field(  # type: ignore[assignment]
         default=None, metadata={"help": "Rate for the encoders. Default: 8e-4 for LoRA, 1e-5 for full tuning."}
     )
@@ -77,13 +82,13 @@ class FewPromptTrainingArguments(TrainingArguments):
         return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
 
 
-def with_prompt_arguments(args: Any) -> FewPromptTrainingArguments:
+def with_prompt_arguments(args: TrainingArguments | None) -> FewPromptTrainingArguments:
     """Stock `TrainingArguments` work too: the prompt's own arguments take their defaults."""
     if args is None:
         return FewPromptTrainingArguments(output_dir="trainer_output")
     if not isinstance(args, FewPromptTrainingArguments):
-        args = copy.copy(args)
-        args.__class__ = FewPromptTrainingArguments
+        stock, args = args, object.__new__(FewPromptTrainingArguments)
+        vars(args).update(vars(stock))
     args.refuse_unsupported()
     return args
 

@@ -8,22 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.label_cells import LabelLists, label_key
+from ..data.label_cells import LabelLists, are_indicators, label_key
 from ..model.errors import FewPromptError, listed
-from ..model.problem import MULTI_LABEL
 from ..model.processing_fewprompt import FewPromptProcessor
-from ..model.rows import cells_by_role, fold, title_columns, without_unread
+from ..model.rows import Record, cells_by_role, fold, title_columns, without_unread
 
 
-def label_ids(values: Sequence[Any], labels: Sequence[str]) -> list[int]:
+def label_ids(values: Sequence[object], labels: Sequence[str]) -> list[int]:
     """Ids of label names. Whole numbers are ids already, unless the model's labels are themselves numbers."""
     by_name = {label: index for index, label in enumerate(labels)}
     named_by_numbers = all(label.lstrip("-").isdecimal() for label in labels)
 
-    def find(value: Any) -> int:
+    def find(value: object) -> int:
         is_id = isinstance(value, numbers.Integral) and not isinstance(value, bool) and not named_by_numbers
-        if is_id and 0 <= value < len(labels):
-            return int(value)
+        if is_id and value in range(len(labels)):
+            return int(str(value))
         if str(value) not in by_name:
             raise FewPromptError(f"The label {value!r} is not one of the model's: {listed(labels)}.")
         return by_name[str(value)]
@@ -31,12 +30,14 @@ def label_ids(values: Sequence[Any], labels: Sequence[str]) -> list[int]:
     return [find(value) for value in values]
 
 
-def targets(cells: Sequence[Any], labels: Sequence[str], is_multi_label: bool) -> list[Any]:
+def targets(cells: Sequence[object], labels: Sequence[str], is_multi_label: bool) -> list[Any]:
     """Each row's id, or from a list or a cell such as "price; delivery", 1 or 0 for each label."""
     if not is_multi_label:
         return label_ids(cells, labels)
     spelled = {label_key(label): label for label in labels}
-    lists = (LabelLists(spelled)(cell) or () for cell in cells)
+    # [0, 1] is two ids, unless there are two labels and every row has a flag for each.
+    read = LabelLists({*spelled, *(() if len(labels) == 2 and are_indicators(cells) else "01")}, labels)
+    lists = (read(cell) or () for cell in cells)
     ids = (label_ids([spelled.get(label_key(label), label) for label in own], labels) for own in lists)
     return [[float(index in own) for index in range(len(labels))] for own in ids]
 
@@ -51,15 +52,13 @@ class FewPromptCollator:
     processor: FewPromptProcessor
     columns: Mapping[str, str] | None = None
 
-    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+    def __call__(self, rows: Sequence[Record]) -> dict[str, Tensor]:
         def column(name: str) -> list[Any]:
             return [row.get(name) for row in rows]
 
-        first = rows[0]
+        first, spec = rows[0], self.processor.spec
         roles = ("image",) if "input_ids" in first else ("text", "aspect", "image", "text_pair")
-        cells = without_unread(
-            cells_by_role(rows, roles, self.columns or title_columns(self.processor.columns))[0], self.processor.roles
-        )
+        cells = without_unread(cells_by_role(rows, roles, self.columns or title_columns(spec.columns))[0], spec.roles)
         if "input_ids" in first:
             ids = [_unpadded(row) for row in rows]
         else:
@@ -70,14 +69,13 @@ class FewPromptCollator:
                 batch[name] = torch.stack([torch.as_tensor(value) for value in column(name)])
         elif "image" in cells:
             batch.update(self.processor.stack_photos([self.processor.load_photo(image) for image in cells["image"]]))
-        is_multi_label = self.processor.problem_type == MULTI_LABEL.name
         if "labels" in first:
             batch["labels"] = torch.tensor(column("labels"))
         elif named := [name for name in first if fold(name) == "label"]:
-            batch["labels"] = torch.tensor(targets(column(named[0]), self.processor.labels or [], is_multi_label))
+            batch["labels"] = torch.tensor(targets(column(named[0]), spec.labels, spec.is_multi_label))
         return batch
 
 
-def _unpadded(row: Mapping[str, Any]) -> list[int]:
+def _unpadded(row: Record) -> list[int]:
     real = row.get("attention_mask", [1] * len(row["input_ids"]))
     return [int(token) for token, keep in zip(row["input_ids"], real, strict=True) if keep]

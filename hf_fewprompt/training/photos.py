@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..model.errors import FewPromptError
-from ..model.image_backbones import image_feature_size
+from ..model.modeling_fewprompt import FewPromptModel
+from ..model.readers import image_feature_size
 
 PHOTOS_PER_BATCH = 16
 
@@ -21,7 +21,7 @@ def undecoded(rows: Dataset) -> Dataset:
     return rows.cast_column("image", Image(decode=False)) if isinstance(rows.features.get("image"), Image) else rows
 
 
-def encode_photos(model: Any, images: Sequence[Any]) -> tuple[Tensor, Tensor]:
+def encode_photos(model: FewPromptModel, images: Sequence[object]) -> tuple[Tensor, Tensor]:
     """The backbone's features, zero for a row with no usable photo, and which rows have one."""
     features = torch.zeros(len(images), image_feature_size(model.image_model))
     present = torch.zeros(len(images), dtype=torch.bool)
@@ -36,17 +36,15 @@ def encode_photos(model: Any, images: Sequence[Any]) -> tuple[Tensor, Tensor]:
     with model.evaluating(), ThreadPoolExecutor(2) as decoders:
         for start in starts:
             rows = range(start, min(start + PHOTOS_PER_BATCH, len(images)))
-            photos = {
-                row: photo for row, photo in zip(rows, decoders.map(load, rows), strict=True) if photo is not None
-            }
-            if photos:
+            loaded = zip(rows, decoders.map(load, rows), strict=True)
+            if photos := {row: photo for row, photo in loaded if photo is not None}:
                 pixels = torch.from_numpy(np.stack(list(photos.values()))).to(model.device)
                 features[list(photos)] = model.encode_images(pixels).float().cpu()
                 present[list(photos)] = True
     return features, present
 
 
-def with_image_features(model: Any, rows: Dataset) -> Dataset:
+def with_image_features(model: FewPromptModel, rows: Dataset) -> Dataset:
     """Adds `image_features` and `image_mask`, so that a frozen backbone sees each photo once."""
     if model.image_model is None or "image" not in rows.column_names or "image_features" in rows.column_names:
         return rows

@@ -1,7 +1,6 @@
 """A `Trainer` that runs a batch of long texts in pieces on a CPU: the same gradient, in a fraction of the memory."""
 
 import contextlib
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from transformers import Trainer
 from .sampler import pieces_by_length
 
 CPU_TOKENS_PER_PIECE = 640
+Count = Tensor | int | None
 
 
 class PiecewiseTrainer(Trainer):
@@ -20,7 +20,7 @@ class PiecewiseTrainer(Trainer):
     def tokens_per_piece(self) -> int:
         return CPU_TOKENS_PER_PIECE
 
-    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
+    def training_step(self, model: nn.Module, inputs: dict[str, Tensor], num_items_in_batch: Count = None) -> Tensor:
         # A user's own loss may compare rows, so it sees the batch whole.
         if self.args.device.type != "cpu" or "attention_mask" not in inputs or self.compute_loss_func is not None:
             return super().training_step(model, inputs, num_items_in_batch)

@@ -1,31 +1,31 @@
 """`Trainer`, with R-Drop, separate learning rates, length-sorted batches and photos encoded once."""
 
-import contextlib
 import copy
 import dataclasses
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sized
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
+from huggingface_hub import CommitInfo
 from torch import Tensor, nn
-from transformers.trainer_utils import has_length
+from transformers import TrainingArguments
 
 from ..evaluation.metrics import compute_metrics as default_metrics
+from ..inference.processes import leave_process_group_at_exit
+from ..model.checkpoints import check_publishable
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
-from ..model.facts import ENCODERS
-from ..model.hardware import leave_process_group_at_exit
+from ..model.modeling_fewprompt import FewPromptModel
 from ..model.publishing import open_repository, upload_subfolder
-from ..model.saving import check_publishable
-from .arguments import LEARNING_RATES, FewPromptTrainingArguments, default_learning_rate, with_prompt_arguments
+from .arguments import FewPromptTrainingArguments, default_learning_rate, with_prompt_arguments
 from .card_notes import RecordsSettings, add_to_card
 from .collator import FewPromptCollator
 from .losses import rdrop_loss
+from .optimizing import learning_rates, only_reader
 from .photos import chances_of_showing
-from .piecewise import PiecewiseTrainer
+from .piecewise import Count, PiecewiseTrainer
 from .sampler import SimilarLengthSampler
 from .trainer_rows import has_photo, prepared_rows, targets_of, token_counts
 
@@ -46,7 +46,12 @@ class FewPromptTrainer(PiecewiseTrainer):
     hub_model_id: Any
 
     def __init__(
-        self, model: Any = None, args: Any = None, data_collator: Any = None, *more: Any, **kwargs: Any
+        self,
+        model: FewPromptModel | None = None,
+        args: TrainingArguments | None = None,
+        data_collator: Callable[..., object] | None = None,
+        *more: object,
+        **kwargs: object,
     ) -> None:
         # By attribute: what the user gave, and what was made of it for the present model.
         self._derived: dict[str, tuple[Any, Any]] = {}
@@ -66,13 +71,13 @@ class FewPromptTrainer(PiecewiseTrainer):
             self.args = copy.copy(self.args)  # These are about to change, and the user's may serve another model.
         self._adopt(self.model)
 
-    def call_model_init(self, trial: Any = None) -> nn.Module:
-        model = super().call_model_init(trial)
+    def call_model_init(self, trial: object = None) -> nn.Module:
+        model: Any = super().call_model_init(trial)
         if self._derived:  # `__init__` adopts the first model itself.
             self._adopt(model)
         return model
 
-    def _adopt(self, model: Any) -> None:
+    def _adopt(self, model: FewPromptModel) -> None:
         """Sets up all that depends on the model, of which `model_init` makes a new one for each run."""
         self._refuse_misfits(model)
         self._derive(self, "data_collator", lambda given: given or FewPromptCollator(model.processor))
@@ -82,26 +87,27 @@ class FewPromptTrainer(PiecewiseTrainer):
             self.args.remove_unused_columns = False  # The collator does that, once it has read the raw columns.
         for name in ("train_dataset", "eval_dataset"):
             self._derive(self, name, lambda given: self._prepared(given, model))
-        self._study(model.config, self.train_dataset, reads_photos=model.image_model is not None)
+        self._study(model)
 
-    def _derive(self, owner: Any, name: str, make: Callable[[Any], Any]) -> None:
+    def _derive(self, owner: object, name: str, make: Callable[..., object]) -> None:
         """Makes an attribute anew from what the user gave, or from what they have put in its place since."""
         given, made = self._derived.get(name, (None, None))
         given = given if getattr(owner, name) is made else getattr(owner, name)
         self._derived[name] = given, make(given)
         setattr(owner, name, self._derived[name][1])
 
-    def _refuse_misfits(self, model: Any) -> None:
+    def _refuse_misfits(self, model: FewPromptModel) -> None:
         tokenizer: Any = getattr(self.processing_class, "tokenizer", self.processing_class)
         if tokenizer is not None and tokenizer.get_vocab() != model.processor.tokenizer.get_vocab():
             raise FewPromptError("processing_class is not this model's tokenizer or processor; leave it out.")
-        require_choice("reader", self.args.reader, (None, *model.config.reader_names))
+        require_choice("reader", self.args.reader, (None, *model.readers))
 
-    def _prepared(self, rows: Any, model: Any) -> Any:
+    def _prepared(self, rows: object, model: FewPromptModel) -> Any:
         return prepared_rows(model, rows) if isinstance(self.data_collator, FewPromptCollator) else rows
 
-    def _study(self, config: Any, rows: Any, reads_photos: bool) -> None:
+    def _study(self, model: FewPromptModel) -> None:
         """Measures how the labels and the photos are spread over the training rows."""
+        config, rows = model.config, self.train_dataset
         self.log_prior = torch.zeros(config.num_labels)
         self.photo_chances = torch.full_like(self.log_prior, 1 - config.image_dropout)
         if not hasattr(rows, "__len__") or config.is_multi_label:
@@ -109,7 +115,7 @@ class FewPromptTrainer(PiecewiseTrainer):
         labels = torch.tensor(targets_of(rows, config))
         counts = torch.bincount(labels, minlength=config.num_labels).clamp(min=1)
         self.log_prior = (counts / counts.max()).log()
-        if reads_photos:
+        if model.image_model is not None:
             with_photo = torch.tensor([has_photo(row) for row in rows])
             self.photo_chances = chances_of_showing(with_photo, labels, config.num_labels, config.image_dropout)
 
@@ -121,7 +127,7 @@ class FewPromptTrainer(PiecewiseTrainer):
         return super().tokens_per_piece() // (2 if self.rdrop_alpha else 1)
 
     def compute_loss(
-        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Count = None
     ) -> Any:
         """Eq. 21, with both dropout passes in one doubled batch; the plain NLL when the R-Drop weight is 0."""
         inputs = dict(inputs)
@@ -153,7 +159,7 @@ class FewPromptTrainer(PiecewiseTrainer):
             loss = self.share_of_batch * self.model.config.problem.loss(first, labels, smoothing)
         return (loss, outputs) if return_outputs else loss
 
-    def create_optimizer(self, model: Any = None) -> Any:
+    def create_optimizer(self, model: nn.Module | None = None) -> Any:
         if self.optimizer is not None:
             return self.optimizer
         model = self.model if model is None else model
@@ -163,33 +169,21 @@ class FewPromptTrainer(PiecewiseTrainer):
                 "This optim or optimizer_cls_and_kwargs groups the parameters itself, so the prompt could not have "
                 "its own learning rate. Build the optimizer, and give it in optimizers=."
             )
-        rates = {
-            "verbalizer": self.args.label_learning_rate,
-            "image_model": LEARNING_RATES["full"],
-            "prompt": self.args.prompt_learning_rate,
-            "language_model": options.get("lr", self.args.learning_rate),
-        }
-        trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-        parts = {name: next((part for part in rates if part in name.split(".")), "language_model") for name in trained}
-        if rates["language_model"] and "language_model" not in parts.values():
-            warnings.warn(
-                "learning_rate is the language model's, of which nothing trains here. "
-                "Set prompt_learning_rate and label_learning_rate.",
-                stacklevel=2,
-            )
-        decayed, weight_decay = set(self.get_decay_parameter_names(model)), self.args.weight_decay
-        groups: dict[tuple[Any, float], list[nn.Parameter]] = {}
-        for name, parameter in trained.items():
-            decay = options.get("weight_decay", weight_decay) if name in decayed else 0.0
-            groups.setdefault((rates[parts[name]], decay), []).append(parameter)
+        rate = options.get("lr", self.args.learning_rate)
+        rates, decayed = learning_rates(self.model, self.args, rate), set(self.get_decay_parameter_names(model))
+        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+        for name, parameter in model.named_parameters():
+            if parameter in rates:
+                decay = options.get("weight_decay", self.args.weight_decay) if name in decayed else 0.0
+                groups.setdefault((rates[parameter], decay), []).append(parameter)
         self.optimizer = optimizer_class(
             [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
             # Some schedules divide by the optimizer's own rate.
-            **{**options, "lr": rates["language_model"] or rates["prompt"]},
+            **{**options, "lr": rate or self.args.prompt_learning_rate},
         )
         return self.optimizer
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+    def _get_train_sampler(self, train_dataset: Dataset | None = None) -> Any:
         rows = self.train_dataset if train_dataset is None else train_dataset
         if not isinstance(rows, Dataset):
             return super()._get_train_sampler(rows)
@@ -201,22 +195,22 @@ class FewPromptTrainer(PiecewiseTrainer):
             rows = rows.add_column(self.args.length_column_name, token_counts(self.model, rows))
         return super()._get_train_sampler(rows)
 
-    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+    def evaluate(self, eval_dataset: object = None, *args: object, **kwargs: object) -> dict[str, float]:
         """As `Trainer.evaluate`. The scores on the trainer's own `eval_dataset` go into the model card."""
         metrics = super().evaluate(self._prepared(eval_dataset, self.model), *args, **kwargs)
         if eval_dataset is None and all(f"eval_{name}" in metrics for name in _SCORES):
             scores = {
-                name: round(metrics[f"eval_{name}"], 4) for name in (*_SCORES, "micro_f1") if f"eval_{name}" in metrics
+                name: round(metrics[key], 4) for name in (*_SCORES, "micro_f1") if (key := f"eval_{name}") in metrics
             }
-            rows = len(self.eval_dataset) if has_length(self.eval_dataset) else None
+            rows = len(self.eval_dataset) if isinstance(self.eval_dataset, Sized) else None
             self.model.config.training_summary["scores"] = [{"data": "validation", "rows": rows, **scores}]
         return metrics
 
-    def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, test_dataset: object, *args: object, **kwargs: object) -> Any:
         return super().predict(self._prepared(test_dataset, self.model), *args, **kwargs)
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        with self._other_readers_frozen():
+    def train(self, *args: object, **kwargs: object) -> Any:
+        with only_reader(self.model, self.args.reader):
             result = super().train(*args, **kwargs)
         # Otherwise accelerate's mixed precision would stay wrapped around `forward` for good.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
@@ -226,48 +220,32 @@ class FewPromptTrainer(PiecewiseTrainer):
             self.evaluate()  # The card must give the best model's scores and not the last one's.
         return result
 
-    @contextlib.contextmanager
-    def _other_readers_frozen(self) -> Iterator[None]:
-        """A parameter that could train and gets no gradient would stall distributed training."""
-        others = [name for name in ENCODERS if self.args.reader not in (None, name)]
-        parts = {*others, *(ENCODERS[name] for name in others)}
-        if self.args.reader == "prompt" and getattr(self.model, "photo", None) is None:
-            parts.remove("image_model")  # It makes the prompt's image tokens.
-        named = self.model.named_parameters() if self.model is not None else ()  # A search has none between trials.
-        frozen = [p for name, p in named if p.requires_grad and parts & set(name.split("."))]
-        for parameter in frozen:
-            parameter.requires_grad_(False)
-        try:
-            yield
-        finally:
-            for parameter in frozen:
-                parameter.requires_grad_(True)
-
-    def hyperparameter_search(
+    def hyperparameter_search(  # type: ignore[override]
         self,
-        hp_space: Any = None,
-        compute_objective: Any = None,
+        hp_space: Callable[..., dict[str, float]] | None = None,
+        compute_objective: Callable[[dict[str, float]], float] | None = None,
         n_trials: int = 20,
         direction: str | list[str] = "minimize",
-        *args: Any,
-        **kwargs: Any,
+        *args: object,
+        **kwargs: object,
     ) -> Any:
         """With the default metrics, it minimises the loss or maximises their sum. `Trainer` would minimise the sum."""
         if compute_objective is None and self.compute_metrics is default_metrics and direction == "minimize":
             compute_objective = itemgetter("eval_loss")
         return super().hyperparameter_search(hp_space, compute_objective, n_trials, direction, *args, **kwargs)
 
-    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        """The model saves its own processor and card. Trainer would add its arguments as a pickle."""
-        folder = output_dir or self.args.output_dir
-        self.model.save_pretrained(folder, is_main_process=self.args.should_save, state_dict=state_dict)
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """The model saves its own processor and card. `Trainer` would add its arguments as a pickle."""
+        self.model.save_pretrained(output_dir or self.args.output_dir, is_main_process=self.args.should_save)
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub("Model save")
 
-    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+    def create_model_card(self, language: object = None, license: object = None, **fields: object) -> None:  # type: ignore[override]
         """The card is written with the model."""
         try:
-            add_to_card(self.model, *args, **kwargs)
+            add_to_card(self.model, language=language, license=license, **fields)
         finally:  # A refused argument must not cost the training.
-            self.save_model(_internal_call=True)
+            self.model.save_pretrained(self.args.output_dir, is_main_process=self.args.should_save)
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
         self.push_in_progress = None
@@ -284,8 +262,8 @@ class FewPromptTrainer(PiecewiseTrainer):
         token: str | None = None,
         revision: str | None = None,
         private: bool | None = None,
-        **card_arguments: Any,
-    ) -> Any:
+        **card_arguments: object,
+    ) -> CommitInfo | None:
         """Saves to `output_dir`, and publishes the model alone: not the folder, with whatever else it holds."""
         self.create_model_card(**card_arguments)
         if blocking is not True:

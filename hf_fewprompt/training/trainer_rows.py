@@ -1,19 +1,21 @@
 """Reads the rows that are given to `FewPromptTrainer`, and prepares them for its collator."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from datasets import ClassLabel, Dataset
 
 from ..data.checks import check_photos
+from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.errors import FewPromptError, listed
 from ..model.images import is_absent
-from ..model.rows import cells_by_role, columns_for, fold
+from ..model.modeling_fewprompt import FewPromptModel
+from ..model.rows import Record, cells_by_role, columns_for, fold
 from .collator import targets
 from .photos import undecoded, with_image_features
 
 
-def prepared_rows(model: Any, rows: Any) -> Any:
+def prepared_rows(model: FewPromptModel, rows: object) -> Any:
     """Adds label ids, and a frozen backbone's features in place of photos."""
     if isinstance(rows, dict):
         return {name: prepared_rows(model, part) for name, part in rows.items()}
@@ -34,7 +36,7 @@ def prepared_rows(model: Any, rows: Any) -> Any:
     return with_image_features(model, rows)
 
 
-def targets_of(rows: Any, config: Any) -> list[Any]:
+def targets_of(rows: Dataset | Sequence[Record], config: FewPromptConfig) -> list[Any]:
     columns = rows.column_names if isinstance(rows, Dataset) else list(rows[0])
     name = "labels" if "labels" in columns else next((name for name in columns if fold(name) == "label"), None)
     if name is None:
@@ -49,15 +51,15 @@ def targets_of(rows: Any, config: Any) -> list[Any]:
     return targets(values, config.labels, config.is_multi_label)
 
 
-def token_counts(model: Any, rows: Dataset) -> list[int]:
+def token_counts(model: FewPromptModel, rows: Dataset) -> list[int]:
     if "input_ids" in rows.column_names:
         return [len(ids) for ids in rows["input_ids"]]
     if "text" in rows.column_names:
-        return [len(ids) for ids in model.processor.tokenize(rows["text"], None, {})]
+        return [len(ids) for ids in model.processor.tokenize(list(rows["text"]), None, {})]
     return [1] * len(rows)  # The user's own collator knows where the text is.
 
 
-def has_photo(row: Mapping[str, Any]) -> bool:
+def has_photo(row: Record) -> bool:
     if "image_mask" in row:
         return bool(row["image_mask"])
     photos = cells_by_role([row], ["image"], {})[0].get("image", [None])

@@ -6,6 +6,7 @@ from datasets import ClassLabel, Dataset, Image
 from transformers import AutoModel, DataCollatorWithPadding, TrainerCallback, TrainingArguments
 
 from hf_fewprompt import FewPromptCollator, FewPromptError, FewPromptTrainer, FewPromptTrainingArguments
+from hf_fewprompt.training.collator import targets
 from hf_fewprompt.training.photos import chances_of_showing
 from hf_fewprompt.training.sampler import SimilarLengthSampler
 
@@ -231,6 +232,18 @@ def test_class_labels_are_matched_by_name(make_model, make_trainer):
     assert numbered([{"text": "a", "label": 1}, {"text": "a", "label": 2}])["labels"].tolist() == [1, 0]
     with pytest.raises(FewPromptError, match="label 0"):
         numbered([{"text": "a", "label": 0}])
+
+
+@pytest.mark.parametrize(
+    ("labels", "cells", "expected"),
+    [
+        ("abc", ["a; c", [0, 1], [0, 1, 1], [2], []], [[1, 0, 1], [1, 1, 0], [0, 1, 1], [0, 0, 1], [0, 0, 0]]),
+        ("ab", [[0, 1], [1, 0]], [[0, 1], [1, 0]]),
+        ("ab", [[0, 1], [1]], [[1, 1], [0, 1]]),
+    ],
+)
+def test_several_labels_are_given_as_names_ids_or_flags(labels, cells, expected):
+    assert targets(cells, list(labels), is_multi_label=True) == expected
 
 
 def test_batches_hold_every_row_once_and_rows_of_like_length():
