@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from hf_fewprompt.data.examples import Example, Source
 from hf_fewprompt.data.label_set import LabelSet
-from hf_fewprompt.model.labels import sentiment_grades
 from hf_fewprompt.tasks.grades import SCALES
+from hf_fewprompt.tasks.labels import sentiment_grades
 
 GRADES = SCALES[5]
 RULED_OUT = -1e4

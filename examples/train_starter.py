@@ -44,12 +44,12 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
 from hf_fewprompt.estimators.linear import minimize
-from hf_fewprompt.fitting.novelty import learn_what_is_usual
-from hf_fewprompt.fitting.readings import read
+from hf_fewprompt.fitting.novelty import fit_novelty
+from hf_fewprompt.fitting.reading import read
 from hf_fewprompt.fitting.stopping import learn_where_to_stop
-from hf_fewprompt.model.hardware import uses_bf16
-from hf_fewprompt.model.labels import sentiment_grades
+from hf_fewprompt.model.modeling_fewprompt import uses_bf16
 from hf_fewprompt.model.safe_folder import WEIGHTS
+from hf_fewprompt.tasks.labels import sentiment_grades
 from hf_fewprompt.training.sampler import SimilarLengthSampler
 
 TARGET_COLUMNS = ("target", "log_prior", "is_finer")
@@ -219,7 +219,7 @@ def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
     held_back = [{**row, "text_pair": ""} for corpus in corpora for row in corpus.held_back]
     sides = [int(torch.tensor(row["target"]).argmax().clamp(1, 3)) for row in held_back]
     unseen = Dataset.from_list(held_back).add_column("labels", sides)
-    learn_what_is_usual(model, unseen, arguments.seed)
+    fit_novelty(model, unseen, unseen.select([]), arguments.seed)
     features = {name: read(model, unseen, reader=name).features[:, 0].to(model.device) for name in model.readers}
     model.config.training_summary = {
         "rows": len(rows),

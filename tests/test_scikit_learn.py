@@ -70,7 +70,7 @@ def test_classes_that_would_merge_are_refused(estimator):
 
 
 NAMES = ["music", "love", "hate"]
-NAMED = pd.DataFrame(tiny.rows(18, NAMES))
+NAMED = pd.DataFrame(tiny.rows(18, sorted(NAMES)))
 
 
 @pytest.mark.parametrize("ensemble", [VotingClassifier, lambda members: StackingClassifier(members, cv=2)])

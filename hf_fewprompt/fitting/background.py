@@ -42,6 +42,6 @@ def negation_among(task: Task) -> int | None:
     if len(labels.names) != 2 or labels.is_multi_label:
         return None
     meanings = [meaning_of(name, labels.label_map) for name in labels.names]
-    negating = (n for n in (0, 1) if (found := _NEGATED.fullmatch(meanings[n])) and meanings[1 - n].endswith(found[1]))
+    negating = (n for n in (0, 1) if (found := _NEGATED.fullmatch(meanings[n])) and meanings[1 - n] == found[1])
     label = next(negating, catch_all_label(labels.names, labels.label_map))
     return None if label is None or labels.names[label] in task.descriptions else label

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -30,6 +31,8 @@ lora_alpha rdrop_alpha prompt_hidden_size adaptive_layers adaptive_attention ada
 use_biaffine attention_arrangement biaffine_relations biaffine_dropout image_bottleneck image_dropout image_probe
 train_image_backbone mask_fusion best_mask finder_layers"""
 SETTINGS = (*MEASURED, *_OTHERS.split())
+_NUMBERS = dict.fromkeys(("epochs", "time_budget", "learning_rate", "prompt_learning_rate", "dropout"), Real)
+_NUMBERS |= dict.fromkeys(("batch_size", "cross_validate", "seed"), Integral)
 _DEVICE = re.compile(r"(auto|cpu|cuda|mps|xpu|hpu|npu|xla|mtia)(?::(\d+))?")
 
 
@@ -105,11 +108,13 @@ class FitOptions:
             raise FewPromptError("mask_fusion 'best' chooses the mask on validation rows; give --eval-file.")
         if self.template is not None:
             Template.parse(self.template)
+        for name, kind in _NUMBERS.items():
+            if not isinstance(value := getattr(self, name), kind | None):
+                raise FewPromptError(f"{name} must be a {'whole ' * (kind is Integral)}number, not {value!r}.")
+            if value is not None and not 0 <= value < math.inf:
+                raise FewPromptError(f"{name} must be 0 or more, not {value}.")
         if self.dropout is not None and not 0 <= self.dropout < 1:
             raise FewPromptError(f"dropout must be at least 0 and under 1, not {self.dropout}.")
-        for name in ("epochs", "time_budget", "learning_rate", "prompt_learning_rate"):
-            if (value := getattr(self, name)) is not None and not 0 <= value < math.inf:
-                raise FewPromptError(f"{name} must be 0 or more, not {value}.")
         if not 0 <= self.seed < 2**32:
             raise FewPromptError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}.")
         if self.batch_size < 1:

@@ -47,8 +47,8 @@ def test_a_model_trained_without_aspects_judges_them_as_its_starter_does(starter
     model = fit(named(SCALES[3]), epochs=0)
     inputs = (TEXTS, ["screen", "", "battery"])
     assert torch.allclose(tiny.logits(model, *inputs), tiny.logits(starter, *inputs), atol=1e-5)
-    assert fit(tiny.rows(), start_from="tiny-en").config.reads_aspects
-    assert not fit(named(SCALES[3]), epochs=0, aspect_column="none").config.reads_aspects
+    assert fit(tiny.rows(), start_from="tiny-en").config.spec.reads_aspects
+    assert not fit(named(SCALES[3]), epochs=0, aspect_column="none").config.spec.reads_aspects
 
 
 def test_a_named_backbone_does_not_load_the_starters_sentence_encoder(starter, backbone, sentence_backbone, tmp_path):
