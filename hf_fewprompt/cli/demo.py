@@ -1,6 +1,7 @@
 """Try a model in the browser, on this computer only."""
 
 import argparse
+import importlib.util
 from pathlib import Path
 
 from ..model.errors import FewPromptError
@@ -18,16 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..hub.locating import locate_model
+    from ..api.loading import load
 
     if arguments.port > HIGHEST_PORT:
         raise FewPromptError(f"A port is at most {HIGHEST_PORT}, not {arguments.port}.")
-    located = locate_model(arguments.model)
+    if importlib.util.find_spec("gradio") is None:
+        raise FewPromptError("The demo needs Gradio: pip install gradio")
+    classifier = load(arguments.model, device=arguments.device, precision=arguments.precision)
 
-    from ..inference.demo import import_gradio, serve
-    from ..inference.loading import load_classifier
+    from ..apps.demo import serve
 
-    import_gradio()
-    classifier = load_classifier(located, arguments.device, arguments.precision)
     name = Path(arguments.model).resolve().name if Path(arguments.model).exists() else arguments.model
     serve(classifier, name, arguments.port)

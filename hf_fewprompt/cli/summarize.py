@@ -1,11 +1,10 @@
 """Give each label's share of a file of predictions."""
 
 import argparse
-import inspect
 import json
 from pathlib import Path
 
-from .options import add_file, add_overwrite, json_labels, json_object
+from .options import add_file, add_overwrite, json_labels, json_object, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +23,5 @@ def run(arguments: argparse.Namespace) -> None:
     from ..evaluation.summarizing import summarize
     from ..evaluation.summary import summary_text
 
-    _, *options = inspect.signature(summarize).parameters
-    summary = summarize(arguments.file, **{name: getattr(arguments, name) for name in options})
+    summary = summarize(arguments.file, **keywords(arguments, "json"))
     print(json.dumps(summary, ensure_ascii=False) if arguments.json else summary_text(summary))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..model.errors import FewPromptError, listed
 from ..model.rows import as_text, fold, is_blank
-from .label_cells import LabelLists, label_key
+from .label_cells import LabelLists, flagged, label_key
 from .table import Row, Table
 
 PREFIX = "fewprompt_"  # Put in front of a column of ours if the user has one by that name.
@@ -56,6 +56,16 @@ class Predictions:
     @property
     def has_found_aspects(self) -> bool:
         return bool(self.columns.keys() & {"term", "aspects"})
+
+    def has_label_marks(self) -> bool:
+        """Whether the user has a column of 1 and 0 for each label, and not just columns by those names."""
+        columns = {fold(column): column for column in self.table.columns}
+        try:
+            for _, row in islice(self.table.rows(), ROWS_EXAMINED):
+                flagged({label: row.get(columns[fold(label)]) for label in self.scored_labels})
+        except (KeyError, FewPromptError):
+            return False
+        return True
 
     def _find_scores(self, named: Mapping[str, str], added: Sequence[str]) -> list[str]:
         """Ours come after the prediction, unless the user has moved it, and their values agree with it."""

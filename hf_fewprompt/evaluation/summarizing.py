@@ -16,8 +16,8 @@ from ..data.predictions import Predictions
 from ..data.readers import open_table
 from ..data.true_labels import TrueLabels
 from ..model.errors import FewPromptError
-from ..model.task_spec import MAX_LABELS
 from ..model.rows import ID_NAMES, is_blank
+from ..model.task_spec import MAX_LABELS
 from .drawing import plot_files
 from .sampling import SampleCheck
 from .summary import Summary, Tally
@@ -94,7 +94,7 @@ def summarize(
     answers = Predictions(open_table(predictions, reading, "test"))
     by = by and named_column(answers.table, "group", by)
     own = answers.table.without({*answers.columns.values(), *answers.score_columns.values()})
-    flags = flag_roles(answers.scored_labels) if own.has(*answers.scored_labels) or checked is not None else {}
+    flags = flag_roles(answers.scored_labels) if checked is not None or answers.has_label_marks() else {}
     truth = None
     if checked is not None:
         columns = find_columns(own, [*matched, "aspect"], [], given)

@@ -171,6 +171,11 @@ def test_a_users_score_is_no_label_where_the_file_has_none_of_ours():
         assert shares(summarize([OWN | answer], by="score_nps")) == {"glad": 1}
 
 
+def test_columns_named_like_the_labels_are_true_labels_only_if_they_hold_marks():
+    assert shares(summarize([{"cross": 1, "glad": "no"} | FLAT] * 12)) == {"cross": 1, "glad": 0}
+    assert shares(summarize([{"cross": 12.5, "glad": "very"} | FLAT] * 12)) == {"cross": 0, "glad": 1}
+
+
 def test_a_text_column_named_review_is_the_users():
     rows = [{"review": f"text {n}", **ANSWER, "fewprompt_review": False} for n in range(30)]
     checked = [{"text": row["review"], "label": "cross"} for row in rows[:10]]

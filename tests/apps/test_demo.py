@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 
+import pillow_heif
 import pytest
 from gradio_client import Client, handle_file
 
@@ -12,12 +13,12 @@ from ..conftest import ROOT
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-@pytest.mark.parametrize(
-    ("stop", "suffix"), [pytest.param("SIGINT", "png", marks=pytest.mark.slow), ("SIGTERM", "heic")]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop", "suffix"), [("SIGINT", "png"), ("SIGTERM", "heic")])
 def test_uploaded_photos_are_gone_when_the_demo_stops(mixed_folder, tmp_path, monkeypatch, stop, suffix):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     photo, temporary = tmp_path / f"private.{suffix}", tmp_path / "temporary"
+    pillow_heif.register_heif_opener()
     tiny.photo("red").save(photo)
     temporary.mkdir()
 
@@ -39,9 +40,9 @@ def test_uploaded_photos_are_gone_when_the_demo_stops(mixed_folder, tmp_path, mo
     ) as server:
         try:
             client = Client(server.stdout.readline().strip(), verbose=False, analytics_enabled=False)
-            *_, prompt = client.predict("love it", "screen", handle_file(photo), api_name="/classify")
+            _, reasons = client.predict("love it", "screen", handle_file(photo), api_name="/classify")
             client.close()
-            assert "[the photo]" in prompt["value"]
+            assert "[the photo]" in reasons
             assert copies()
             server.send_signal(getattr(signal, stop))
             assert server.wait(60) == 0

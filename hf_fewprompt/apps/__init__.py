@@ -1,0 +1,1 @@
+"""Pages that put a model in front of people."""
