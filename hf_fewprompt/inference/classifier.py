@@ -103,7 +103,7 @@ class Classifier(Predictor):
 
         Args:
             rows: A list of texts or dicts, a DataFrame, a Dataset, or a path. A lone string is a path if it exists,
-                ends like a file of rows, or has the form of a Hub data set's name. Any other is one text, with a
+                ends like a file of rows, or names a Hub data set as OWNER/NAME:SPLIT. Any other is one text, with a
                 warning if it could be a mistyped path. A text in a list is always a text.
             none_label: The answer for a row that is out of scope, in place of a warning.
             checked: Random rows of the same kind, with their true labels, for `min_accuracy`.

@@ -14,7 +14,7 @@ from ..data.examples import Example, Source
 from ..data.inputs import PACKED_SUFFIXES
 from ..data.label_set import LabelSet
 from ..data.outputs import Output
-from ..data.readers import STANDARD_INPUT, SUFFIXES
+from ..data.readers import SUFFIXES
 from ..data.writers import check_format
 from ..hub.locating import label_set_of
 from ..model.errors import FewPromptError
@@ -30,15 +30,13 @@ Column: TypeAlias = str | int | None  # A name, a position counted from 1, or "n
 Columns: TypeAlias = Column | Sequence[str | int]
 
 _FILE_NAME = re.compile(rf".*({'|'.join(map(re.escape, (*SUFFIXES, *PACKED_SUFFIXES)))})(:[^:/]+)?", re.IGNORECASE)
-_HUB_DATA_SET = re.compile(r"[\w.-]+/[\w.-]+(:[\w.-]+){0,2}", re.ASCII)
+_HUB_DATA_SET = re.compile(r"[\w.-]+/[\w.-]+(:[\w.-]+){1,2}", re.ASCII)
 _COULD_BE_PATH = re.compile(r"[\w.:-]+|.*[/\\].*", re.ASCII)
 
 
 def names_rows(text: str) -> bool:
     """Whether a lone string is the name of some rows, and not a text. A doubtful text is warned of."""
-    if os.path.exists(os.path.expanduser(text)) or text == STANDARD_INPUT:
-        return True
-    if _FILE_NAME.fullmatch(text) or _HUB_DATA_SET.fullmatch(text):
+    if os.path.exists(os.path.expanduser(text)) or _FILE_NAME.fullmatch(text) or _HUB_DATA_SET.fullmatch(text):
         return True
     if _COULD_BE_PATH.fullmatch(text):
         warnings.warn(f"There is no file {text!r}, so it is read as a text. Put a text in a list.", stacklevel=3)

@@ -25,7 +25,6 @@ from .arguments import passing_arguments
 from .piecewise import PiecewiseTrainer
 from .progress import show_progress
 from .sampler import SimilarLengthSampler
-from .seeding import own_generators
 
 # A default student is the lower half of one of these. E5's is as fast as all-MiniLM-L6-v2, and knows more.
 ENGLISH_STUDENT = "intfloat/e5-small-v2"
@@ -91,6 +90,7 @@ class StudentTraining:
     def __init__(
         self, task: TaskSpec, reads_aspects: bool, student: str | os.PathLike[str] | None, layers: int | None, seed: int
     ) -> None:
+        torch.manual_seed(seed)
         self.seed = seed
         self.source = locate(student or (ENGLISH_STUDENT if task.language == "en" else MULTILINGUAL_STUDENT))
         name, config = self.source["name"], load_config(self.source)
@@ -101,8 +101,7 @@ class StudentTraining:
         config.id2label = dict(enumerate(task.labels))
         config.label2id = {label: index for index, label in enumerate(task.labels)}
         config.problem_type = task.problem.name if task.is_multi_label else None
-        with loading(self.source, {}) as options, own_generators(torch.device("cpu")):
-            torch.manual_seed(seed)
+        with loading(self.source, {}) as options:
             tokenizer = read_tokenizer(name, split_special_tokens=True, **options)
             classifier = AutoModelForSequenceClassification.from_pretrained(
                 name,

@@ -88,11 +88,14 @@ def distill(
         if "image" in source.columns:
             logger.info("The teacher sees the photos; the student reads text only.")
 
+        from ..model.checkpoints import choose_device
         from .chaining import build_chain, save_chain
         from .distillation import StudentTraining
+        from .seeding import own_generators
 
-        training = StudentTraining(teacher.spec, any(row.aspect for row in examples), student, layers, seed)
-        distilled = build_chain(training, teacher, examples, min_agreement, epochs)
+        with own_generators(choose_device(device)):
+            training = StudentTraining(teacher.spec, any(row.aspect for row in examples), student, layers, seed)
+            distilled = build_chain(training, teacher, examples, min_agreement, epochs)
         save_chain(training, distilled, located.teacher or located, folder, reads)
     if distilled.thresholds and distilled.shares["teacher"] > 0.5:
         logger.warning("The teacher answers most rows, so little is gained. Give more rows, or lower --min-agreement.")

@@ -82,12 +82,13 @@ def test_a_mistake_is_one_line_before_any_long_work(
     cli, backbone, write_jsonl, tmp_path, monkeypatch, rows, options, cause
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(backbones, "load_weights", None)
+    monkeypatch.setattr(backbones.Backbone, "load", None)
     write_jsonl([{"text": "a", "label": "mixed"}], "other.jsonl")
     (tmp_path / "config.json").write_text(json.dumps({"mine": True}))
     file = write_jsonl(rows)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    result = cli("train", file, "--output-dir", "model", "--backbone", backbone(), *options)
+    given = {"--output-dir": "model", "--backbone": backbone()} | dict([options] if options else [])
+    result = cli("train", file, *(part for option in given.items() for part in option))
     assert (result.status, result.out, len(result.err.splitlines())) == (2, "", 1)
     assert cause in result.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -71,7 +71,7 @@ def test_evaluate_scores_the_none_label_and_shows_accuracy_by_share_accepted(fol
 def test_a_checkpoint_holds_no_training_text(backbone, tmp_path):
     rows = [{**row, "text": f"{row['text']} secret{n}"} for n, row in enumerate(tiny.rows(24))]
     model = fit(rows, backbone=backbone(), tuning="prompt", output_dir=tmp_path)
-    assert model.config.marks_unlike_rows
+    assert model.config.spec.marks_unlike_rows
     assert not any(b"secret" in file.read_bytes() for file in tmp_path.iterdir() if file.suffix != ".py")
 
 

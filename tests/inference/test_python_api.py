@@ -41,10 +41,10 @@ def test_a_lone_string_is_never_mistaken_in_silence(classifier):
         for text in ("I love this film", "屏幕很好", "love!"):
             assert classifier.classify(text) == classifier.classify([text])
         assert len(classifier.classify(["missing.csv"])) == 1
-    for name in ("my rows.csv", "book.xlsx:New", "rows.jsonl.gz", "no/such-set"):
+    for name in ("my rows.csv", "book.xlsx:New", "rows.jsonl.gz", "no/such-set:test"):
         with pytest.raises(FewPromptError, match=r"no file|neither a file"):
             classifier.classify(name)
-    for doubtful in ("reviews", "my data/reviews"):
+    for doubtful in ("reviews", "my data/reviews", "10/10", "-"):
         with pytest.warns(UserWarning, match="so it is read as a text"):
             assert len(classifier.classify(doubtful)) == 1
 
@@ -63,6 +63,7 @@ def test_evaluate_and_suggest_take_any_kind_of_model(classifier, trained, cli, w
 def test_a_model_in_memory_is_exported_and_distilled_as_it_is_now(trained, backbone, tmp_path):
     model = FewPromptModel.from_pretrained(trained)
     model.calibration.bias[0] += 3
+    model.config.novelty_threshold = None
     expected, texts = model.predict_proba(ROWS, precision="fp32"), [f"{n} {ROWS[n % 10]['text']}" for n in range(30)]
     states = random.getstate(), torch.get_rng_state()
     distilled = hf_fewprompt.distill(model, texts, tmp_path / "chain", student=backbone(), epochs=1, precision="fp32")

@@ -6,6 +6,7 @@ import torch
 
 from hf_fewprompt import FewPromptModel, load
 from hf_fewprompt.inference.classifier import Classifier
+from hf_fewprompt.model.predictor import BatchScorer
 from hf_fewprompt.model.rows import Rows
 
 from .. import tiny
@@ -28,19 +29,27 @@ def test_reasons_are_those_of_the_new_message_and_keep_their_places(classifier, 
         assert [r["weight"] for r in reasons] == pytest.approx([r["weight"] for r in expected["reasons"]], abs=1e-4)
 
 
-def test_a_long_text_costs_a_window_for_each_removal_and_its_verdict_is_found(trained, monkeypatch):
-    classifier, tokens = load(trained, precision="fp32"), []
-    read = classifier.scorer.read
-    monkeypatch.setattr(
-        classifier.scorer, "read", lambda batch, effort: tokens.append(batch["input_ids"].size) or read(batch, effort)
-    )
-    filler = "the film book phone food " * 100
-    text = f"{filler}{'hate ' * 12}{filler}"
-    (answer,) = classifier.classify([text], explain=True)
-    assert sum(tokens) < 12 * len(text.split())
+class Counter(BatchScorer):
+    """Its logits for a window are how often it has "hate" and "love"."""
+
+    tokens_read = 0
+
+    def read(self, batch, effort):
+        self.tokens_read += batch["input_ids"].size
+        words = self.encoder.tokenizer.convert_tokens_to_ids(["hate", "love"])
+        return self.in_windows(lambda part: [np.float32(part["input_ids"][..., None] == words).sum(1)], batch)
+
+
+def test_a_long_text_costs_one_window_for_each_removal_and_its_verdict_is_found(classifier):
+    scorer, filler = Counter(classifier.spec, classifier.scorer.encoder), "the film book phone food " * 100
+    text = f"{filler}love {filler[:2000]}hate hate hate {filler}"
+    (answer,) = Classifier(scorer).classify([text], explain=True)
+    assert scorer.tokens_read < 8 * len(text.split())
+    assert answer["prediction"] == "negative"
+    assert all("hate" in reason["word"] and len(reason["word"].split()) <= 3 for reason in answer["reasons"])
     best = answer["reasons"][0]
-    odds = np.diff(classifier.score(Rows([text, text[: best["start"]] + text[best["end"] :]])).logits)[:, 0]
-    assert (answer["prediction"], "hate" in best["word"], odds[1] > odds[0]) == ("negative", True, True)
+    odds = np.diff(Classifier(scorer).score(Rows([text, text[: best["start"]] + text[best["end"] :]])).logits)[:, 0]
+    assert best["weight"] == pytest.approx(odds[1] - odds[0], abs=0.1)
 
 
 def test_no_reason_lies_past_the_cut(trained):
