@@ -70,9 +70,15 @@ def nested_fields(table: Table) -> Table:
     column = next((name for name in ("data", "fields") if _has_objects(table, name)), None)
     if column is None or (columns_for("text", table.columns) and not table.has("annotations")):
         return table
-    nested = _each(table, "Label Studio or Argilla", lambda row: [row, {**unprinted(row.get(column) or {})}])  # type: ignore[dict-item]
-    flat = table.with_rows((number, fields | row) for number, row, fields in nested)
-    texts = [name for name in flat.columns if name not in table.columns and str in map(type, flat.sample(name))]
+    names: dict[str, None] = {}
+
+    def read(row: dict[str, Any]) -> list[Row]:
+        fields = {name: cell for entry in _entries(row.get(column)) for name, cell in entry.items()}
+        names.update(dict.fromkeys(fields))
+        return [fields | row]
+
+    flat = table.with_rows(_each(table, "Label Studio or Argilla", read))
+    texts = [name for name in names if str in map(type, flat.sample(name))]
     return flat.with_hint("text", texts if len(texts) == 1 and not columns_for("image", texts) else [])
 
 
@@ -96,7 +102,7 @@ def label_studio(table: Table) -> Table:
         done = [one for one in _entries(row.pop(column, None)) if not (one.get("was_cancelled") or one.get("skipped"))]
         results = [_entries(one["result"]) for one in [one for one in done if one.get("ground_truth")] or done]
         kinds.update({part["from_name"]: part["type"] for parts in results for part in parts if part.get("from_name")})
-        return {name: cell for name, cell in row.items() if name not in ("data", "drafts", "predictions")}, results
+        return {name: cell for name, cell in row.items() if name not in ("drafts", "predictions")}, results
 
     def answer(parts: Sequence[Any], question: str) -> object:
         found = [_label_studio_answer(part["value"]) for part in parts if part.get("from_name") == question]

@@ -221,6 +221,6 @@ def _missing(table: Table, role: str, name: str, alternative: str = "") -> FewPr
     alternative += ", once for each label if each has a column" * (role == "label")
     alternative += ", and give --no-header if that row is data" * table.header_is_unknown
     return FewPromptError(
-        f"{table.name} has no {name!r} column; its columns are {listed(table.columns, 30)}. "
+        f"{table.name} has no {name!r} column; its columns are {listed(table.columns or table.positions, 30)}. "
         f"Name the {role}'s with {option_for(role)}{alternative}."
     )

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from itertools import islice
 
+from ..model.errors import FewPromptError
+from ..model.predictor import mention_border
 from ..model.rows import columns_for, fold, is_blank
 from .label_cells import label_key
 from .printed import unprinted
@@ -49,8 +51,9 @@ def spacy_pairs(table: Table) -> Table:
 
 def spacy_cats(table: Table) -> Table:
     """`cats` gives each label 1 or 0. With a single label, the task is to tell it from its absence."""
-    cats = [cell for cell in map(unprinted, table.sample("cats")) if isinstance(cell, Mapping | list)]
-    if not cats:
+    cells = list(map(unprinted, table.sample("cats")))
+    is_typed = not columns_for("label", table.columns) and not any(label_key(cell).isdecimal() for cell in cells)
+    if not table.has("cats") or not (is_typed or any(isinstance(cell, Mapping | list) for cell in cells)):
         return table
     names = {name for _, row in table.rows() if isinstance(c := unprinted(row.get("cats")), Mapping) for name in c}
 
@@ -76,3 +79,15 @@ def setfit(table: Table) -> Table:
     spans = [(row.get("span"), row.get("text")) for _, row in islice(table.rows(), 20)]
     is_quoted = table.has("ordinal") or all(isinstance(span, str) and span in str(text) for span, text in spans)
     return table.with_hint("aspect", ["span"] if is_quoted else [])
+
+
+def around_mention(text: str, span: str, ordinal: object) -> str:
+    """Blanks out what a text says at its other mentions of the span. SetFit's `ordinal` counts them from 0."""
+    starts = [found.start() for found in re.finditer(f"(?={re.escape(span)})", text)] or [0]
+    if (place := "0" if is_blank(ordinal) else label_key(ordinal)) not in map(str, range(len(starts))):
+        raise FewPromptError(f"The ordinal is {ordinal!r}, but {span!r} is in the text fewer times than that needs.")
+    start, end = starts[int(place)], starts[int(place)] + len(span)
+    words = [found.span() for found in re.finditer(rf"(?<![a-z]){re.escape(span)}(?![a-z])", text, re.IGNORECASE)]
+    before, after = [last for _, last in words if last <= start], [first for first, _ in words if first >= end]
+    left = mention_border(text, before[-1], start) if before else 0
+    return " " * left + text[left : mention_border(text, end, after[0]) if after else None]

@@ -10,6 +10,7 @@ from ..model.rows import ROLES, as_photo, as_text, is_blank, text_and_aspect, ti
 from .aspect_lists import one_row_for_each_aspect
 from .cells import UnsavedFormula
 from .columns import NO_COLUMN, Given, find_columns, flag_columns, names_in
+from .corpora import around_mention
 from .inputs import ReadOptions
 from .label_cells import LabelLists, SingleLabels, one_label
 from .readers import open_table
@@ -83,6 +84,9 @@ class Source:
         wants_lists = "label" in required and "aspect" in roles and not given.get("label") and not given.get("aspect")
         flat = one_row_for_each_aspect(table) if wants_lists else None
         columns = find_columns(flat or table, roles, required, given, remembered, finds_aspects)
+        # A model that finds aspects learns from whole texts where each of them is.
+        if columns.get("aspect") == "span" and table.has("ordinal") and not finds_aspects:
+            columns["ordinal"] = "ordinal"
         return cls(flat or table, columns, lists_aspects=flat is not None)
 
     def __iter__(self) -> Iterator[Example]:
@@ -102,6 +106,13 @@ class Source:
             return None if all(map(is_blank, marks.values())) else marks
         return row.get(self.columns.get("label", ""))
 
+    def text_cell(self, row: Mapping[str, object]) -> object:
+        """The text with each of its characters in its own place."""
+        text, span = row.get(self.columns.get("text", "")), row.get(self.columns.get("aspect", ""))
+        if "ordinal" in self.columns and isinstance(text, str) and not is_blank(span):
+            return around_mention(text, str(span), row.get(self.columns["ordinal"]))
+        return text
+
     def without_aspects(self) -> list[Example]:
         """The rows whose list of aspects is empty."""
         rows = self.table.rows() if self.lists_aspects else iter(())
@@ -114,7 +125,7 @@ class Source:
                 raise FewPromptError(
                     f"The formula under {unsaved[0]!r} has no saved value; open the workbook in Excel and save it."
                 )
-            whole = with_titles(map(cells.get, title_roles(cells)), cells.get("text"))
+            whole = with_titles(map(cells.get, title_roles(cells)), self.text_cell(row))
             text, aspect = text_and_aspect(whole, cells.get("aspect"))
             label = (self.label_lists or one_label)(self.label_cell(row))
             pair = as_text(cells.get("text_pair"), "second text")

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..model.errors import FewPromptError, listed
-from ..model.task_spec import MAX_LABELS
 from ..model.rows import as_text, is_blank
+from ..model.task_spec import MAX_LABELS
 from .printed import unprinted
 
 Label = str | int | float | bool
@@ -103,7 +103,7 @@ def label_key(label: object) -> str:
     if isinstance(label, tuple):
         return JOINER.join(sorted(map(label_key, label)))
     folded = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
-    return re.sub(r"^(-?\d+)\.0+$|(?<=\w)[.。,;]$", lambda found: found[1] or "", folded)
+    return re.sub(r"^(-?\d+)(?:\.0+|(?:\.0+)?e\+00)$|(?<=\w)[.。,;]$", lambda found: found[1] or "", folded)
 
 
 def _parts(text: str, separator: str) -> list[str]:

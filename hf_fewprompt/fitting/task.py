@@ -158,6 +158,10 @@ def _main_source(
         no_header=options.no_header,
         finds_aspects=options.find_aspects,
     )
+    named = [*listed_labels(options.labels), *(options.label_map or ())]
+    is_numbered = any(label_key(label).isdecimal() for label in named)
+    if is_numbered and options.label_column is None and source.columns.get("label") == "label_text":
+        source.columns["label"] = "label" if source.table.has("label") else "label_text"  # The options mean these.
     point_out_prose(source.table, source.columns.values())
     if data is not None and not source.has_labels and not any(map(is_none, names_in(options.columns, "label"))):
         logger.warning(f"{source.table.name} has no label column, so its rows count as unlabelled.")
@@ -165,7 +169,7 @@ def _main_source(
     cells = [source.label_cell(row) for _, row in source.table.rows()] if source.has_labels else []
     names, known = [*listed_labels(options.labels)], earlier.spelled_labels if earlier else []
     names = names or (known if are_indicators(cells) else [])
-    source.label_lists = find_label_reader(cells, asked, names, [*known, *(options.label_map or ())])
+    source.label_lists = find_label_reader(cells, asked, names, [*known, *named])
     if UNLABELLED not in source.label_lists.known and UNLABELLED in map(label_key, cells):
         logger.warning(f"{source.table.name}: -1 is read as no label. If it is a class, list it with --labels.")
     return source

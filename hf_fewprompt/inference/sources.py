@@ -122,8 +122,7 @@ class Labelled(NamedTuple):
 def rows_in(source: Source, chunk: Chunk) -> Rows:
     """A text stays as it was typed, so that the places of reasons and aspects are counted in the user's own cell."""
     examples, columns = [source.example(*row) for row in chunk], source.columns
-    whole_text = "" if title_roles(columns) else columns.get("text", "")
-    cells = (row.get(whole_text) for _, row in chunk)
+    cells = (None if title_roles(columns) else source.text_cell(row) for _, row in chunk)
     texts = [cell if isinstance(cell, str) else example.text for cell, example in zip(cells, examples, strict=True)]
     seconds = [example.second for example in examples] if columns.keys() & {"aspect", "text_pair"} else None
     return Rows(texts, seconds, [example.image for example in examples] if "image" in columns else None)

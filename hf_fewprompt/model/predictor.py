@@ -214,8 +214,8 @@ class Predictor:
         left, right = max(0, start - rules.finder_context), end + rules.finder_context
         for first, last in spans if rules.cleaning > 1 else ():
             if left < last and first < right and text[first:last].casefold() == text[start:end].casefold():
-                left = max(left, _border(text, last, start)) if last <= start else left
-                right = min(right, _border(text, end, first)) if first >= end else right
+                left = max(left, mention_border(text, last, start)) if last <= start else left
+                right = min(right, mention_border(text, end, first)) if first >= end else right
         return text[left:right]
 
     def answers(self, scores: Scores, none_label: object = None, review_below: float | None = None) -> list[Answer]:
@@ -259,7 +259,7 @@ def _note(problems: dict[int, str], row: int, problem: str) -> None:
     problems[row] = "; ".join(filter(None, [problems.get(row), problem]))
 
 
-def _border(text: str, start: int, end: int) -> int:
+def mention_border(text: str, start: int, end: int) -> int:
     """The likeliest place between two mentions at which the talk turns from one to the other."""
     return next(found.end() for sign in _BORDERS if (found := re.compile(sign, re.I).search(text, start, end)))
 

@@ -137,7 +137,7 @@ def test_spacy_pairs_and_lists_of_class_labels_give_back_the_rows(file, rows):
     assert labelled(Dataset.from_list(ids).cast_column("labels", List(ClassLabel(names=TAGS)))) == rows
 
 
-@given(ROWS, st.sampled_from([(1, 0), ("TRUE", "FALSE"), ("yes", "no"), ("x", ""), (1.0, 0.0)]))
+@given(ROWS, st.sampled_from([(1, 0), ("TRUE", "FALSE"), ("yes", "no"), ("x", ""), (1.0, 0.0), ("1.00e+00", "0e+00")]))
 def test_one_column_for_each_label_gives_back_the_rows(file, rows, marks):
     cells = [[text, *("" if tags is None else marks[tag not in tags] for tag in TAGS)] for text, tags in rows]
     assert labelled(file(delimited([["text", *TAGS], *cells])), label=TAGS) == rows
@@ -160,6 +160,26 @@ def test_setfit_spans_are_aspects_and_label_texts_are_labels(rows):
     ]
     assert [(row.aspect, row.label) for row in Source.open(records)] == [("stay", name) for name in names]
     assert [row.label for row in Source.open(records, remembered={"label": "label"})] == list(map(TAGS.index, names))
+
+
+@given(st.permutations([("The old pool was dirty.", "bad"), ("The new pool is fine.", "good"), ("A pool, too.", "ok")]))
+def test_an_ordinal_picks_its_own_mention(parts):
+    text = " ".join(part for part, _ in parts)
+    rows = [{"text": text, "span": "pool", "label": label, "ordinal": n} for n, (_, label) in enumerate(parts)]
+    assert read(rows) == parts
+    with pytest.raises(FewPromptError, match="row 1: the ordinal is 3"):
+        read([rows[0] | {"ordinal": 3}])
+
+
+def test_a_span_within_another_word_is_counted_but_cuts_nothing():
+    row = {"text": "On the table, the tab was huge.", "span": "tab", "label": "bad", "ordinal": "1"}
+    assert read([row]) == [(row["text"], "bad")]
+
+
+def test_options_that_name_the_numbers_keep_them():
+    rows = [{"text": name, "label": n, "label_text": name} for n, name in enumerate(["ham", "spam"])]
+    assert read_task(rows, FitOptions()).labels.labels == ["ham", "spam"]
+    assert read_task(rows, FitOptions(label_map={"0": "wanted", "1": "junk"})).labels.labels == [0, 1]
 
 
 def test_columns_that_only_share_a_tools_names_are_left_alone():

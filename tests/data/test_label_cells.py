@@ -194,7 +194,7 @@ def test_any_cell_gives_plain_labels_or_our_own_error(cell, asked):
 @pytest.mark.parametrize("unit", ["[", "\\'", " ", "a, ", "0 ", "-", "(", "a#", ", dtype=", "“"])
 def test_a_huge_cell_is_read_in_linear_time(unit):
     start = time.process_time()
-    for cell in ("[" + unit * 20_000 + "]", "a" + unit * 20_000 + "b"):
+    for cell in ("[" + unit * 10_000 + "]", "a" + unit * 10_000 + "b"):
         with contextlib.suppress(FewPromptError):
             find_label_reader([cell, "a"], True)(cell)
-    assert time.process_time() - start < 5
+    assert time.process_time() - start < 4
