@@ -33,7 +33,7 @@ def _entries(cell: object) -> Sequence[Any]:
     return value if isinstance(value, list) else [] if is_blank(value) else [value]
 
 
-def _each(table: Table, tool: str, read: Callable[[dict[str, Any]], Iterable[Any]]) -> Iterator[Any]:
+def _each(table: Table, tool: str, read: Callable[[Row], Iterable[object]]) -> Iterator[Any]:
     """Each row's number, and what `read` makes of a copy of it."""
     for number, row in table.rows():
         try:
@@ -72,7 +72,7 @@ def nested_fields(table: Table) -> Table:
         return table
     names: dict[str, None] = {}
 
-    def read(row: dict[str, Any]) -> list[Row]:
+    def read(row: Row) -> list[Row]:
         fields = {name: cell for entry in _entries(row.get(column)) for name, cell in entry.items()}
         names.update(dict.fromkeys(fields))
         return [fields | row]
@@ -82,7 +82,7 @@ def nested_fields(table: Table) -> Table:
     return flat.with_hint("text", texts if len(texts) == 1 and not columns_for("image", texts) else [])
 
 
-def _label_studio_answer(value: Any) -> object:
+def _label_studio_answer(value: object) -> object:
     """The classes that a control gave to a whole text. A path in a taxonomy is one class."""
     if not isinstance(value, Mapping):
         return value
@@ -98,17 +98,17 @@ def label_studio(table: Table) -> Table:
     if column is None or not _has_objects(table, "data"):
         return table
 
-    def read(row: dict[str, Any]) -> tuple[Row, list[Sequence[Any]]]:
+    def read(row: Row) -> tuple[Row, list[Sequence[Row]]]:
         done = [one for one in _entries(row.pop(column, None)) if not (one.get("was_cancelled") or one.get("skipped"))]
         results = [_entries(one["result"]) for one in [one for one in done if one.get("ground_truth")] or done]
         kinds.update({part["from_name"]: part["type"] for parts in results for part in parts if part.get("from_name")})
         return {name: cell for name, cell in row.items() if name not in ("drafts", "predictions")}, results
 
-    def answer(parts: Sequence[Any], question: str) -> object:
+    def answer(parts: Sequence[Row], question: str) -> object:
         found = [_label_studio_answer(part["value"]) for part in parts if part.get("from_name") == question]
         return found[0] if len(found) == 1 else found
 
-    def vote(row: dict[str, Any]) -> tuple[Row, Votes]:
+    def vote(row: Row) -> tuple[Row, Votes]:
         row, results = read(row)
         return row, {question: [answer(parts, question) for parts in results] for question in kinds}
 
@@ -147,7 +147,7 @@ def argilla(table: Table) -> Table:
     if not is_nested and not any(column.endswith(".responses") for column in table.columns):
         return table
 
-    def vote(row: dict[str, Any]) -> tuple[Row, Votes]:
+    def vote(row: Row) -> tuple[Row, Votes]:
         nested: Any = unprinted(row.pop("responses", None)) if is_nested else None
         for question, responses in (nested or {}).items():
             row[f"{question}.responses"] = [response["value"] for response in _entries(responses)]
@@ -173,7 +173,7 @@ def prodigy(table: Table) -> Table:
     asked = {str(row.get("label")) for _, row in table.rows()}
     is_yes_or_no = len(asked) == 1 and not table.has("accept")  # Only then does a rejection say what the text is.
 
-    def read(row: dict[str, Any]) -> tuple[Row, list[object] | None]:
+    def read(row: Row) -> tuple[Row, list[object] | None]:
         answer, label, chosen = (row.pop(key, None) for key in ("answer", "label", "accept"))
         options = {o["id"]: o.get("text") for o in _entries(row.pop("options", None)) if isinstance(o["id"], int)}
         if answer == "accept":

@@ -66,7 +66,7 @@ def _totals_and_headers(labelled: Sequence[Example]) -> set[int]:
 
 
 def point_out_conflicts(examples: Iterable[Example], ids: Iterable[Sequence[int]], name: str) -> None:
-    rows: dict[object, dict[frozenset[int], int]] = defaultdict(dict)
+    rows: dict[tuple[object, ...], dict[frozenset[int], int]] = defaultdict(dict)
     for example, labels in zip(examples, ids, strict=True):
         photo = example.image if isinstance(example.image, str | bytes | None) else id(example.image)
         rows[*example.wording, photo].setdefault(frozenset(labels), example.number)

@@ -49,7 +49,7 @@ class LabelSet:
         meanings = {label_key(label): str(meaning) for label, meaning in (label_map or {}).items()}
         if meanings and not meanings.keys() & labels.keys():
             raise FewPromptError(f"label_map names {listed(meanings)}, but the labels are {listed(labels.values())}.")
-        label_map = {str(labels.get(key, key)): meaning for key, meaning in meanings.items()}
+        spelled = {str(labels.get(key, key)): meaning for key, meaning in meanings.items()}
         meant = {key: label_key(meanings.get(key, key)) for key in labels}
         if len(set(meant.values())) < len(labels):
             labels = {meant[key]: meanings.get(key, label) for key, label in labels.items()}
@@ -61,7 +61,7 @@ class LabelSet:
         if doubtful := [label for label in names if label in _DOUBTFUL_LABELS]:
             logger.warning(f"{name}: {listed(doubtful)} counts as a class. If it means no label, blank those cells.")
         ordered = [labels[key] for key in sorted(labels, key=_natural_order)]
-        return cls(ordered, label_map, any(isinstance(example.label, tuple) for example in examples))
+        return cls(ordered, spelled, any(isinstance(example.label, tuple) for example in examples))
 
     @property
     def lists(self) -> LabelLists | SingleLabels:
