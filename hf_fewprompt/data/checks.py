@@ -17,7 +17,14 @@ from .label_set import LabelSet
 logger = logging.getLogger(__name__)
 
 ROWS_LISTED = 20
-_THUMBNAIL = {"size": [8, 8], "crop_pct": 1.0, "crop_mode": "center", "interpolation": "nearest", "mean": 0.0, "std": 1.0}
+_THUMBNAIL = {
+    "size": [8, 8],
+    "crop_pct": 1.0,
+    "crop_mode": "center",
+    "interpolation": "nearest",
+    "mean": 0.0,
+    "std": 1.0,
+}
 _NUMBER = re.compile(r"[-+]?[\d.,%]+")
 _TOTAL = re.compile(
     r"((grand |sub-?)?total[es]?|sum|summe|gesamt|count|average|mean|итого|合计|总计|合計|總計|小计)"
