@@ -7,7 +7,7 @@ from transformers import PreTrainedModel
 
 from ..hub.locating import resolve_checkpoint
 from ..model.backbones import BACKBONES, HUB_OPTIONS, IMAGE_MODEL, SHARED_HUB_OPTIONS, Backbone, Options, pick
-from ..model.checkpoints import apply_arguments, can_be_light
+from ..model.checkpoints import apply_arguments
 from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.lora import without_lora
@@ -42,7 +42,7 @@ class ModelWithAdapters(FewPromptModel):
         """Adds a light checkpoint of the same backbone, without making it active."""
         if adapter_name in self.adapter_names:
             raise FewPromptError(f"There is already an adapter named {adapter_name!r}.")
-        if not can_be_light(self):
+        if not self.can_be_light():
             raise FewPromptError("Adapters share an unchanged backbone, and this model is a full checkpoint.")
         # An adapter takes its place and precision from the model.
         refuse_arguments("load_adapter", pick(options, ("dtype", "torch_dtype", "device_map", "attn_implementation")))

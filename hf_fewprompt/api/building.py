@@ -8,10 +8,9 @@ from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedTokenizerFast
 
-from ..model.backbones import TIMM, Options, Source, loading, locate
+from ..model.backbones import TIMM, Options, Source, capacity, loading, locate
 from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.errors import FewPromptError, listed, refuse_arguments
-from ..model.modeling_fewprompt import capacity
 from ..model.problem import SINGLE_LABEL
 from ..model.task_spec import check_labels
 from ..model.template import Template

@@ -14,7 +14,6 @@ from ..hub.migration import migrate_tensors, migrated_config
 from ..model import configuration_fewprompt as configuration
 from ..model import processing_fewprompt as processing
 from ..model.backbones import BACKBONES, HUB_OPTIONS, SHARED_HUB_OPTIONS, Options, load_sentence_tokenizer, pick
-from ..model.checkpoints import checkpoint_sentence_tokenizer, frozen_checksums
 from ..model.errors import FewPromptError, listed
 from ..model.predictor import Answer
 from ..model.rows import Rows, read_rows
@@ -27,7 +26,46 @@ from .tokenization import add_characters_of, load_tokenizer, with_cleaning
 
 
 class FewPromptConfig(configuration.FewPromptConfig):
-    __doc__ = configuration.FewPromptConfig.__doc__
+    """Configuration of a `FewPromptModel`. `FewPromptModel.from_backbone` and `fit` fill it in.
+
+    Attributes:
+        max_length: The tokens in one window of a long text, prompt included.
+        max_text_length: The most tokens of a text that are read.
+        max_aspect_length: The most tokens of an aspect that are read.
+        keep_quotes: Whether an e-mail's quoted replies, signature and disclaimer are read too.
+        effort: `"low"` for the fastest reader, `"auto"` to stop as soon as a row is clear, or `"high"` for all.
+        stop_margin: How far the answer must lead, in logits, for a row to skip the prompt reader; `None` stops no row.
+        photo_reach: The most that a photo may move the scores; `None` is no limit, so every photo is read.
+        novelty_threshold: The novelty score above which a row is out of scope; `None` flags no row.
+        template: The prompt, such as `"{text} It was {mask}."`; `None` with no prompt reader.
+        label_words: The words that each label's vector started from.
+        label_map: What the labels mean, where their spelling does not say.
+        sentence_pooling: How the sentence encoder's states become one vector.
+        sentence_prefix: What the sentence encoder expects before a text.
+        tuning: What trains: the `"prompt"` alone, `"lora"` too, or the `"full"` encoders.
+        lora_rank: The rank of LoRA on every linear layer of the text encoders; 0 means none.
+        lora_alpha: LoRA's scale, times its rank.
+        rdrop_alpha: The weight of the R-Drop term; 0 trains with one pass.
+        prompt_hidden_size: The width inside the adaptive layer and the hybrid encoder.
+        adaptive_layers: The depth of the adaptive layer's encoder and decoder.
+        adaptive_attention: How the adaptive layer's decoder attends to the text.
+        adaptive_output: Whether it writes `"continuous"` vectors or `"vocabulary"` tokens.
+        use_self_attention: Whether the hybrid encoder has scaled dot-product attention (SDPA).
+        use_biaffine: Whether it has biaffine attention.
+        attention_arrangement: `"serial"` (Biaffine-SDPA) or `"parallel"` (Biaffine+SDPA).
+        biaffine_relations: The number of relation types.
+        biaffine_dropout: The dropout on their inputs.
+        image_bottleneck: The rank of the projection from image features to image tokens.
+        image_dropout: The share of training rows whose photo is hidden at each step.
+        image_probe: Whether a linear probe on the photo votes beside its image tokens.
+        train_image_backbone: Whether the image backbone trains.
+        mask_fusion: Predict from the `"sum"` of the masks' probabilities, or from the `"best"` mask, `best_mask`.
+
+    Example:
+        >>> from hf_fewprompt import FewPromptConfig
+        >>> FewPromptConfig.from_pretrained("out/reviews", effort="high").labels
+        ['negative', 'positive']
+    """
 
     def __init__(self, **fields: object) -> None:
         fields.pop("custom_pipelines", None)  # `pipeline` would prefer the repository's code to the installed one.
@@ -114,12 +152,10 @@ class FewPromptModel(ModelWithAdapters):
             if getattr(config, kind.source_field) and backbones.get(kind.attribute) is None:
                 backbones[kind.attribute] = kind.load(config, **hub_options)
         if config.sentence_backbone and sentence_tokenizer is None:
-            sentence_tokenizer = load_sentence_tokenizer(
-                config.sentence_backbone, config.sentence_config, **hub_options
-            )
+            sentence_tokenizer = load_sentence_tokenizer(config, **hub_options)
         model = cls(config, **backbones)
         model._adopt_tokenizers(tokenizer, sentence_tokenizer)
-        model.published_checksums = frozen_checksums(model)
+        model.published_checksums = model.backbone_checksums()
         for reader in model.readers.values():
             STARTS.get(type(reader), lambda *unused: None)(model, reader, hub_options)
         return model.eval()
@@ -164,7 +200,7 @@ class FewPromptModel(ModelWithAdapters):
         super().load_tokenizers(location, options)
         if self.processor is None and self.config.backbone:  # A starter has none of its own.
             tokenizer = load_tokenizer(self.config.backbone, **pick(options, SHARED_HUB_OPTIONS))
-            self._adopt_tokenizers(tokenizer, checkpoint_sentence_tokenizer(location, self.config, options))
+            self._adopt_tokenizers(tokenizer, self.sentence_model and self.read_sentence_tokenizer(location, options))
 
     def generated_card(self, config: configuration.FewPromptConfig, model_id: str) -> str:
         return write_card(config, list(self.readers), model_id)
@@ -244,6 +280,14 @@ class FewPromptModel(ModelWithAdapters):
         the other special tokens are left out.
         """
         return shown_prompt(self, self._one_row(text, aspect, image), plain)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """transformers gathers hidden states with hooks that cannot be pickled, and adds them again when needed."""
+        for module in self.modules():
+            vars(module).pop("_output_capturing_hooks_installed", None)
+            for key in [key for key, hook in module._forward_hooks.items() if "output_capturing_hook" in repr(hook)]:
+                del module._forward_hooks[key]
+        return super().__getstate__()
 
     def __repr__(self) -> str:
         config, spec = self.config, self.config.spec

@@ -117,6 +117,10 @@ def is_local(source: Source | None) -> bool:
     return source is not None and source["revision"] is None
 
 
+def capacity(encoder_config: object) -> int:
+    return getattr(encoder_config, "max_position_embeddings", 514) - 2  # RoBERTa spends two positions on padding.
+
+
 def checksum(backbone: nn.Module) -> int:
     """A sum over the weight matrices, rounded to bf16 so that it is exact. LoRA is left out."""
     matrices = (p for name, p in backbone.named_parameters() if p.ndim > 1 and not is_lora(name) and not p.is_meta)
@@ -137,12 +141,12 @@ def read_tokenizer(location: str | Path, **options: object) -> PreTrainedTokeniz
     return tokenizer
 
 
-def load_sentence_tokenizer(source: Source, config: PreTrainedConfig, **hub_options: object) -> Tokenizer:
-    with loading(source, hub_options) as options:
+def load_sentence_tokenizer(config: PreTrainedConfig, **hub_options: object) -> Tokenizer:
+    with loading(source := config.sentence_backbone, hub_options) as options:
         tokenizer = read_tokenizer(source["name"], **options)
     backend = tokenizer.backend_tokenizer
     backend.enable_padding(pad_id=tokenizer.pad_token_id or 0, pad_token=tokenizer.pad_token or "")
-    if getattr(config, "lower_case_texts", False):
+    if getattr(config.sentence_config, "lower_case_texts", False):
         backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
     return backend
 
@@ -205,6 +209,13 @@ class Backbone(NamedTuple):
     def load(self, config: PreTrainedConfig, **hub_options: object) -> PreTrainedModel:
         """The one that a `FewPromptConfig` names. Its weights are checked against its checksum, or that is recorded."""
         source, own = getattr(config, self.source_field), getattr(config, self.config_field)
+        if is_local(source):
+            if Path(source["name"]).is_absolute() and not Path(source["name"]).is_dir():
+                raise FewPromptError(
+                    f"The {self.source_field} folder {source['name']!r} is missing. If it has moved, load the model "
+                    f'with from_pretrained(..., {self.source_field}="its new path"), and save it again.'
+                )
+            source.update(locate(source["name"], None, **hub_options))
         if type(own) not in self.classes or own.is_encoder_decoder:
             raise FewPromptError(
                 f"The backbone {source['name']!r} is not {self.description}: it is a {own.model_type} model."

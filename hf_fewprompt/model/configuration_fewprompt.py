@@ -29,46 +29,7 @@ def _fixed(default: object) -> Any:
 
 
 class FewPromptConfig(PreTrainedConfig):
-    """Configuration of a `FewPromptModel`. `FewPromptModel.from_backbone` and `fit` fill it in.
-
-    Attributes:
-        max_length: The tokens in one window of a long text, prompt included.
-        max_text_length: The most tokens of a text that are read.
-        max_aspect_length: The most tokens of an aspect that are read.
-        keep_quotes: Whether an e-mail's quoted replies, signature and disclaimer are read too.
-        effort: `"low"` for the fastest reader, `"auto"` to stop as soon as a row is clear, or `"high"` for all.
-        stop_margin: How far the answer must lead, in logits, for a row to skip the prompt reader; `None` stops no row.
-        photo_reach: The most that a photo may move the scores; `None` is no limit, so every photo is read.
-        novelty_threshold: The novelty score above which a row is out of scope; `None` flags no row.
-        template: The prompt, such as `"{text} It was {mask}."`; `None` with no prompt reader.
-        label_words: The words that each label's vector started from.
-        label_map: What the labels mean, where their spelling does not say.
-        sentence_pooling: How the sentence encoder's states become one vector.
-        sentence_prefix: What the sentence encoder expects before a text.
-        tuning: What trains: the `"prompt"` alone, `"lora"` too, or the `"full"` encoders.
-        lora_rank: The rank of LoRA on every linear layer of the text encoders; 0 means none.
-        lora_alpha: LoRA's scale, times its rank.
-        rdrop_alpha: The weight of the R-Drop term; 0 trains with one pass.
-        prompt_hidden_size: The width inside the adaptive layer and the hybrid encoder.
-        adaptive_layers: The depth of the adaptive layer's encoder and decoder.
-        adaptive_attention: How the adaptive layer's decoder attends to the text.
-        adaptive_output: Whether it writes `"continuous"` vectors or `"vocabulary"` tokens.
-        use_self_attention: Whether the hybrid encoder has scaled dot-product attention (SDPA).
-        use_biaffine: Whether it has biaffine attention.
-        attention_arrangement: `"serial"` (Biaffine-SDPA) or `"parallel"` (Biaffine+SDPA).
-        biaffine_relations: The number of relation types.
-        biaffine_dropout: The dropout on their inputs.
-        image_bottleneck: The rank of the projection from image features to image tokens.
-        image_dropout: The share of training rows whose photo is hidden at each step.
-        image_probe: Whether a linear probe on the photo votes beside its image tokens.
-        train_image_backbone: Whether the image backbone trains.
-        mask_fusion: Predict from the `"sum"` of the masks' probabilities, or from the `"best"` mask, `best_mask`.
-
-    Example:
-        >>> from hf_fewprompt import FewPromptConfig
-        >>> FewPromptConfig.from_pretrained("out/reviews", effort="high").labels
-        ['negative', 'positive']
-    """
+    """The settings of a `FewPromptModel`. The manual's reference explains those that users choose."""
 
     model_type = "fewprompt"
     sub_configs: ClassVar[dict[str, Any]] = {backbone.config_field: AutoConfig for backbone in BACKBONES}

@@ -1,54 +1,31 @@
 """A classifier whose readers each score a row, and whose calibration turns their sum into logits."""
 
 import contextlib
-import copy
-import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 import torch
-from huggingface_hub import CommitInfo, split_torch_state_dict_into_shards
-from tokenizers import Tokenizer
-from torch import Tensor, nn
-from transformers import PreTrainedModel, PreTrainedTokenizerFast
+from torch import Tensor
+from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, SequenceClassifierOutput
 
 from .aspect_finder import AspectFinder, pieces_of
-from .backbones import BACKBONES, HUB_OPTIONS, Options, online_or_cached, optional_file, pick, quiet_transformers
-from .card_edits import CARD, is_edited, joined, read_card, replace_card, stamped, users_metadata
+from .backbones import BACKBONES, capacity, pick  # noqa: F401
 from .cascade import Calibration, Cascade, Scored, for_every_row, read_windows
-from .checkpoints import (
-    apply_arguments,
-    as_saved,
-    check_publishable,
-    checkpoint_sentence_tokenizer,
-    checkpoint_tokenizer,
-    light_keys,
-    load_backbones,
-    load_light,
-    local_backbones,
-    read_weights,
-    refuse_keys,
-    save_tokenizer,
-    write_network,
-)
+from .checkpoints import FewPromptPreTrainedModel
 from .configuration_fewprompt import FewPromptConfig
-from .encoding import CHARACTERS_PER_TOKEN, Arrays, Retokenizer, window_batches
-from .errors import FewPromptError, not_cached, refuse_arguments, require_choice
-from .lora import add_lora, has_lora, is_lora, without_lora
+from .encoding import CHARACTERS_PER_TOKEN, Arrays, window_batches
+from .errors import FewPromptError, refuse_arguments, require_choice
+from .lora import add_lora, has_lora
 from .novelty import Novelty
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
-from .predictor import Answer, BatchScorer, Found, Predictor, Scores
-from .processing_fewprompt import FewPromptProcessor
+from .predictor import Answer, BatchScorer, Found, Predictor
 from .prompt_layout import Batch
-from .publishing import publish, refuse_public_destination
 from .readers import PhotoReader, PromptReader, Reader, SentenceReader, encode_images
-from .rows import Rows, cannot_read, read_rows
-from .safe_folder import PROCESSOR, SENTENCE_TOKENIZER, replacing_files, whole_model_in
+from .rows import Rows, cannot_read
 from .task_spec import PATIENCE, Effort
 
 READERS = (SentenceReader, PromptReader, PhotoReader)  # From the fastest to the slowest.
@@ -80,43 +57,21 @@ class FewPromptOutput(SequenceClassifierOutput):
     depth: Tensor | None = None
 
 
-class FewPromptModel(PreTrainedModel):
+class FewPromptModel(FewPromptPreTrainedModel):
     """A few-shot sequence classifier, with all that loading, predicting, training and saving need."""
 
-    config_class = FewPromptConfig
-    config: FewPromptConfig
-    processor_class = FewPromptProcessor
-    supports_gradient_checkpointing = True
-    _supports_sdpa = True
-    # The loss is a mean, so Trainer must divide it by the accumulation steps.
-    accepts_loss_kwargs = False
-
-    language_model: Any
-    sentence_model: Any
-    image_model: Any
-    sentence: Any
+    accepts_loss_kwargs = False  # The loss is a mean, so Trainer must divide it by the accumulation steps.
     prompt: Any
     photo: Any
 
     def __init__(self, config: FewPromptConfig, **backbones: PreTrainedModel | None) -> None:
-        """Backbones that are not given, by their attributes, are built from the config with random weights."""
-        parts = [getattr(config, kind.config_field) for kind in BACKBONES]
-        requested_attention = [part and part._attn_implementation for part in parts]
-        super().__init__(config)
-        for kind, part, attention in zip(BACKBONES, parts, requested_attention, strict=True):
-            if part is not None:
-                part._attn_implementation = attention  # Not this model's default kernel, which some families lack.
-            backbones[kind.attribute] = part and (backbones.get(kind.attribute) or kind.build(part))
-            setattr(self, kind.attribute, backbones[kind.attribute])
+        super().__init__(config, **backbones)
+        backbones = {kind.attribute: getattr(self, kind.attribute) for kind in BACKBONES}
         for reader in READERS:
             setattr(self, reader.name, reader(config, backbones) if reader.is_in(config) else None)
         self.finder: Any = AspectFinder(config) if config.finder_layers else None
         self.novelty: Any = Novelty(config) if config.novelty_groups else None
         self.calibration = Calibration(len(config.labels))
-        self.processor: Any = None
-        self.edited_card: str | None = None
-        self.card_metadata: dict[str, Any] = {}
-        self.published_checksums: list[int] | None = None  # type: ignore[assignment]
         self.post_init()
         for encoder in self.encoders.values():
             if config.lora_rank and not has_lora(encoder):
@@ -134,63 +89,10 @@ class FewPromptModel(PreTrainedModel):
         readers = self.readers.values()
         return {reader.name: getattr(self, reader.backbone.attribute) for reader in readers if reader.reads == "text"}
 
-    def init_weights(self) -> None:
-        """Every part is initialised where it is built; doing it again would erase loaded weights and zero starts."""
-
-    def _init_weights(self, module: nn.Module) -> None:
-        """A checkpoint with a missing tensor is refused, so there is nothing to fill in."""
-
-    def get_input_embeddings(self) -> Any:
-        return (self.language_model or self.sentence_model).get_input_embeddings()
-
-    def set_tokenizers(self, tokenizer: PreTrainedTokenizerFast, sentence_tokenizer: Tokenizer | None) -> None:
-        config = self.config
-        # Otherwise `truncation=True` would cut a text at one window. A row past our limit gets our warning.
-        tokenizer.model_max_length = config.max_text_length + 2 * config.max_length
-        self.processor = self.processor_class(tokenizer, config.spec)
-        if sentence_tokenizer is not None:
-            # A window may take more tokens in this vocabulary than in the other.
-            sentence_tokenizer.enable_truncation(min(2 * config.max_length, capacity(config.sentence_config)))
-            self.sentence.retokenizer = Retokenizer(tokenizer.backend_tokenizer, sentence_tokenizer, config.spec)
-
-    @property
-    def retokenizer(self) -> Retokenizer | None:
-        return getattr(self.sentence, "retokenizer", None)
-
-    def freeze_untrained(self) -> None:
-        """Sets `requires_grad` as `config.tuning` says."""
-        tuning = self.config.tuning
-        for name, encoder in self.encoders.items():
-            for key, parameter in self.readers[name].named_parameters():
-                parameter.requires_grad_(not key.startswith("finer."))
-            for key, parameter in encoder.named_parameters():
-                parameter.requires_grad_(tuning == "full" or (tuning == "lora" and is_lora(key)))
-        # The verbalizer replaces the LM's last layer, and a parameter with no gradient stalls distributed training.
-        for parameter in self.language_model.get_output_embeddings().parameters() if self.language_model else ():
-            if parameter is not self.get_input_embeddings().weight:
-                parameter.requires_grad_(False)
-        if self.image_model is not None:
-            self.image_model.requires_grad_(self.config.train_image_backbone)
-        # Trainer reads this to tell a light checkpoint from one that lacks tensors.
-        omitted = self.all_tied_weights_keys if tuning == "full" else self.state_dict().keys() - light_keys(self)
-        self._keys_to_ignore_on_save = set(omitted)
-
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         if self.image_model is not None:
             self.image_model.eval()  # A few dozen photos must not move BatchNorm's statistics.
-        return self
-
-    def merge_and_unload(self, overwrite: bool = False) -> Self:
-        """Folds LoRA into the encoders, in place. The model is then faster, and saves as a full checkpoint.
-
-        Args:
-            overwrite: Spares the memory for a copy of the weights, for backbones that no other model or adapter shares.
-        """
-        for name, encoder in self.encoders.items():
-            setattr(self, self.readers[name].backbone.attribute, without_lora(encoder, merge=True, overwrite=overwrite))
-        self.config.lora_rank, self.config.tuning, self.published_checksums = 0, "full", None
-        self.freeze_untrained()
         return self
 
     def forward(
@@ -364,237 +266,36 @@ class FewPromptModel(PreTrainedModel):
     def scorer(self, precision: str = "auto") -> "TorchScorer":
         return TorchScorer(self, precision)
 
-    def predict(
-        self,
-        texts: object,
-        aspects: object = None,
-        images: object = None,
-        none_label: object = None,
-        *,
-        text_pairs: object = None,
-        batch_size: int | None = None,
-        precision: str = "auto",
-        effort: Effort | None = None,
-    ) -> list[Any]:
-        """Classifies rows. A model that finds aspects answers as `find_aspects` does, unless it is given them.
+    def predictor(self, batch_size: int | None = None, precision: str = "auto", effort: Effort | None = None) -> Predictor:
+        return Predictor(self.scorer(precision), effort, batch_size)
 
-        Args:
-            texts: Strings; or a Dataset, DataFrame, list of dicts or one row, with columns named as for the commands.
-            aspects: An aspect for each text.
-            images: A path, PIL image or `None` for each text. One that cannot be read is left out, with a warning.
-            none_label: The answer for a row that is out of scope, in place of a warning.
-            text_pairs: The second text of each pair.
-            batch_size: The most rows in a batch. By default, as many as suit the device and their length.
-            precision: `"fp32"`, `"bf16"`, or `"auto"` for bf16 where the hardware has it.
-            effort: `"low"` for the fastest reader, `"auto"` to stop once a row is clear, `"high"` for every reader.
-
-        Returns:
-            For each row its label, spelled as in training, or a list of them; `None` for a blank text.
-        """
-        rows = self.read_rows(texts, aspects, images, text_pairs)
-        answers = Predictor(self.scorer(precision), effort, batch_size).classify(rows, none_label=none_label)
+    def predict(self, texts: object, aspects: object = None, images: object = None, none_label: object = None, **options: Any) -> list[Any]:
+        """For each row its label, or its aspects if the model is to find them. See `predict_proba`."""
+        rows = self.read_rows(texts, aspects, images, options.pop("text_pairs", None))
+        answers = self.predictor(**options).classify(rows, none_label=none_label)
         return [answer.get("prediction", answer.get("aspects")) for answer in _warned(answers)]
 
-    def predict_proba(
-        self,
-        texts: object,
-        aspects: object = None,
-        images: object = None,
-        batch_size: int | None = None,
-        precision: str = "auto",
-        text_pairs: object = None,
-        effort: Effort | None = None,
-    ) -> np.ndarray:
-        """Probabilities `[rows, labels]` in the order of `config.labels`, NaN for a blank text. See `predict`."""
-        predictor = Predictor(self.scorer(precision), effort, batch_size)
-        scores: Scores = predictor.score(self.read_rows(texts, aspects, images, text_pairs))
+    def predict_proba(self, texts: object, aspects: object = None, images: object = None, **options: Any) -> np.ndarray:
+        """Probabilities `[rows, labels]` in the order of `config.labels`, NaN for a blank text.
+
+        Each of `texts` may have an aspect and an image. `options` are `text_pairs`, `batch_size`, `precision`, `effort`.
+        """
+        rows = self.read_rows(texts, aspects, images, options.pop("text_pairs", None))
+        scores = (predictor := self.predictor(**options)).score(rows)
         _warned(predictor.answers(scores))
         return scores.probabilities
 
-    def find_aspects(
-        self,
-        texts: object,
-        images: object = None,
-        batch_size: int | None = None,
-        precision: str = "auto",
-        effort: Effort | None = None,
-    ) -> list[list[Answer] | None]:
+    def find_aspects(self, texts: object, images: object = None, **options: Any) -> list[list[Answer] | None]:
         """For each text, its aspects: `{"term", "start", "end", "label", "confidence"}`. `None` for a blank text."""
-        predictor = Predictor(self.scorer(precision), effort, batch_size)
-        answers = predictor.answers(predictor.find(self.read_rows(texts, None, images)))
-        return [answer["aspects"] for answer in _warned(answers)]
+        found = (predictor := self.predictor(**options)).find(self.read_rows(texts, None, images))
+        return [answer["aspects"] for answer in _warned(predictor.answers(found))]
 
-    def read_rows(
-        self, texts: object, aspects: object = None, images: object = None, text_pairs: object = None
-    ) -> Rows:
-        spec = self.config.spec
-        if spec.reads_pairs and aspects is not None:
+    def read_rows(self, texts: object, aspects: object = None, images: object = None, pairs: object = None) -> Rows:
+        if (spec := self.config.spec).reads_pairs and aspects is not None:
             raise FewPromptError("This model compares two texts: give the second as text_pairs=, and no aspects.")
-        if text_pairs is not None and not spec.reads_pairs:
+        if pairs is not None and not spec.reads_pairs:
             raise FewPromptError(f"Leave out text_pairs: {cannot_read('text_pair')}.")
-        return read_rows(spec, texts, text_pairs if spec.reads_pairs else aspects, images)
-
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: str | Path, *args: object, **kwargs: Any) -> Any:  # type: ignore[override]
-        """Loads a light or a full checkpoint, with its processor. One that is not whole is refused.
-
-        `backbone`, `sentence_backbone` and `image_backbone` say where a light checkpoint's backbones have moved to.
-        """
-        if args:
-            raise FewPromptError("from_pretrained takes one positional argument: the checkpoint.")
-        if pretrained_model_name_or_path is None:
-            raise FewPromptError("from_pretrained needs a checkpoint's folder or Hub id, and takes no state_dict.")
-        location = str(pretrained_model_name_or_path)
-        kwargs = online_or_cached(location, kwargs)
-        config, wants_report = kwargs.pop("config", None), kwargs.pop("output_loading_info", False)
-        if (whole := whole_model_in(Path(location))) != Path(location):
-            location, config = str(whole), None
-        if config is None or isinstance(config, str | Path):
-            config = cls.read_config(str(config or location), kwargs)
-        options = apply_arguments(config := copy.deepcopy(config), kwargs)
-        state = cls.read_weights(location, config, options)
-        if config.checkpoint_kind == "light":
-            load_light(
-                model := cls(config, **options.get("backbones") or load_backbones(config, options)),
-                state,
-                location,
-                options,
-            )
-        else:
-            placing = {name: value for name, value in options.items() if name not in HUB_OPTIONS} | {
-                "use_kernels": False
-            }
-            with quiet_transformers():
-                model, report = super().from_pretrained(  # type: ignore[misc]
-                    None,
-                    config=config,
-                    state_dict=state,
-                    output_loading_info=True,
-                    ignore_mismatched_sizes=True,
-                    **placing,
-                )
-            misshapen = [entry[0] for entry in report["mismatched_keys"]]
-            refuse_keys(
-                location, missing=report["missing_keys"], misshapen=misshapen, unexpected=report["unexpected_keys"]
-            )
-            model.freeze_untrained()
-        model.load_tokenizers(location, options)
-        card = read_card(file) if (file := optional_file(location, CARD, options)) else ""
-        model.edited_card, model.card_metadata = card if is_edited(card) else None, users_metadata(card)
-        model.config.name_or_path = model.name_or_path = str(pretrained_model_name_or_path)
-        faults = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
-        return (model.eval(), {fault: [] for fault in faults}) if wants_report else model.eval()
-
-    @classmethod
-    def read_config(cls, location: str, options: Options | None = None) -> FewPromptConfig:
-        """A checkpoint's config as it was saved. Of `options`, it uses those for the Hub."""
-        hub_options = online_or_cached(location, pick(options or {}, HUB_OPTIONS))
-        try:
-            fields, _ = cls.config_class.get_config_dict(location, **hub_options)
-        except OSError as error:
-            if hub_options.get("local_files_only") and not Path(location).exists():
-                raise not_cached(location) from error
-            raise
-        if fields.get("model_type") != cls.config_class.model_type:
-            raise FewPromptError(f"{location!r} is not an hf_fewprompt checkpoint.")
-        return cls.config_class(**fields)
-
-    @classmethod
-    def read_weights(cls, location: str, config: FewPromptConfig, options: Options) -> dict[str, Tensor]:
-        return read_weights(location, options)
-
-    def load_tokenizers(self, location: str, options: Options) -> None:
-        if (tokenizer := checkpoint_tokenizer(location, self.config, options)) is not None:
-            self.set_tokenizers(tokenizer, checkpoint_sentence_tokenizer(location, self.config, options))
-
-    def save_pretrained(  # type: ignore[override]
-        self,
-        save_directory: str | Path,
-        is_main_process: bool = True,
-        state_dict: Mapping[str, Tensor] | None = None,
-        push_to_hub: bool = False,
-        max_shard_size: int | str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """Writes weights, config, code, tokenizer, processor and card: light if the backbones are unchanged.
-
-        With `push_to_hub`, `kwargs` are that method's arguments.
-        """
-        if kwargs.pop("safe_serialization", True) is False:
-            raise FewPromptError("safe_serialization=False is not supported: a checkpoint holds no pickle.")
-        for name in ("save_peft_format", "save_original_format"):
-            kwargs.pop(name, None)  # There is one format, which meets either value.
-        if push_to_hub:
-            refuse_arguments("save_pretrained", kwargs, inspect.signature(self.push_to_hub).parameters)
-            refuse_arguments("save_pretrained with push_to_hub", {"state_dict": state_dict})
-        else:
-            refuse_arguments("save_pretrained without push_to_hub", kwargs, accepted=["token"])
-        if is_main_process:
-            self._require_one_shard(max_shard_size)
-            self._write(folder := Path(save_directory), folder.resolve().name, state_dict)
-            if push_to_hub:
-                self.push_to_hub(kwargs.pop("repo_id", None) or folder.resolve().name, **kwargs)
-            refuse_public_destination()
-
-    def push_to_hub(  # type: ignore[override]
-        self,
-        repo_id: str,
-        commit_message: str | None = None,
-        private: bool | None = None,
-        token: str | bool | None = None,
-        revision: str | None = None,
-        create_pr: bool = False,
-        merge: bool = False,
-        commit_description: str | None = None,
-        tags: Sequence[str] | None = None,
-        max_shard_size: int | str | None = None,
-        **unsupported: object,
-    ) -> CommitInfo:
-        """Publishes a complete repository in one commit. `merge` publishes it as a full checkpoint."""
-        refuse_arguments("push_to_hub", unsupported)
-        model = self
-        if merge:
-            model = copy.deepcopy(self, {id(tensor): tensor for tensor in self.parameters()}).merge_and_unload()
-            self.freeze_untrained()  # The copy shares this model's tensors, and has just unfrozen them.
-        check_publishable(model)
-        model._require_one_shard(max_shard_size)
-        metadata = joined(self.card_metadata, {"tags": self.model_tags}, {"tags": tags})
-        return publish(
-            model._write, repo_id, commit_message, private, token, revision, create_pr, commit_description, metadata
-        )
-
-    def _require_one_shard(self, limit: int | str | None) -> None:
-        if limit is not None and split_torch_state_dict_into_shards(as_saved(self)[1], max_shard_size=limit).is_sharded:
-            raise FewPromptError(f"The weights are saved as one file, which is larger than max_shard_size={limit}.")
-
-    def _write(self, folder: Path, model_id: str, state_dict: Mapping[str, Tensor] | None = None) -> None:
-        config, state = as_saved(self, state_dict)
-        with replacing_files(folder, reads=local_backbones(self.config).values()) as staging:
-            write_network(config, state, staging)
-            if self.processor is not None:
-                save_tokenizer(self.processor.tokenizer, staging)
-                self.processor.spec = config.spec
-                self.processor.to_json_file(staging / PROCESSOR)
-            if self.retokenizer is not None and config.checkpoint_kind == "full":
-                self.retokenizer.save(staging / SENTENCE_TOKENIZER)
-            card = self.edited_card or self.generated_card(config, model_id)
-            replace_card(card, folder, staging, joined(self.card_metadata, {"tags": self.model_tags}))
-
-    def generated_card(self, config: FewPromptConfig, model_id: str) -> str:
-        """A short one. The installed package writes one with the method, the labels and the scores."""
-        return stamped(
-            "---\nlibrary_name: transformers\npipeline_tag: text-classification\ntags:\n- hf_fewprompt\n---\n\n"
-            f"A few-shot classifier with {len(config.labels)} labels, made with hf_fewprompt. Load it with "
-            f"`trust_remote_code=True`.\n\n{config.training_summary.get('data_notes') or ''}\n"
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """transformers gathers hidden states with hooks that cannot be pickled, and adds them again when needed."""
-        for module in self.modules():
-            vars(module).pop("_output_capturing_hooks_installed", None)
-            for key in [key for key, hook in module._forward_hooks.items() if "output_capturing_hook" in repr(hook)]:
-                del module._forward_hooks[key]
-        return super().__getstate__()
+        return self.processor.read_rows(spec, texts, pairs if spec.reads_pairs else aspects, images)
 
 
 class TorchScorer(BatchScorer):
@@ -623,10 +324,6 @@ def _warned(answers: list[Answer]) -> list[Answer]:
         first = f"At index {rows[0]}, {answers[rows[0]]['warning']}."
         warnings.warn(f"{len(rows)} of the rows had a problem. {first}", stacklevel=3)
     return answers
-
-
-def capacity(encoder_config: object) -> int:
-    return getattr(encoder_config, "max_position_embeddings", 514) - 2  # RoBERTa spends two positions on padding.
 
 
 def as_tensors(batch: Mapping[str, np.ndarray | Tensor], device: torch.device | None = None) -> dict[str, Tensor]:

@@ -11,8 +11,8 @@ from torch import Tensor
 from transformers import Pipeline, PreTrainedModel, PreTrainedTokenizerBase
 
 from .errors import FewPromptError, refuse_arguments, require_choice
-from .predictor import Answer, Predictor
-from .rows import Rows, read_rows, title_columns
+from .predictor import Answer
+from .rows import Rows, title_columns
 
 FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "softmax": lambda logits: logits.softmax(-1),
@@ -71,13 +71,13 @@ class FewPromptPipeline(Pipeline):
         if not isinstance(input_, str | Mapping):
             raise FewPromptError('Each input must be a text, or a dict with "text" and perhaps "image" and "aspect".')
         spec = self.model.processor.spec
-        rows = read_rows(replace(spec, columns=title_columns(spec.columns)), [input_])
+        rows = self.model.processor.read_rows(replace(spec, columns=title_columns(spec.columns)), [input_])
         return {"cells": tuple(cells and cells[0] for cells in rows)}
 
     def _forward(self, input_tensors: dict[str, Any], **unused: object) -> Any:
         is_batch = isinstance(cells := input_tensors["cells"], list)
         rows = Rows(*zip(*(cells if is_batch else [cells]), strict=True))
-        predictor = Predictor(self.model.scorer("fp32"), batch_size=len(rows.texts))
+        predictor = self.model.predictor(len(rows.texts), "fp32")
         scores = predictor.score(rows).with_unlike_warnings()
         warnings = [scores.warnings.get(row, "") for row in range(len(rows.texts))]
         return {"logits": torch.from_numpy(scores.logits), "warning": warnings if is_batch else warnings[0]}
@@ -110,5 +110,5 @@ class AspectFindingPipeline(FewPromptPipeline):
         if args:
             raise FewPromptError("The aspect-finding pipeline takes one input: a text, or a list of texts.")
         self._sanitize_parameters(**kwargs)
-        found = self.model.find_aspects(inputs, batch_size=batch_size or self.batch_size)
+        found = self.model.find_aspects(inputs, batch_size=batch_size or self.batch_size, precision="fp32")
         return found[0] if isinstance(inputs, str | Mapping) else found

@@ -18,6 +18,7 @@ class FewPromptProcessor(RowEncoder, ProcessorMixin):
     """Cleans and tokenizes rows, and prepares photos for models that read them. A model has its own as `processor`."""
 
     tokenizer: Any
+    read_rows = staticmethod(read_rows)
 
     def __init__(self, tokenizer: PreTrainedTokenizerFast, spec: TaskSpec | Mapping[str, Any]) -> None:
         self.spec = TaskSpec.from_dict(spec) if isinstance(spec, Mapping) else spec
@@ -31,7 +32,7 @@ class FewPromptProcessor(RowEncoder, ProcessorMixin):
         As for a tokenizer, the second argument is `text_pair` too: an aspect, or the second text of a pair.
         """
         spec = replace(self.spec, columns=title_columns(self.spec.columns))
-        rows = read_rows(spec, text, kwargs.pop("text_pair", aspect), kwargs.pop("image", images))
+        rows = self.read_rows(spec, text, kwargs.pop("text_pair", aspect), kwargs.pop("image", images))
         rows.check(spec)
         batch = padded(self.tokenize(rows.texts, rows.aspects), spec.token_ids["pad"])
         if rows.images is not None:

@@ -108,7 +108,8 @@ def with_titles(titles: Iterable[object], text: object) -> object:
     """One text, in which each title ends as a sentence does."""
     if not (parts := list(filter(None, (as_text(title, "title") for title in titles)))):
         return text
-    return " ".join([*(part + "." * part[-1].isalnum() for part in parts), as_text(text)]).strip()
+    gap = "\n" if without_quotes(body := as_text(text))[:1].isspace() else " "  # Or a title would go with a quote.
+    return (" ".join(part + "." * part[-1].isalnum() for part in parts) + gap + body).strip()
 
 
 def as_photo(cell: object, folder: Path = Path()) -> object:

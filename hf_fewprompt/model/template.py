@@ -1,6 +1,5 @@
 """The template language. Templates arrive in downloaded configs, so they are parsed and never evaluated."""
 
-import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +29,8 @@ class Template:
 
     @classmethod
     def parse(cls, source: str) -> "Template":
+        if not isinstance(source, str) or re.search("[\ud800-\udfff]", source):
+            raise FewPromptError(f"The template must be a text in valid Unicode, not {source!a}.")
         if len(source) > MAX_TEMPLATE_CHARACTERS:
             raise FewPromptError(f"The template is longer than {MAX_TEMPLATE_CHARACTERS} characters.")
         segments: list[Segment] = []
@@ -53,7 +54,6 @@ class Template:
         return template
 
     @staticmethod
-    @functools.lru_cache(maxsize=32)
     def of(source: str | None) -> "Template":
         """A model with no prompt reader has an empty one."""
         return Template(()) if source is None else Template.parse(source)
