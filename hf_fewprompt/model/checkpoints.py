@@ -16,7 +16,23 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from .backbones import BACKBONES, HUB_OPTIONS, IMAGE_MODEL, SHARED_HUB_OPTIONS, Options, capacity, checksum, is_local, load_sentence_tokenizer, online_or_cached, optional_file, pick, quiet_transformers, read_tokenizer, required_file
+from .backbones import (
+    BACKBONES,
+    HUB_OPTIONS,
+    IMAGE_MODEL,
+    SHARED_HUB_OPTIONS,
+    Options,
+    capacity,
+    checksum,
+    is_local,
+    load_sentence_tokenizer,
+    online_or_cached,
+    optional_file,
+    pick,
+    quiet_transformers,
+    read_tokenizer,
+    required_file,
+)
 from .card_edits import is_edited, joined, read_card, replace_card, stamped, users_metadata
 from .configuration_fewprompt import FewPromptConfig
 from .encoding import Retokenizer
@@ -24,7 +40,17 @@ from .errors import FewPromptError, first_line, listed, not_cached, refuse_argum
 from .lora import has_lora, is_lora, without_lora
 from .processing_fewprompt import FewPromptProcessor
 from .publishing import publish, refuse_public_destination
-from .safe_folder import CARD, CONFIG, PROCESSOR, SENTENCE_TOKENIZER, TOKENIZER, WEIGHTS, code_files, replacing_files, whole_model_in
+from .safe_folder import (
+    CARD,
+    CONFIG,
+    PROCESSOR,
+    SENTENCE_TOKENIZER,
+    TOKENIZER,
+    WEIGHTS,
+    code_files,
+    replacing_files,
+    whole_model_in,
+)
 
 _COMMON_OPTIONS = (*HUB_OPTIONS, "dtype", "torch_dtype", "device_map")
 _OPTIONS_BY_KIND = {
@@ -131,7 +157,9 @@ class FewPromptPreTrainedModel(PreTrainedModel):
     def from_pretrained(cls, pretrained_model_name_or_path: str | Path, *args: object, **kwargs: Any) -> Any:  # type: ignore[override]
         """Loads a light or a full checkpoint, with its processor. One that is not whole is refused."""
         if args or pretrained_model_name_or_path is None:
-            raise FewPromptError("from_pretrained takes one positional argument, a folder or Hub id, and no state_dict.")
+            raise FewPromptError(
+                "from_pretrained takes one positional argument, a folder or Hub id, and no state_dict."
+            )
         kwargs = online_or_cached(location := str(pretrained_model_name_or_path), kwargs)
         config, wants_report = kwargs.pop("config", None), kwargs.pop("output_loading_info", False)
         if (whole := whole_model_in(Path(location))) != Path(location):
@@ -267,7 +295,9 @@ class FewPromptPreTrainedModel(PreTrainedModel):
         check_publishable(model)
         model._require_one_shard(max_shard_size)
         metadata = joined(self.card_metadata, {"tags": self.model_tags}, {"tags": tags})
-        return publish(model._write, repo_id, commit_message, private, token, revision, create_pr, commit_description, metadata)
+        return publish(
+            model._write, repo_id, commit_message, private, token, revision, create_pr, commit_description, metadata
+        )
 
     def _stored(self, is_light: bool, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         keys = self.light_keys() if is_light else self.state_dict().keys() - self.all_tied_weights_keys.keys()
@@ -283,7 +313,9 @@ class FewPromptPreTrainedModel(PreTrainedModel):
     def _write(self, folder: Path, model_id: str, state_dict: Mapping[str, Tensor] | None = None) -> None:
         config, is_light, local = copy.deepcopy(self.config), self.can_be_light(), local_backbones(self.config)
         state = self._stored(is_light, self.state_dict() if state_dict is None else state_dict)
-        config.update({"architectures": ["FewPromptModel"], "dtype": self.dtype, **({} if is_light else dict.fromkeys(local))})
+        config.update(
+            {"architectures": ["FewPromptModel"], "dtype": self.dtype, **({} if is_light else dict.fromkeys(local))}
+        )
         config.checkpoint_kind, config.lora_rank = "light" if is_light else "full", config.lora_rank * has_lora(self)
         config.code_files = [file.name for file in code_files()]  # So that a later save knows them from the user's.
         with replacing_files(folder, reads=local.values()) as staging:
@@ -364,5 +396,7 @@ def save_tokenizer(tokenizer: PreTrainedTokenizerFast, folder: Path) -> None:
     tokenizer = copy.deepcopy(tokenizer)
     tokenizer.backend_tokenizer.no_truncation()  # The last call's would otherwise be saved as the tokenizer's own.
     tokenizer.backend_tokenizer.no_padding()
-    tokenizer.init_kwargs = {n: value for n, value in tokenizer.init_kwargs.items() if not n.endswith(("_file", "_or_path"))}
+    tokenizer.init_kwargs = {
+        n: value for n, value in tokenizer.init_kwargs.items() if not n.endswith(("_file", "_or_path"))
+    }
     tokenizer.save_pretrained(folder)

@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, SequenceClassifierOutput
 
 from .aspect_finder import AspectFinder, pieces_of
-from .backbones import BACKBONES, capacity, pick  # noqa: F401
+from .backbones import BACKBONES, pick
 from .cascade import Calibration, Cascade, Scored, for_every_row, read_windows
 from .checkpoints import FewPromptPreTrainedModel
 from .configuration_fewprompt import FewPromptConfig
@@ -266,11 +266,15 @@ class FewPromptModel(FewPromptPreTrainedModel):
     def scorer(self, precision: str = "auto") -> "TorchScorer":
         return TorchScorer(self, precision)
 
-    def predictor(self, batch_size: int | None = None, precision: str = "auto", effort: Effort | None = None) -> Predictor:
+    def predictor(
+        self, batch_size: int | None = None, precision: str = "auto", effort: Effort | None = None
+    ) -> Predictor:
         return Predictor(self.scorer(precision), effort, batch_size)
 
-    def predict(self, texts: object, aspects: object = None, images: object = None, none_label: object = None, **options: Any) -> list[Any]:
-        """For each row its label, or its aspects if the model is to find them. See `predict_proba`."""
+    def predict(
+        self, texts: object, aspects: object = None, images: object = None, none_label: object = None, **options: Any
+    ) -> list[Any]:
+        """For each row its label, or its aspects if the model is to find them."""
         rows = self.read_rows(texts, aspects, images, options.pop("text_pairs", None))
         answers = self.predictor(**options).classify(rows, none_label=none_label)
         return [answer.get("prediction", answer.get("aspects")) for answer in _warned(answers)]
@@ -278,7 +282,7 @@ class FewPromptModel(FewPromptPreTrainedModel):
     def predict_proba(self, texts: object, aspects: object = None, images: object = None, **options: Any) -> np.ndarray:
         """Probabilities `[rows, labels]` in the order of `config.labels`, NaN for a blank text.
 
-        Each of `texts` may have an aspect and an image. `options` are `text_pairs`, `batch_size`, `precision`, `effort`.
+        The arguments are `predict`'s: `options` are `text_pairs`, `batch_size`, `precision` and `effort`.
         """
         rows = self.read_rows(texts, aspects, images, options.pop("text_pairs", None))
         scores = (predictor := self.predictor(**options)).score(rows)

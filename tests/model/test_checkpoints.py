@@ -39,7 +39,11 @@ def test_checkpoints_work_through_stock_transformers_without_this_package(make_m
     full.save_pretrained(tmp_path / "full")
     tiny.photo("red").save(tmp_path / "red.png")
     text_only = """
-import json, transformers as t
+import json, os, warnings, transformers as t
+t.PreTrainedModel, t.Pipeline, t.ProcessorMixin, t.AutoModelForMaskedLM
+before = dict(os.environ), list(warnings.filters)
+t.dynamic_module_utils.get_class_from_dynamic_module("modeling_fewprompt.FewPromptModel", "full")
+assert (dict(os.environ), warnings.filters) == before
 tokenizer = t.AutoTokenizer.from_pretrained("full", trust_remote_code=True)
 tokens = tokenizer(["love </s> it"], ["screen"], return_tensors="pt")
 found = [auto.from_pretrained("full", trust_remote_code=True)(**tokens).logits.softmax(-1).max().item()
@@ -48,7 +52,11 @@ classify = t.pipeline("text-classification", model="full", trust_remote_code=Tru
 found.append(classify({"text": "love </s> it", "text_pair": "screen"})["score"])
 print(json.dumps(found))
 """
-    found = json.loads(python(code=text_only, without=("hf_fewprompt", "timm", "torchvision", "PIL", "peft")).stdout)
+    found = json.loads(
+        python(
+            code=text_only, without=("hf_fewprompt", "timm", "torchvision", "PIL", "peft", "mailparser_reply")
+        ).stdout
+    )
     assert found == pytest.approx(
         [tiny.logits(full, ["love </s> it"], ["screen"]).softmax(-1).max().item()] * 3, abs=1e-4
     )

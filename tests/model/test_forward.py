@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForMaskedLM
 
 from hf_fewprompt import FewPromptError, FewPromptModel
+from hf_fewprompt.model.prompt_layout import lay_out
 
 from .. import tiny
 
@@ -54,7 +55,7 @@ def test_five_thousand_words_keep_every_slot(mixed):
     batch = mixed.processor.tokenizer(["good film " * 2500], ["screen " * 100], return_tensors="pt")
     photos = mixed.processor.stack_photos([mixed.processor.load_photo(tiny.photo("red"))])
     inputs = {"input_ids": batch.input_ids, **photos}
-    layout = mixed.fill_template(**{name: tensor.to(mixed.device) for name, tensor in inputs.items()})[0]
+    layout = lay_out(mixed.config, mixed.batch_of(**{name: tensor.to(mixed.device) for name, tensor in inputs.items()}))
     ids = layout.input_ids[0]
     assert len(ids) == mixed.config.max_length
     assert {kind: int((at > 0).sum()) for kind, at in layout.positions.items()} == {

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 from hf_fewprompt import FewPromptError, FewPromptModel
-from hf_fewprompt.model.photo_phrases import photo_phrases
+from hf_fewprompt.tasks.photo_phrases import photo_phrases
 
 from .. import tiny
 

@@ -66,7 +66,7 @@ def test_a_saved_pipeline_is_a_whole_checkpoint(mixed_folder, tmp_path, task):
     classify = pipeline(task, model=str(mixed_folder))
     classify.save_pretrained(tmp_path)
     assert pipeline(task, model=str(tmp_path))("love it") == classify("love it")
-    assert AutoModel.from_pretrained(tmp_path).processor.roles == ["text", "aspect", "image"]
+    assert AutoModel.from_pretrained(tmp_path).processor.spec.roles == ("text", "aspect", "image")
 
 
 def test_once_the_package_is_imported_no_code_of_the_checkpoint_runs(mixed_folder, tmp_path, python):

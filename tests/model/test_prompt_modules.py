@@ -3,6 +3,7 @@ import itertools
 import pytest
 import torch
 
+from hf_fewprompt import FewPromptConfig
 from hf_fewprompt.model.adaptive_prompt import AdaptivePrompt, snap_to_tokens
 from hf_fewprompt.model.hybrid_encoder import BiaffineAttention, SelfAttention
 
@@ -31,7 +32,9 @@ def test_self_attention_matches_torchs():
 
 @pytest.mark.parametrize("bilinear", [False, True])
 def test_the_adaptive_layer_matches_a_loop_over_the_unpadded_text(bilinear):
-    layer = tiny.perturb(AdaptivePrompt(6, hidden_size=4, layers=1, steps=3, bilinear=bilinear))
+    sizes = {"template": "{text} {adaptive:3} {mask}", "prompt_hidden_size": 4, "adaptive_layers": 1}
+    config = FewPromptConfig(**sizes, adaptive_attention="bilinear" if bilinear else "dot", token_ids={"neutral": 0})
+    layer = tiny.perturb(AdaptivePrompt(config, 6, 0))
     embeddings = torch.randn(1, 5, 6)
     states = layer.encoder(layer.narrow(embeddings[0, :3]))[0]
     matrix = layer.bilinear.weight if bilinear else torch.eye(4)
@@ -42,7 +45,7 @@ def test_the_adaptive_layer_matches_a_loop_over_the_unpadded_text(bilinear):
         weights = torch.stack([state @ matrix @ previous for state in states]).softmax(0)
         context = sum(weight * state for weight, state in zip(weights, states, strict=True))
         expected.append(layer.output(torch.cat([previous, context, previous + context, previous * context])))
-    assert torch.allclose(layer(embeddings, torch.arange(5)[None] < 3)[0], torch.stack(expected), atol=1e-5)
+    assert torch.allclose(layer.write(embeddings, torch.arange(5)[None] < 3)[0], torch.stack(expected), atol=1e-5)
 
 
 def test_vocabulary_output_is_a_real_token_and_has_a_gradient():

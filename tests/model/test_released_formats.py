@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from hf_fewprompt.inference.loading import load_classifier
+from hf_fewprompt.model.batching import padded
+from hf_fewprompt.model.facts import FORMAT_VERSION
 from safetensors.torch import load_file
 
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.hub.locating import described_by, locate_model
-from hf_fewprompt.inference.loading import load_classifier
-from hf_fewprompt.model.batching import padded
-from hf_fewprompt.model.facts import FORMAT_VERSION
 
 from .. import tiny
 from .test_checkpoints import INPUTS

@@ -6,16 +6,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_fewprompt import FewPromptError, FewPromptModel
-from hf_fewprompt.model.rows import as_text, read_rows
+from hf_fewprompt.model.cleaning import as_text
+from hf_fewprompt.model.problem import SINGLE_LABEL
+from hf_fewprompt.model.rows import read_rows
+from hf_fewprompt.model.task_spec import Rules, TaskSpec
 
 from .. import tiny
 
 TEXTS = ["film love love", "hate it"]
+SPEC = TaskSpec(("no", "yes"), SINGLE_LABEL, ("text",), Rules(), {}, room=64, limit=64)
 FRAME = pd.DataFrame({"id": [1, 2], " Text": TEXTS})
 
 
 def texts_of(data):
-    return [as_text(cell) for cell in read_rows(data, None, None, ["text"], {}).texts]
+    return [as_text(cell) for cell in read_rows(SPEC, data).texts]
 
 
 @pytest.mark.parametrize(

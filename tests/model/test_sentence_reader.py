@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 import torch
 from datasets import Dataset
+from huggingface_hub.errors import LocalEntryNotFoundError
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModel, AutoTokenizer
+from safetensors.torch import save_file
+from torch.nn.functional import normalize
+from transformers import AutoModel, AutoTokenizer, pipeline
 
-from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
-from hf_fewprompt.hub.locating import locate_model
-from hf_fewprompt.inference.loading import load_classifier
+from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, load
+from hf_fewprompt.model import backbones
 
 from .. import tiny
 
@@ -47,7 +49,7 @@ def test_its_features_are_the_encoders_mean_state_for_the_text_itself(plain, sen
 
 def test_chinese_reaches_the_sentence_encoder_without_spaces(make_model, backbone):
     model = make_model("bert", sentence_backbone=backbone("roberta"))
-    ids = model.sentence_inputs(**model.processor("屏幕很好。"))["sentence_input_ids"]
+    ids = model.retokenizer(model.processor("屏幕很好。"))["sentence_input_ids"]
     assert ids[0].tolist() == AutoTokenizer.from_pretrained(backbone("roberta"))("屏幕很好。").input_ids
 
 
@@ -82,8 +84,8 @@ def test_saving_merging_pickling_and_export_keep_the_scores(
         assert torch.allclose(tiny.logits(again, *INPUTS), expected, atol=1e-4)
     if tuning == "lora":
         assert cli("export", tmp_path / "saved", "--output-dir", tmp_path / "onnx").status == 0
-        exported = load_classifier(locate_model(tmp_path / "onnx"))
-        found = exported.read(dict(model.processor(*INPUTS, return_tensors="np")))[0]
+        exported = load(tmp_path / "onnx").scorer
+        found = exported.read(dict(model.processor(*INPUTS, return_tensors="np")), None)[0]
         assert torch.allclose(torch.from_numpy(found), expected, atol=1e-3)
 
 
@@ -154,15 +156,87 @@ def test_a_moved_sentence_encoder_is_found_by_argument(make_model, sentence_back
 
 
 @pytest.mark.parametrize(
-    ("pooling", "mode"), [({"pooling_mode_cls_token": True}, "cls"), ({"pooling_mode": "max"}, None)]
+    ("pooling", "mode"), [({"pooling_mode_cls_token": True}, "cls"), ({"pooling_mode": "lasttoken"}, None)]
 )
 def test_an_encoders_own_pooling_is_used_or_refused(sentence_backbone, tmp_path, pooling, mode):
     folder = shutil.copytree(sentence_backbone, tmp_path / "encoder")
     (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
     if mode is None:
-        with pytest.raises(FewPromptError, match="pools by 'max'"):
+        with pytest.raises(FewPromptError, match="pools by 'lasttoken'"):
             FewPromptModel.from_backbone(folder, tiny.LABELS)
         return
     model = FewPromptModel.from_backbone(folder, tiny.LABELS)
     output = model(**model.processor("love it"), output_masks=True, output_hidden_states=True)
     assert torch.cosine_similarity(output.mask_features[0], output.hidden_states[-1][:, 0]).item() == pytest.approx(1)
+
+
+def with_own_modules(sentence_backbone, folder, pooling="mean_tokens"):
+    """An encoder with two Dense modules around a Normalize, a default prompt and a short length."""
+    shutil.copytree(sentence_backbone, folder)
+    paths = ["", "1_Pooling", "2_Dense", "3_Normalize", "4_Dense"]
+    kinds = [path[2:] or "Transformer" for path in paths]
+    files = {
+        "modules.json": [
+            {"path": p, "type": f"sentence_transformers.models.{k}"} for p, k in zip(paths, kinds, strict=True)
+        ],
+        "1_Pooling/config.json": {f"pooling_mode_{pooling}": True},
+        "config_sentence_transformers.json": {"prompts": {"a": "topic: ", "b": "no"}, "default_prompt_name": "a"},
+        "sentence_bert_config.json": {"max_seq_length": 24},
+    }
+    layers = {"2_Dense": (torch.nn.Linear(24, 10), "Tanh"), "4_Dense": (torch.nn.Linear(10, 6, bias=False), "Identity")}
+    for path, (layer, activation) in layers.items():
+        (folder / path).mkdir()
+        save_file(
+            {f"linear.{key}": tensor for key, tensor in layer.state_dict().items()}, folder / path / "model.safetensors"
+        )
+        sizes = {"in_features": layer.in_features, "out_features": layer.out_features, "bias": layer.bias is not None}
+        files[f"{path}/config.json"] = {**sizes, "activation_function": f"torch.nn.modules.activation.{activation}"}
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    return [layer for layer, _ in layers.values()]
+
+
+@pytest.mark.parametrize(("pooling", "pool"), [("mean_tokens", torch.mean), ("max_tokens", torch.amax)])
+def test_an_encoders_dense_modules_prompt_and_length_are_honoured(sentence_backbone, cli, tmp_path, pooling, pool):
+    first, second = with_own_modules(sentence_backbone, tmp_path / "encoder", pooling)
+    tokens = AutoTokenizer.from_pretrained(sentence_backbone)("topic: love it", return_tensors="pt")
+    pooled = pool(AutoModel.from_pretrained(sentence_backbone)(**tokens).last_hidden_state, 1)
+    expected = normalize(second(normalize(first(pooled).tanh())))
+    FewPromptModel.from_backbone(tmp_path / "encoder", tiny.LABELS).save_pretrained(tmp_path / "light")
+    AutoModel.from_pretrained(tmp_path / "light").merge_and_unload().save_pretrained(tmp_path / "full")
+    for kind in ("light", "full"):
+        model = AutoModel.from_pretrained(tmp_path / kind)
+        found = model(**model.processor(["love it", "the film was very bad"]), output_masks=True).mask_features
+        assert torch.allclose(found[0], expected, atol=1e-5)
+        assert model.config.max_length == 24
+    assert cli("export", tmp_path / "light", "--output-dir", tmp_path / "onnx").status == 0
+    exported = load(tmp_path / "onnx").classify(["love it"])[0]["scores"]
+    assert list(exported.values()) == pytest.approx(model.predict_proba(["love it"], precision="fp32")[0], abs=1e-4)
+
+
+def test_a_failed_request_for_the_pooling_file_is_an_error(sentence_backbone, hub, monkeypatch):
+    hub.upload("lab/encoder", sentence_backbone)
+    download = backbones.hf_hub_download
+
+    def failing(repo_id, name, **options):
+        if "Pooling" in name:
+            raise LocalEntryNotFoundError("The request failed.")
+        return download(repo_id, name, **options)
+
+    monkeypatch.setattr(backbones, "hf_hub_download", failing)
+    with pytest.raises(FewPromptError, match="The request failed"):
+        FewPromptModel.from_backbone("lab/encoder", tiny.LABELS)
+
+
+def test_a_character_that_only_the_sentence_encoder_knows_reaches_it(make_model, backbone, cli, tmp_path):
+    texts = ["屏幕😍", "屏幕😡"]
+    tiny.perturb(make_model("bert", sentence_backbone=backbone("roberta"))).save_pretrained(tmp_path / "model")
+    model = AutoModel.from_pretrained(tmp_path / "model")
+    by_reader = {name: model(**model.processor(texts), reader=name).logits for name in model.readers}
+    assert torch.allclose(*by_reader["prompt"])  # To the masked LM, both are still the unknown token.
+    assert not torch.allclose(*by_reader["sentence"], atol=1e-3)
+    expected = model.predict_proba(texts, precision="fp32").max(1)
+    stock = pipeline("text-classification", model=tmp_path / "model", device="cpu")
+    assert [answer["score"] for answer in stock(texts)] == pytest.approx(expected, abs=1e-5)
+    assert cli("export", tmp_path / "model", "--output-dir", tmp_path / "onnx").status == 0
+    assert [row["confidence"] for row in load(tmp_path / "onnx").classify(texts)] == pytest.approx(expected, abs=1e-4)

@@ -35,10 +35,9 @@ def folder(folders, request):
 def test_forward_gives_the_encoders_states_and_attentions(make_model, family):
     model = make_model(family, attn_implementation="eager")
     batch = model.processor(TEXTS[:1]).to(model.device)
-    layout, photos = model.fill_template(**batch)
-    embeddings = model.prompt.embed(layout, model.get_input_embeddings(), photos)
+    embeddings = tiny.embeddings(model, TEXTS[:1])
     output = model(**batch, output_hidden_states=True, output_attentions=True)
-    layers, length = model.config.text_config.num_hidden_layers, layout.input_ids.shape[1]
+    layers, length = model.config.text_config.num_hidden_layers, embeddings.shape[1]
     assert (len(output.hidden_states), len(output.attentions)) == (layers + 1, layers)
     assert torch.allclose(output.hidden_states[-1], model.language_model.base_model(inputs_embeds=embeddings)[0])
     assert output.attentions[0].shape[-2:] == (length, length)
@@ -69,7 +68,19 @@ def test_loading_applies_settings(folder, loader):
         folder, attn_implementation="eager", max_length=40, use_safetensors=True, ignore_mismatched_sizes=False, **names
     )
     assert model.language_model.config._attn_implementation == "eager"
-    assert (model.processor.labels, model.processor.max_length) == (["down", "up"], 40)
+    assert model.processor.spec.labels == ("down", "up")
+    assert model.processor.spec.room == loader.from_pretrained(folder).config.spec.room - (128 - 40)
+
+
+@LOADERS
+@pytest.mark.parametrize("labels", [[0, 1], [False, True], [0.5, 1.5]])
+def test_labels_that_are_numbers_are_renamed_too(make_model, loader, labels, tmp_path):
+    words = dict(zip(labels, ["bad", "good"], strict=True))
+    (model := make_model(labels=labels, label_words=words, label_map=words)).save_pretrained(tmp_path / "old")
+    loader.from_pretrained(tmp_path / "old", id2label={0: "down", 1: "up"}).save_pretrained(tmp_path / "new")
+    renamed = loader.from_pretrained(tmp_path / "new")
+    assert renamed.predict(TEXTS) == [["down", "up"][labels.index(label)] for label in model.predict(TEXTS)]
+    assert (renamed.config.label2id, renamed.config.label_map) == ({"down": 0, "up": 1}, {"down": "bad", "up": "good"})
 
 
 @LOADERS

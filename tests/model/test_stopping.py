@@ -1,4 +1,4 @@
-"""Readers run from the cheapest to the dearest, and a row stops as soon as it is clear."""
+"""Readers run from the fastest to the slowest, and a row stops as soon as it is clear."""
 
 import json
 
@@ -8,11 +8,9 @@ import pytest
 import torch
 from transformers import pipeline
 
-from hf_fewprompt import FewPromptError, FewPromptModel, fit
-from hf_fewprompt.data.examples import Example
-from hf_fewprompt.hub.locating import locate_model
-from hf_fewprompt.inference.loading import load_classifier
-from hf_fewprompt.model.stopping import EFFORTS
+from hf_fewprompt import FewPromptError, FewPromptModel, fit, load
+from hf_fewprompt.model.rows import Rows
+from hf_fewprompt.model.task_spec import EFFORTS
 
 from .. import tiny
 
@@ -73,8 +71,8 @@ def test_each_row_gets_what_the_rule_says_and_no_reader_sees_a_row_that_stopped(
     )
     seen = {}
     model.prompt.register_forward_hook(lambda module, inputs, reading: seen.update(prompt=len(reading.scores)))
-    model.encode_images = lambda pixels, own=model.encode_images: (
-        seen.update(photo=seen.get("photo", 0) + len(pixels)) or own(pixels)
+    model.image_model.register_forward_pre_hook(
+        lambda module, inputs: seen.update(photo=seen.get("photo", 0) + len(inputs[0]))
     )
     found = run(model)
     assert torch.allclose(found.logits.softmax(1), expected.softmax(1), atol=1e-5)
@@ -103,16 +101,13 @@ def test_low_reads_once_unless_there_is_only_a_photo_and_high_reads_everything(m
 
 def test_forward_predict_the_pipeline_and_onnx_give_one_answer(model, folder, cli, tmp_path):
     assert cli("export", folder, "--output-dir", tmp_path).status == 0
-    examples = [Example(0, text, "", photo, None) for text, photo in zip(TEXTS, PHOTOS, strict=True)]
     for effort in EFFORTS:
-        expected, exported = (
-            run(model, effort=effort).logits.softmax(1),
-            load_classifier(locate_model(tmp_path), effort=effort),
-        )
+        expected = run(model, effort=effort).logits.softmax(1)
         for size in (1, None):
             found = model.predict_proba(TEXTS, images=PHOTOS, batch_size=size, precision="fp32", effort=effort)
             assert np.allclose(found, expected, atol=1e-5)
-            assert np.allclose(exported.score(examples, size).probabilities, expected, atol=1e-4)
+            exported = load(tmp_path, effort=effort, batch_size=size)
+            assert np.allclose(exported.score(Rows(TEXTS, None, PHOTOS)).probabilities, expected, atol=1e-4)
         stock = pipeline("text-classification", model=str(folder), model_kwargs={"effort": effort}, device="cpu")
         assert [answer["score"] for answer in stock(TEXTS[::2])] == pytest.approx(expected[::2].amax(1), abs=1e-5)
 
@@ -122,7 +117,7 @@ def test_forward_predict_the_pipeline_and_onnx_give_one_answer(model, folder, cl
     def readers_run(rows):
         session = onnxruntime.InferenceSession(tmp_path / "model.onnx", settings)
         batch = model.processor([TEXTS[n] for n in rows], images=[PHOTOS[n] for n in rows], return_tensors="np")
-        session.run(["logits"], {**batch, **model.retokenizer(batch["input_ids"], batch["attention_mask"])})
+        session.run(["logits"], {**batch, **model.retokenizer(batch)})
         events = json.loads((tmp_path / session.end_profiling()).read_text())
         return [
             name for name in ("sentence_model", "/prompt/", "image_model") if any(name in e["name"] for e in events)

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_fewprompt import FewPromptError
-from hf_fewprompt.model.presets import METHODS, preset
+from hf_fewprompt.model.prompt_layout import lay_out
 from hf_fewprompt.model.template import Segment, Template
+from hf_fewprompt.tasks.presets import METHODS, preset
 
 from .. import tiny
 
@@ -30,6 +31,8 @@ def test_slots_and_words_keep_their_order():
         ("{text} {mask} {soft}", "needs a size"),
         ("{text} {mask} {image:6}", "from 1 to 5"),
         ("{text} {mask", "unmatched"),
+        (["{text}", "{mask}"], "must be a text"),
+        ("\ud800 {text} {mask}", "valid Unicode"),
     ],
 )
 def test_a_bad_template_is_refused_by_cause(template, cause):
@@ -58,7 +61,7 @@ def test_every_preset_follows_the_columns(method, language, sentiment, aspect, i
 def test_the_filled_template_is_tokenized_as_the_whole_sentence_would_be(make_model, family):
     model = make_model(family, template="{text} the {aspect} was {mask}.")
     tokenizer = model.processor.tokenizer
-    layout = model.fill_template(**model.processor("love it", "battery life").to(model.device))[0]
+    layout = lay_out(model.config, model.batch_of(**model.processor("love it", "battery life").to(model.device)))
     ids = layout.input_ids[0].tolist()
     ids[layout.positions["mask"].item()] = tokenizer(" good", add_special_tokens=False).input_ids[0]
     assert ids == tokenizer(" love it the battery life was good.").input_ids

@@ -5,12 +5,12 @@ import json
 import pytest
 import torch
 from datasets import Dataset
+from hf_fewprompt.model.batching import Limits
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer, pipeline
 
 from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
-from hf_fewprompt.model.batching import Limits
 from hf_fewprompt.model.windows import Windows
 
 from .. import tiny
