@@ -3,6 +3,7 @@ import json
 import shutil
 
 import numpy as np
+import pillow_heif
 import pytest
 import timm
 from PIL import Image
@@ -18,7 +19,10 @@ ORANGE = (255, 102, 0)
 
 def encoded(picture, kind, **options):
     buffer = io.BytesIO()
-    picture.save(buffer, kind, **options)
+    if kind == "HEIF":  # Registering its plugin is left to the code under test.
+        pillow_heif.from_pillow(picture).save(buffer)
+    else:
+        picture.save(buffer, kind, **options)
     return buffer.getvalue()
 
 
