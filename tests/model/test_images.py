@@ -13,7 +13,8 @@ from hf_fewprompt.model.images import load_pixels
 
 from .. import tiny
 
-SETTINGS = {"size": [16, 16], "crop_pct": 1.0, "interpolation": "bilinear", "mean": [0, 0, 0], "std": [1, 1, 1]}
+SETTINGS = {"size": [16, 16], "crop_pct": 1.0, "crop_mode": "center", "interpolation": "bilinear"}
+SETTINGS |= {"mean": [0, 0, 0], "std": [1, 1, 1]}
 ORANGE = (255, 102, 0)
 
 
@@ -117,6 +118,7 @@ def test_a_backbones_crop_mode_is_kept_unless_the_model_was_trained_without_it(m
     make_model(method="hybrid", image_backbone=padding).save_pretrained(tmp_path / "out")
     assert pixels(FewPromptModel.from_pretrained(tmp_path / "out"))[0, :, 0].abs().max() < 0.01
     edit_config(tmp_path / "out", lambda config: config.update(format_version=1))
+    edit_config(tmp_path / "out", lambda config: config["vision_config"].pop("image_settings"))
     assert pixels(FewPromptModel.from_pretrained(tmp_path / "out")).equal(pixels(make_model(mixed=True)))
 
 
