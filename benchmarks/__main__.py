@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hf_fewprompt.model.presets import phrases_for
+from hf_fewprompt.tasks.presets import phrases_for
 
 from .data import SAMPLES, language_of
 from .runner import RESULTS, Run, complete, saved_results
@@ -69,9 +69,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--mean", action="store_true", help="add the first metric's mean over the tasks")
     parser.add_argument("--results", type=Path, default=RESULTS, help="a new file runs everything afresh")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, for a GPU; times then mean little")
-    parser.add_argument(
-        "--untimed", action="store_true", help="keep no time or memory, and reuse what earlier runs computed"
-    )
+    parser.add_argument("--untimed", action="store_true", help="keep no time or memory, as on a busy machine")
     arguments = parser.parse_args(argv)
     if arguments.data_dir:
         runs = [

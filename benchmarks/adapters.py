@@ -11,7 +11,7 @@ import psutil
 from torch import nn
 
 from hf_fewprompt import FewPromptModel
-from hf_fewprompt.model.presets import PHRASES
+from hf_fewprompt.tasks.presets import PHRASES
 
 from .measuring import report
 

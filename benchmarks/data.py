@@ -21,6 +21,7 @@ PAIRS = ("sick", "bustm")
 SEVERAL_LABELS = ("nlupp_banking", "go_emotions")
 ASPECTS = ("mams_atsa", "zh_aspects_phone")
 SUITE = (*SENTIMENT, *TOPICS, *MORE_TOPICS, *OTHER_LANGUAGES, "bbc_news", *PAIRS, *SEVERAL_LABELS, *ASPECTS)
+OUT_OF_SCOPE = "oos"
 SAMPLES = {
     **dict.fromkeys(SUITE, 3),
     **dict.fromkeys(("eprstmt", "sst2", "sst5"), 5),
@@ -124,3 +125,10 @@ def weibo(data: Path, task: str, sample: int, split: str, emoticons: bool) -> Sp
         rows = [{**row, "text": EMOTICON.sub("", row["text"]).strip() or "。"} for row in rows]
     start = 0 if split == "test" else WEIBO_SCORED_ROWS
     return rows[-WEIBO_TRAINING_ROWS:], rows[start : start + WEIBO_SCORED_ROWS], []
+
+
+def with_out_of_scope(data: Path, task: str, sample: int, split: str) -> Splits:
+    """The test rows, and those that belong to no label if the task has any."""
+    train, test, unlabeled = few_shot(data, task, sample, split)
+    strays = read_rows(file) if (file := data / task / f"oos_{split}.jsonl").exists() else []
+    return train, test + [{**row, "label": OUT_OF_SCOPE} for row in strays], unlabeled

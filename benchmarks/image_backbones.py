@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 
 from hf_fewprompt import FewPromptModel
 from hf_fewprompt.estimators.linear import balanced_weights
-from hf_fewprompt.estimators.ridge import ridge_probe
+from hf_fewprompt.estimators.probe import ridge_probe
 from hf_fewprompt.training.photos import encode_photos
 
 from .data import read_rows

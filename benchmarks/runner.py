@@ -1,6 +1,5 @@
 """Runs systems on few-shot samples, and keeps each result as it ends."""
 
-import contextlib
 import json
 import multiprocessing
 import sys
@@ -17,8 +16,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from hf_fewprompt.evaluation.metrics import calibration_error, multi_label_scores
 
-from .cache import sharing_work
-from .data import Rows, few_shot
+from .data import OUT_OF_SCOPE, Rows, few_shot
 from .measuring import peak_memory_gb
 
 RESULTS = Path(__file__).parent / "results" / "runs.jsonl"
@@ -29,6 +27,7 @@ KEY = ("system", "backbone", "task", "sample", "split")
 class Answers:
     labels: Sequence[str]
     probabilities: np.ndarray
+    is_flagged: np.ndarray | None = None  # As out of scope.
 
 
 Predictor = Callable[[Rows], Answers | dict[str, float]]  # Or the scores themselves, where a row has no one label.
@@ -61,16 +60,21 @@ class Run:
 def scores(answers: Answers | dict[str, float], test: Rows) -> dict[str, float]:
     if isinstance(answers, dict):
         return {name: round(value, 4) for name, value in answers.items()}
+    is_stray, flags = np.array([row["label"] == OUT_OF_SCOPE for row in test]), {}
+    if answers.is_flagged is not None:
+        shares = {"marked": answers.is_flagged[~is_stray], "caught": answers.is_flagged[is_stray]}
+        flags = {name: float(rows.mean()) for name, rows in shares.items() if len(rows)}
     if isinstance(test[0]["label"], list):
         truth = np.array([[label in row["label"] for label in answers.labels] for row in test])
-        return scores(multi_label_scores(answers.probabilities > 0.5, truth), test)
-    truth = np.array([list(answers.labels).index(row["label"]) for row in test])
-    predicted = answers.probabilities.argmax(1)
+        return scores(multi_label_scores(answers.probabilities > 0.5, truth) | flags, test)
+    truth = np.array([list(answers.labels).index(row["label"]) for row in test if row["label"] != OUT_OF_SCOPE])
+    predicted, confidence = answers.probabilities[~is_stray].argmax(1), answers.probabilities[~is_stray].max(1)
     found = {
         "accuracy": accuracy_score(truth, predicted),
         "macro_f1": f1_score(truth, predicted, average="macro"),
         "weighted_f1": f1_score(truth, predicted, average="weighted"),
-        "calibration_error": calibration_error(answers.probabilities.max(1), predicted == truth),
+        "calibration_error": calibration_error(confidence, predicted == truth),
+        **flags,
     }
     return {name: round(float(value), 4) for name, value in found.items()}
 
@@ -79,8 +83,7 @@ def measure(data: Path, run: Run, timed: bool) -> dict[str, Any]:
     rows, test, unlabeled = run.system.load(data, run.task, run.sample, run.split)
     options = {**run.system.options, **({"unlabeled_file": unlabeled} if run.system.uses_unlabeled else {})}
     started = time.perf_counter()
-    with contextlib.nullcontext() if timed else sharing_work():
-        predict = run.system.train(rows, backbone=run.backbone, seed=run.sample, **options)
+    predict = run.system.train(rows, backbone=run.backbone, seed=run.sample, **options)
     cost = {"train_seconds": round(time.perf_counter() - started, 1), "train_peak_gb": peak_memory_gb()}
     record = {**dict(zip(KEY, run.key, strict=True)), "device": "cuda" if torch.cuda.is_available() else "cpu"}
     return {**record, **scores(predict(test), test), **(cost if timed else {})}

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from hf_fewprompt.export.graph import random_rows
-from hf_fewprompt.export.quantization import smooth_outliers
-from hf_fewprompt.export.tracing import trace
+from hf_fewprompt.exporting.graph import random_rows
+from hf_fewprompt.exporting.quantization import smooth_outliers
+from hf_fewprompt.exporting.tracing import trace
 from hf_fewprompt.inference.onnx_session import Session
-from hf_fewprompt.model.batching import Limits, batches_by_length, padded
+from hf_fewprompt.model.encoding import Limits, batches_by_length, padded
 
 
 class _Embedder(nn.Module):

@@ -18,11 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from hf_fewprompt import load
 from hf_fewprompt.cli.main import main as fewprompt
-from hf_fewprompt.data.examples import Source
-from hf_fewprompt.fitting import fit  # noqa: F401  (Imports are not timed on either side.)
-from hf_fewprompt.hub.locating import locate_model
-from hf_fewprompt.inference.loading import load_classifier
+from hf_fewprompt.fitting import steps  # noqa: F401  (Imports are not timed on either side.)
 
 from .data import SAMPLES, language_of, read_rows
 from .measuring import RESULTS, peak_memory_gb
@@ -64,9 +62,8 @@ class Steps:
         return self.command("export", self.work / name, "--output-dir", self.work / f"{name}-int8", "--int8")
 
     def predict(self, name: str, effort: str = "auto", precision: str = "auto") -> dict[str, Any]:
-        classifier = load_classifier(locate_model(self.work / name), "cpu", precision, effort)
-        examples, labels = list(Source.open(self.folder / "test.jsonl")), np.array(classifier.labels.names)
-        return self.timed_predictions(lambda rows: labels[classifier.score(rows).probabilities.argmax(1)], examples)
+        classify = load(self.work / name, device="cpu", precision=precision, effort=effort).classify
+        return self.timed_predictions(lambda rows: [row["prediction"] for row in classify(rows)], self.test_rows)
 
     def train_setfit(self) -> dict[str, Any]:
         import setfit  # noqa: F401

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from datasets import Dataset
 from sklearn.linear_model import LogisticRegression
-from torch.nn.functional import normalize
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
@@ -20,14 +19,13 @@ from transformers import (
 )
 
 import hf_fewprompt
+from hf_fewprompt import Classifier
 from hf_fewprompt.evaluation.metrics import aspect_scores
-from hf_fewprompt.fitting.readings import answer_logits, read
 from hf_fewprompt.inference.suggestion import uncertain_and_varied
-from hf_fewprompt.model.hardware import as_tensors, autocast, choose_device, uses_bf16
-from hf_fewprompt.model.presets import ANY_LANGUAGE, PHRASES
-from hf_fewprompt.model.stopping import PATIENCE
+from hf_fewprompt.model.checkpoints import choose_device
+from hf_fewprompt.model.modeling_fewprompt import TorchScorer, as_tensors, uses_bf16
+from hf_fewprompt.tasks.presets import ANY_LANGUAGE, PHRASES
 
-from .cache import are_long, cached, shared_features, shared_photos
 from .data import Rows
 from .runner import Answers, Predictor
 
@@ -35,39 +33,23 @@ SUGGESTION_POOL = 400
 SETFIT_MAX_STEPS = 500
 
 
-def probabilities_of(
+class OneReader(TorchScorer):
+    reader: str
+
+    def read(self, batch: dict[str, np.ndarray], effort: object) -> list[np.ndarray]:
+        with self.model.evaluating():
+            return [self.model(**as_tensors(batch, self.device), reader=self.reader).logits.float().cpu().numpy()]
+
+
+def answers_of(
     model: hf_fewprompt.FewPromptModel, rows: Rows, reader: str | None = None, effort: str = "auto"
-) -> np.ndarray:
-    """`predict_proba`, or one reader's, except that runs whose encoders are the same share their features, on disk."""
-    roles = model.processor.roles
-    texts = Dataset.from_list(
-        [{role: row.get(role, "") * (role in roles) for role in ("text", "aspect", "text_pair")} for row in rows]
-    )
-    if model.config.parsed_template.count("image") or model.config.catch_all is not None:
-        return model.predict_proba([{role: row.get(role) for role in roles} for row in rows], effort=effort)
-    is_long, problem = torch.tensor(are_long(model, texts)), model.config.problem
-    short, long = (texts.select(part.nonzero()[:, 0].tolist()) for part in (~is_long, is_long))
-
-    def scores(name: str) -> torch.Tensor:
-        if name == "photo":
-            features = normalize(shared_photos(model, [row["image"] for row in rows])[0])[~is_long, None]
-        else:
-            features = shared_features(model, short, "auto", name)
-        return model.readers[name].verbalizer(features.to(model.device))
-
-    logits = torch.zeros(len(rows), len(model.config.labels))
-    with torch.no_grad():
-        if len(short):
-            batch = as_tensors(model.processor.pad(model.processor.tokenize(list(short["text"]))), model.device)
-            batch["attention_mask"], tally = batch["attention_mask"] != 0, None
-            batch["image_mask"] = torch.full((len(short),), "image" in roles, device=model.device)
-            patience = None if reader else PATIENCE[effort]
-            for name in [reader] if reader else model.readers:
-                tally = model.add_scores(name, batch, tally, scores(name), patience)
-            logits[~is_long] = model.conclude(tally)[0].cpu()
-        if len(long):
-            logits[is_long] = read(model, long, reader=reader).logits if reader else answer_logits(model, long, "auto")
-    return problem.probabilities(logits.numpy())
+) -> Answers:
+    """As `predict` answers, or as one reader alone does."""
+    scorer = (OneReader if reader else TorchScorer)(model.merge_and_unload(overwrite=True))
+    scorer.reader = reader
+    cells = model.read_rows([{role: row.get(role) for role in scorer.spec.roles} for row in rows])
+    scores = Classifier(scorer, effort).score(cells)
+    return Answers(model.config.labels, scores.probabilities, np.array(scores.details["is_unlike"]))
 
 
 def fitted(rows: Rows | None, backbone: str, **options: Any) -> hf_fewprompt.FewPromptModel:
@@ -80,7 +62,7 @@ def fitted(rows: Rows | None, backbone: str, **options: Any) -> hf_fewprompt.Few
 
 def ours(rows: Rows | None, reader: str | None = None, effort: str = "auto", **options: Any) -> Predictor:
     model = fitted(rows, **options)
-    return lambda test: Answers(model.config.labels, probabilities_of(model, test, reader, effort))
+    return lambda test: answers_of(model, test, reader, effort)
 
 
 def with_known_mix(rows: Rows, unlabeled_file: Rows, **options: Any) -> Predictor:
@@ -119,7 +101,7 @@ def with_more_labels(rows: Rows, unlabeled_file: Rows, pick: str, count: int = 3
     """Adds `count` rows of a pool, picked at "random" or as `fewprompt suggest` would, and trains again."""
     pool = random.Random(0).sample(unlabeled_file, min(SUGGESTION_POOL, len(unlabeled_file)))
     if pick == "suggest":
-        chances = probabilities_of(fitted(rows, **options), pool)
+        chances = answers_of(fitted(rows, **options), pool).probabilities
         pool = [pool[row] for row in uncertain_and_varied([row["text"] for row in pool], chances, count)]
     else:
         pool = random.Random(options["seed"]).sample(pool, count)
@@ -205,12 +187,9 @@ def frozen_encoder(rows: Rows, backbone: str, seed: int) -> Predictor:
 
     encoder = SentenceTransformer(backbone)
 
-    def encode(part: Rows) -> torch.Tensor:
-        with autocast(encoder.device):
-            return encoder.encode(peer_texts(part), convert_to_tensor=True).float().cpu()
-
     def vectors(part: Rows) -> np.ndarray:
-        return cached((backbone, peer_texts(part)), lambda: encode(part)).numpy()
+        with torch.autocast(encoder.device.type, torch.bfloat16, uses_bf16(encoder.device)):
+            return encoder.encode(peer_texts(part), convert_to_tensor=True).float().cpu().numpy()
 
     head = LogisticRegression(max_iter=1000).fit(vectors(rows), [row["label"] for row in rows])
     return lambda test: Answers(list(head.classes_), head.predict_proba(vectors(test)))

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from hf_fewprompt.model.presets import preset
+from hf_fewprompt.tasks.presets import preset
 
 from . import data
-from .acting import checking, marking, with_out_of_scope
+from .acting import checking
 from .data import ASPECTS, MORE_TOPICS, OTHER_LANGUAGES, PAIRS, SENTIMENT, SEVERAL_LABELS, TOPICS, TWEETS
 from .runner import System
 from .systems import (
@@ -23,7 +23,7 @@ from .systems import (
     with_more_labels,
     zero_shot_nli,
 )
-from .trials import with_adaptive_sentence_reader, with_class_mix, with_self_training, with_wording_search
+from .trials import with_class_mix, with_self_training
 
 ABLATED = TWEETS[1:]  # The second paper's Table 4 leaves Twitter-15 out.
 ENGLISH = SENTIMENT[1:]
@@ -57,7 +57,7 @@ def by_tweet_task(*figures: str) -> dict[str, str]:
 APRD = prompted("aprd", "aprd")
 HYBRID = prompted("hybrid", "hybrid")
 HYBRID_TEXT = prompted("hybrid, no photos", "hybrid", image_column="none")
-AUTO = System("auto", ours)
+AUTO = System("auto", ours, load=data.with_out_of_scope)
 WITH_POOL = System("auto, unlabelled", ours, uses_unlabeled=True)
 EVERY_READER = System("auto, high effort", ours, {"effort": "high"})
 SETFIT = System("setfit", setfit_defaults)
@@ -179,18 +179,12 @@ READER_TRIALS = [
     Line("Defaults", EVERY_READER, _FEW_ROWS, max_samples=2),
     _trial("No gradient descent", tuning="prompt"),
     _trial("R-Drop", rdrop_alpha=4.0),
-    _trial("Wording search", with_wording_search),
     _trial("Prompt reader alone", sentence_backbone="none"),
     _trial("Prompt reader, R-Drop", sentence_backbone="none", rdrop_alpha=4.0),
     _trial("Prompt reader, adaptive layer", sentence_backbone="none", template=_ADAPTIVE),
     _trial("Sentence reader alone", backbones=_SENTENCE_ALONE),
     _trial("Sentence reader, no gradient descent", backbones=_SENTENCE_ALONE, tuning="prompt"),
     _trial("Sentence reader, R-Drop", backbones=_SENTENCE_ALONE, rdrop_alpha=4.0),
-    _trial(
-        "Sentence reader, adaptive layer",
-        with_adaptive_sentence_reader,
-        backbones=_SENTENCE_ALONE,
-    ),
 ]
 UNLABELED_TRIALS = [
     _trial("No unlabelled rows", ours, _WITH_POOLS),
@@ -385,9 +379,7 @@ TABLES = {
     "several-labels": SEVERAL_LABEL_LINES,
     "names-alone": NAMES_ALONE,
     "finding-aspects": FINDING,
-    "unlike-rows": [
-        Line("Defaults", System("marking", marking, load=with_out_of_scope), ("clinc150", *TOPICS, *SENTIMENT))
-    ],
+    "unlike-rows": [Line("Defaults", AUTO, ("clinc150", *TOPICS, *SENTIMENT))],
     "checked-rows": [
         Line("Defaults", System("checking", checking), ("sst2", "sst5", "twitter17", "snips"), max_samples=1)
     ],
