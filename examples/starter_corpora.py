@@ -3,6 +3,7 @@
 import random
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -24,6 +25,7 @@ HELD_BACK_SHARE, MAX_HELD_BACK = 0.1, 150
 SENTENCE_WORDS = range(6, 36)
 # How many times likelier a review's sentence is to lean the review's way than the other.
 ODDS_OF_AGREEING = 3.0
+ROWS_FOR_SCOPE = 1000
 
 Row = dict[str, Any]  # `text`, `aspect`, `target` and `log_prior` over the five grades, and `is_finer`.
 
@@ -144,3 +146,20 @@ def read_corpus(
     labelled = _as_labelled(rows)
     joined = _contrasts(corpus, rows[held_back:], generator) if "contrasts" in corpus else []
     return Corpus(labelled[held_back:], labelled[:held_back], joined)
+
+
+def split_of(text: str) -> str:
+    """Only "fit" rows show a starter what is in scope. A tenth each is kept for measuring that, on "dev" and "test"."""
+    return {0: "test", 1: "dev"}.get(zlib.crc32(fingerprint(text).encode()) % 10, "fit")
+
+
+def scope_rows(recipe: dict[str, Any], folder: Path) -> list[Row]:
+    """As many rows from each corpus, each with the id of the starter's label that is nearest to its grade."""
+    seen, rows = held_out_texts(folder, recipe.get("held_out", [])), []
+    own, five = sentiment_grades(recipe["labels"], {}), sentiment_grades(GRADES, {})
+    nearest = [min(range(len(own)), key=lambda label: abs(own[label] - grade)) for grade in five]
+    for corpus in recipe["corpora"]:
+        groups = _draw({**corpus, "rows": ROWS_FOR_SCOPE}, folder, seen, random.Random(corpus["file"]))
+        fitting = [row for row, *_ in groups if split_of(row["text"]) == "fit"]
+        rows += fitting[: ROWS_FOR_SCOPE // len(recipe["corpora"])]
+    return [{**row, "text_pair": "", "labels": nearest[row["grade"]]} for row in rows]

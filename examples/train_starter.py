@@ -20,9 +20,9 @@ The recipe is JSON; copy a shipped one and list your own files. Paths in it are 
     arguments                    training arguments that differ from this script's defaults
     introduction, licence        notes for the card
 
-Each reader trains alone, and the two are then weighed on rows that were held back, which also show what rows are
-usual and where a row may stop early. If a corpus has five grades, the starter learns vectors for those too. Work in
-progress is kept in OUT/stages, so a run that is stopped goes on from there.
+Each reader trains alone, and the two are then weighed on rows that were held back, which also show where a row may
+stop early. `starter_scope.py` makes whatever the corpora cover count as in scope. If a corpus has five grades, the
+starter learns vectors for those too. Work in progress is kept in OUT/stages, so a stopped run goes on from there.
 The result serves as `fewprompt train --start-from OUT`.
 """
 
@@ -38,13 +38,13 @@ import torch
 from datasets import Dataset
 from safetensors.torch import load_file, save_file
 from starter_corpora import GRADES, Corpus, Row, held_out_texts, read_corpus
+from starter_scope import fit_scope
 from torch import Tensor, nn
 from transformers import HfArgumentParser, Trainer, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
 from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
 from hf_fewprompt.estimators.linear import minimize
-from hf_fewprompt.fitting.novelty import fit_novelty
 from hf_fewprompt.fitting.reading import read
 from hf_fewprompt.fitting.stopping import learn_where_to_stop
 from hf_fewprompt.model.modeling_fewprompt import uses_bf16
@@ -109,7 +109,7 @@ def new_model(recipe: dict[str, Any], has_finer: bool) -> Any:
     settings = {"language": recipe["language"], "aspect": True, "sentence_backbone": recipe.get("sentence_backbone")}
     build = partial(FewPromptModel.from_backbone, recipe["backbone"], attn_implementation="eager", **settings)
     finer = {name: reader.verbalizer for name, reader in build(GRADES).readers.items()} if has_finer else {}
-    model = build(recipe["labels"], finer_labels=list(GRADES) if has_finer else None)
+    model = build(recipe["labels"], finer_labels=list(GRADES) if has_finer else [])
     for name, verbalizer in finer.items():
         model.readers[name].finer.verbalizer = verbalizer
     for module in model.modules():
@@ -217,9 +217,8 @@ def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
         train_reader(model, reader, rows, arguments, output / "stages" / reader)
     model.config.max_length = usual_length
     held_back = [{**row, "text_pair": ""} for corpus in corpora for row in corpus.held_back]
-    sides = [int(torch.tensor(row["target"]).argmax().clamp(1, 3)) for row in held_back]
-    unseen = Dataset.from_list(held_back).add_column("labels", sides)
-    fit_novelty(model, unseen, unseen.select([]), arguments.seed)
+    unseen = Dataset.from_list(held_back)
+    fit_scope(model, recipe, starter.data_dir)
     features = {name: read(model, unseen, reader=name).features[:, 0].to(model.device) for name in model.readers}
     model.config.training_summary = {
         "rows": len(rows),

@@ -161,7 +161,7 @@ def _rebuilt(
         fields.update(template=_adapted_template(known, fields, options), method=known.method)
         fields.setdefault("best_mask", known.best_mask if fields["template"] else 0)
     if not recipe.knows_labels:
-        fields["novelty_threshold"] = None
+        fields.update(novelty_groups=0, novelty_threshold=None)
     config = FewPromptConfig(**describe_task(tokenizer, text_config=known.text_config, **fields))
     model = FewPromptModel.assemble(config, tokenizer, language_model=source.language_model, **parts)
     if source.published_checksums is None or (known.train_image_backbone and not config.train_image_backbone):

@@ -1,88 +1,118 @@
-"""Fits what marks rows that are unlike the examples. It needs no examples of such rows."""
+"""Reads the rows from which a model learns what is out of scope."""
 
+import json
 import random
+import string
 from collections.abc import Sequence
+from importlib.resources import files
+from typing import NamedTuple
 
 import torch
 from datasets import Dataset
 from torch import Tensor
-from torch.nn import functional
 
 from ..api.registration import FewPromptModel
+from ..estimators.novelty import MIN_ROWS, THRESHOLD, States, estimate_novelty
 from ..model.encoding import batches_by_length
-from ..model.novelty import Novelty, nearest_distances, summary_of
-from ..model.task_spec import Rules
+from ..model.modeling_fewprompt import as_tensors
+from ..model.novelty import Novelty, mean_states
+from ..model.task_spec import Rules, TaskSpec
 from ..model.windows import Windows
-from ..tasks.labels import catch_all_label
-from .samples import MAX_FOLDS, assign_folds, balanced_part, row_keys, rows_where, second_texts
+from ..tasks.labels import sentiment_grades
+from .reading import label_texts
+from .samples import MAX_FOLDS, balanced_part, second_texts
 
-RANK = Rules.novelty_rank
-MIN_ROWS, MAX_ROWS = 12, 1500
-SHRINKAGE = 3.0  # Added to the covariance, as a multiple of its mean variance.
-DEPTH_WEIGHTS = (1.0, 2.0)
-# In standard deviations of the held-out scores. It lies past their 95% point, since tuning has drawn the examples in,
-# and further for few rows, whose deviation is uncertain.
-THRESHOLD, THRESHOLD_FOR_FEW = 2.35, 14.0
+MAX_ROWS, MAX_UNLABELED_ROWS, GIBBERISH_ROWS = 1500, 150, 36
+_KEYS = (string.ascii_lowercase, "asdfghjkl", "qwertyuiop", string.hexdigits, string.punctuation, string.printable[:94])
 
 
-def describe(summaries: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-    """The `means` and `usual` directions of `nearest_distances`."""
-    points, members = summaries.transpose(0, 1), functional.one_hot(groups.unique(return_inverse=True)[1]).float()
-    means = members.T @ points / members.sum(0)[:, None]
-    _, singular, directions = torch.linalg.svd(points - members @ means, full_matrices=False)
-    variances, rank = singular.square(), min(RANK, points.shape[2])
-    discounts = variances / (variances + SHRINKAGE * variances.sum(1, keepdim=True) / points.shape[2] + 1e-12)
-    usual = (discounts.sqrt()[..., None] * directions)[:, :rank]
-    return means, functional.pad(usual, (0, 0, 0, rank - usual.shape[1]))
-
-
-def _tensors(summaries: Tensor, groups: Tensor, folds: Tensor) -> dict[str, Tensor]:
-    """Each depth's distance counts by its spread over the examples, each of them held out in turn."""
-    held_out = torch.zeros(summaries.shape[:2])
-    for fold in folds.unique():
-        is_held = folds == fold
-        held_out[is_held] = nearest_distances(summaries[is_held], *describe(summaries[~is_held], groups[~is_held]))
-    weight = torch.tensor(DEPTH_WEIGHTS) / held_out.std(0).clamp(min=1e-3)
-    deviation, mean = torch.std_mean(held_out @ weight)
-    deviation, (means, usual) = deviation.clamp(min=1.0), describe(summaries, groups)
-    return {"means": means, "usual": usual, "weight": weight[:, None] / deviation, "bias": -mean[None] / deviation}
-
-
-def _summaries(model: FewPromptModel, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-    name, encoder = next(iter(model.encoders.items()))
-    reading = model.readers[name](encoder, model.batch_of(input_ids, attention_mask), output_hidden_states=True)
-    return summary_of(reading.encoded.hidden_states, reading.attention_mask, len(input_ids))
-
-
-def summaries_of(model: FewPromptModel, windows: Sequence[list[int]], precision: str) -> Tensor:
-    batches = list(batches_by_length(list(map(len, windows))))
-    inputs = (model.processor.pad([windows[n] for n in batch]).values() for batch in batches)
-    with model.evaluating(precision):
-        found = torch.cat([_summaries(model, *(tensor.to(model.device) for tensor in batch)).cpu() for batch in inputs])
-    return found[torch.tensor([n for batch in batches for n in batch]).argsort()]
+class Row(NamedTuple):
+    text: str
+    second: str = ""
+    groups: Sequence[int] = ()  # Its labels, or -1 for none.
 
 
 def fit_novelty(
     model: FewPromptModel, examples: Dataset, unlabeled: Dataset, seed: int, precision: str = "auto"
 ) -> None:
-    """Gives the model its `novelty`, if there are enough rows. Without single labels, they form one group."""
-    config, rows = model.config, examples if len(examples) else unlabeled.take(min(200, len(unlabeled)))
-    if config.is_multi_label or "labels" not in rows.column_names:
-        rows = rows.select_columns(["text", "aspect", "text_pair"]).add_column("labels", [-1] * len(rows))
-    catch_all = catch_all_label(config.labels, config.label_map)
-    rows = rows_where(
-        rows, (text and label != catch_all for text, label in zip(rows["text"], rows["labels"], strict=True))
-    )
-    rows = balanced_part(rows, MAX_ROWS, seed)
-    if (count := len(set(row_keys(rows)))) < MIN_ROWS:
+    """Gives the model its `novelty`, if there are enough rows. What an earlier one finds in scope stays so."""
+    config, rules = model.config, Rules()
+    depths = {"novelty_depths": rules.novelty_depths, "novelty_wording_depth": rules.novelty_wording_depth}
+    is_carried = model.novelty is not None and depths.items() <= config.rules.items()
+    earlier = {name: tensor.float().cpu() for name, tensor in model.novelty.state_dict().items()} if is_carried else {}
+    known, pool = rows_of(balanced_part(examples, MAX_ROWS, seed), config.spec), rows_of(unlabeled, config.spec)
+    if len(known) < MIN_ROWS:
+        known, pool = known + pool[:MAX_UNLABELED_ROWS], []
+    if len({row[:2] for row in known}) < (1 if is_carried else MIN_ROWS):
         return
-    ids = model.processor.tokenize(list(rows["text"]), second_texts(rows), {})
-    pieces = [(row, window) for row, whole in enumerate(ids) for window in Windows(config.spec).split(whole)]
-    owners, windows = zip(*random.Random(seed).sample(pieces, min(len(pieces), MAX_ROWS)), strict=True)
-    groups, folds = torch.tensor(list(rows["labels"]))[list(owners)], assign_folds(rows, MAX_FOLDS, seed)[list(owners)]
-    config.novelty_groups, config.novelty_threshold = (
-        len(groups.unique()),
-        round(THRESHOLD + THRESHOLD_FOR_FEW / count, 3),
-    )
+    both = [*rules.novelty_depths, rules.novelty_wording_depth or 0]
+    states = states_of(model, known, pool, [[], []] if is_carried else stand_ins(model, known), both, precision)
+    tensors = estimate_novelty(states, config.rules["novelty_rank"], is_topical(config.spec), earlier)
+    config.rules = config.rules | depths
+    config.novelty_groups, config.novelty_threshold = tensors["means"].shape[1], THRESHOLD
     model.novelty = Novelty(config).to(model.device)
-    model.novelty.load_state_dict(_tensors(summaries_of(model, windows, precision), groups, folds))
+    model.novelty.load_state_dict(tensors)
+
+
+def is_topical(spec: TaskSpec) -> bool:
+    """Sentiment, and how two texts relate, can be asked of any topic."""
+    return not spec.reads_pairs and sentiment_grades(spec.labels, spec.label_map) is None
+
+
+def rows_of(rows: Dataset, spec: TaskSpec) -> list[Row]:
+    """Those that have a text, less a catch-all label's."""
+    targets = rows["labels"][:] if "labels" in rows.column_names else [-1] * len(rows)
+    groups = ([n for n, has in enumerate(own) if has] or [-1] if isinstance(own, list) else [own] for own in targets)
+    return [
+        row
+        for row in map(Row, rows["text"], second_texts(rows), groups)
+        if row.text and row.groups != [spec.rules.catch_all]
+    ]
+
+
+def stand_ins(model: FewPromptModel, known: list[Row]) -> list[list[Row]]:
+    """Generic texts in the model's language, and strays. A multilingual model has no strays but gibberish."""
+    texts, chance = json.loads(files(__package__).joinpath("generic_texts.json").read_bytes()), random.Random(0)
+    own = texts.pop(model.config.language, None) or [text for language in list(texts) for text in texts.pop(language)]
+    strays = [text for others in texts.values() for text in others]
+    for keys in _KEYS * (GIBBERISH_ROWS // len(_KEYS)):
+        words = ("".join(chance.choices(keys, k=chance.randint(3, 9))) for _ in range(chance.randint(1, 5)))
+        strays.append(" ".join(words))
+    is_paired = model.config.spec.reads_pairs
+    generic, odd = ([Row(text, part[n - 1] * is_paired) for n, text in enumerate(part)] for part in (own, strays))
+    # A vocabulary that must spell the generic texts out cannot tell them from gibberish, so the examples stand in.
+    is_readable = sum(map(len, model.processor.tokenize(own, None, {}))) < len("".join(own).encode()) / 2
+    return [generic if is_readable else known[: len(generic)], odd]
+
+
+def states_of(
+    model: FewPromptModel,
+    known: Sequence[Row],
+    pool: Sequence[Row],
+    others: Sequence[Sequence[Row]],
+    depths: Sequence[float],
+    precision: str,
+) -> States:
+    """Each label's name counts as an example of it. Copies of a row share a fold."""
+    names = [] if model.config.spec.reads_pairs else rows_of(label_texts(model), model.config.spec)
+    distinct = dict.fromkeys(row[:2] for row in sorted(known, key=lambda row: list(row.groups)))
+    fold_of = {key: turn % MAX_FOLDS for turn, key in enumerate(distinct)}
+    rows, folds = [*known, *names], torch.tensor([*(fold_of[row[:2]] for row in known), *[-1] * len(names)])
+    members = torch.zeros(len(rows), len(model.config.labels) + 1)
+    for index, row in enumerate(rows):
+        members[index, list(row.groups)] = 1
+    read = [read_states(model, part, depths, precision) for part in (rows, pool[:MAX_UNLABELED_ROWS], *others)]
+    return States(*read, members, folds)
+
+
+def read_states(model: FewPromptModel, rows: Sequence[Row], depths: Sequence[float], precision: str) -> Tensor:
+    """The fastest reader's mean states, `[rows, depths, features]`, for a random window of each row."""
+    ids = model.processor.tokenize([row.text for row in rows], [row.second for row in rows], {})
+    windows = list(map(random.Random(0).choice, map(Windows(model.config.spec).split, ids)))
+    name, encoder = next(iter(model.encoders.items()))
+    found = torch.zeros(len(rows), len(depths), model.config.encoder_configs[0].hidden_size)
+    with model.evaluating(precision):
+        for part in batches_by_length(list(map(len, windows))):
+            batch = model.batch_of(**as_tensors(model.processor.pad([windows[n] for n in part]), model.device))
+            found[part] = mean_states(model.readers[name](encoder, batch, output_hidden_states=True), depths).cpu()
+    return found

@@ -17,6 +17,8 @@ _RULES: dict[str, Any] = {
     "window_overlap": 1 / 8,
     "lean_power": 4.0,
     "sharpness": 4.0,
+    "novelty_depths": [0.5, 1.0],
+    "novelty_wording_depth": None,
     "novelty_rank": 64,
     "catch_all_slope": 3.0,
     "finder_max_tokens": 12,

@@ -13,7 +13,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from .configuration_fewprompt import FewPromptConfig
 from .encoding import WindowBatch
-from .novelty import Novelty, summary_of, with_catch_all
+from .novelty import Novelty, with_catch_all
 from .prompt_layout import Batch
 from .readers import Reader, Reading
 from .task_spec import TaskSpec
@@ -109,8 +109,7 @@ class Cascade:
     def _excess(self, reading: Reading, batch: Batch) -> Tensor:
         if self.novelty is None:
             return -torch.ones_like(reading.scores[:, 0, :1])
-        summary = summary_of(reading.encoded.hidden_states, reading.attention_mask, reading.scores.shape[0])  # type: ignore[arg-type]
-        return self.novelty(summary) * ~batch["is_photo_alone"][:, None] - self.config.novelty_threshold
+        return self.novelty(reading) * ~batch["is_photo_alone"][:, None] - self.config.novelty_threshold
 
     def _stop_clear_rows(self, step: int, batch: Batch, tally: Tally) -> Tally:
         """A row stops if no later reader applies to it, or if those that do are unlikely to change its answer."""

@@ -1,4 +1,4 @@
-"""Tells how far a row is from everything that the model learned from."""
+"""Tells rows that are out of scope: far from every label, in another language, or gibberish."""
 
 from collections.abc import Sequence
 
@@ -7,25 +7,25 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .configuration_fewprompt import FewPromptConfig
-
-DEPTHS = 2
-
-
-def summary_of(hidden_states: Sequence[Tensor], attention_mask: Tensor, rows: int) -> Tensor:
-    """`[rows, depths, features]`: the mean state halfway up the encoder, which shows the wording, and at its top."""
-    chosen = (hidden_states[len(hidden_states) // 2], hidden_states[-1])
-    sums = torch.stack([(states.float() * attention_mask[..., None]).sum(1) for states in chosen], 1)
-    return functional.normalize(sums.view(rows, -1, *sums.shape[1:]).sum(1), dim=-1)
+from .readers import Reading
 
 
-def nearest_distances(summaries: Tensor, means: Tensor, usual: Tensor) -> Tensor:
+def mean_states(reading: Reading, depths: Sequence[float]) -> Tensor:
+    """`[rows, depths, features]`, each of unit length. A depth is a share of the encoder's, and a pair is one row."""
+    states, is_real = reading.encoded["hidden_states"], reading.attention_mask[..., None]  # type: ignore[index]
+    chosen = (states[min(int(depth * len(states)), len(states) - 1)] for depth in depths)
+    sums = torch.stack([(layer.float() * is_real).sum(1) for layer in chosen], 1)
+    return functional.normalize(sums.view(reading.scores.shape[0], -1, *sums.shape[1:]).sum(1), dim=-1)
+
+
+def nearest_distances(states: Tensor, means: Tensor, usual: Tensor) -> Tensor:
     """`[rows, depths]`: the Mahalanobis distance to the nearest mean, under a covariance of low rank plus a constant.
 
     Args:
         means: `[depths, groups, features]`.
         usual: `[depths, rank, features]`, the directions in which examples vary, each as long as it is discounted.
     """
-    points = summaries.transpose(0, 1)
+    points = states.transpose(0, 1)
 
     def squared_gaps(first: Tensor, second: Tensor) -> Tensor:
         return first.square().sum(-1)[..., None] - 2 * first @ second.transpose(1, 2) + second.square().sum(-1)[:, None]
@@ -36,28 +36,36 @@ def nearest_distances(summaries: Tensor, means: Tensor, usual: Tensor) -> Tensor
 
 
 class Novelty(nn.Module):
-    """Holds the labels' mean vectors and no text. Its score is in standard deviations of the examples' own."""
+    """The higher of two scores: the distance to the nearest label, and a probe of the wording. It holds no text."""
 
     means: Tensor
     usual: Tensor
     weight: Tensor
     bias: Tensor
+    wording_weight: Tensor
+    wording_bias: Tensor
 
     def __init__(self, config: FewPromptConfig) -> None:
         super().__init__()
-        groups, feature_size = config.novelty_groups, config.encoder_configs[0].hidden_size
-        self.register_buffer("means", torch.zeros(DEPTHS, groups, feature_size))
-        self.register_buffer(
-            "usual", torch.zeros(DEPTHS, min(config.rules["novelty_rank"], feature_size), feature_size)
-        )
-        self.register_buffer("weight", torch.zeros(DEPTHS, 1))
+        rules, size = config.rules, config.encoder_configs[0].hidden_size
+        self.depths, self.wording_depth = rules["novelty_depths"], rules["novelty_wording_depth"]
+        self.register_buffer("means", torch.zeros(len(self.depths), config.novelty_groups, size))
+        self.register_buffer("usual", torch.zeros(len(self.depths), min(rules["novelty_rank"], size), size))
+        self.register_buffer("weight", torch.zeros(len(self.depths), 1))
         self.register_buffer("bias", torch.zeros(1))
+        if self.wording_depth is not None:
+            self.register_buffer("wording_weight", torch.zeros(size, 1))
+            self.register_buffer("wording_bias", torch.zeros(1))
 
-    def forward(self, summaries: Tensor) -> Tensor:
-        """`[rows, depths, features]` to `[rows, 1]`."""
-        with torch.autocast(summaries.device.type, enabled=False):
-            distances = nearest_distances(summaries, self.means.float(), self.usual.float())
-            return distances @ self.weight.float() + self.bias.float()
+    def forward(self, reading: Reading) -> Tensor:
+        """`[rows, 1]`, from a reading with hidden states."""
+        with torch.autocast(reading.scores.device.type, enabled=False):
+            distances = nearest_distances(mean_states(reading, self.depths), self.means.float(), self.usual.float())
+            score = distances @ self.weight.float() + self.bias.float()
+            if self.wording_depth is None:
+                return score
+            wording = mean_states(reading, [self.wording_depth])[:, 0]
+            return torch.maximum(score, wording @ self.wording_weight.float() + self.wording_bias.float())
 
 
 def with_catch_all(logits: Tensor, lead: Tensor, catch_all: int) -> Tensor:

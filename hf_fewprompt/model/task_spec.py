@@ -32,6 +32,8 @@ class Rules:
         window_overlap: The share of a window that the next repeats, so that a sentence at a border is whole in one.
         lean_power: A window's weight grows with this power of how far it leans to some label.
         sharpness: How nearly a row takes the window with the highest odds of a label, where that decides.
+        novelty_depths: Where a row's distance from the labels is measured, as shares of the encoder's depth.
+        novelty_wording_depth: Where another language or gibberish is told, likewise; `None` if it is not.
         novelty_rank: How many directions describe the examples' covariance.
         catch_all_slope: The catch-all label's lead, in logits, one deviation past the threshold.
         finder_max_tokens, finder_min_probability: The longest aspect, and the least likely one that is reported.
@@ -45,6 +47,8 @@ class Rules:
     window_overlap: float = 1 / 8
     lean_power: float = 4.0
     sharpness: float = 4.0
+    novelty_depths: list[float] = field(default_factory=lambda: [0.9])
+    novelty_wording_depth: float | None = 0.25
     novelty_rank: int = 64
     catch_all_slope: float = 3.0
     finder_max_tokens: int = 12

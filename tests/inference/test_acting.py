@@ -7,12 +7,9 @@ import random
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.distance import cdist
 from transformers import pipeline
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
-from hf_fewprompt.fitting import novelty
-from hf_fewprompt.model.novelty import nearest_distances
 
 from .. import tiny
 
@@ -30,16 +27,6 @@ def folder(backbone, sentence_backbone, tmp_path_factory):
 @pytest.fixture
 def model(folder):
     return FewPromptModel.from_pretrained(folder)
-
-
-def test_distances_are_mahalanobis_under_the_shrunk_covariance():
-    summaries, groups, new = torch.randn(40, 2, 6), torch.arange(40) % 3, torch.randn(5, 2, 6)
-    found = nearest_distances(new, *novelty.describe(summaries, groups))
-    for depth in range(2):
-        means = np.array([summaries[groups == group, depth].mean(0) for group in range(3)])
-        covariance = np.cov(summaries[:, depth].numpy() - means[groups], rowvar=False)
-        inverse = np.linalg.inv(covariance / (novelty.SHRINKAGE * covariance.trace() / 6) + np.eye(6))
-        assert np.allclose(found[:, depth], cdist(new[:, depth], means, "mahalanobis", VI=inverse).min(1), atol=1e-4)
 
 
 def test_every_way_in_marks_the_same_rows(model, folder, cli, write_jsonl, tmp_path):
@@ -88,7 +75,7 @@ def test_the_users_own_other_is_a_catch_all(sentence_backbone):
 def test_it_works_from_a_starter_and_is_dropped_by_further_training(backbone, starters):
     model = fit(tiny.rows(60), backbone=backbone())
     assert model.config.training_summary["started_from"] == "tiny-en"
-    assert model.predict(STRAYS, none_label="?") == ["?", "?"]
+    assert model.predict([STRAYS[0], "Экран хороший, батарея плохая."], none_label="?") == ["?", "?"]
     model.train()(**model.processor(USUAL[:2]).to(model.device), labels=torch.tensor([0, 1], device=model.device))
     with pytest.raises(FewPromptError, match="cannot tell which rows are unlike"):
         model.predict(STRAYS, none_label="?")
