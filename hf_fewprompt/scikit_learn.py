@@ -11,10 +11,11 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from .data.frames import records_in
 from .data.label_cells import label_key
 from .fitting.fit import fit
 from .model.errors import FewPromptError, listed
-from .model.rows import as_list, records_in
+from .model.rows import as_list
 
 logger = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from ..data.frames import read_rows
 from ..hub.card import write_card
 from ..hub.locating import resolve_checkpoint
 from ..hub.migration import migrate_tensors, migrated_config
@@ -16,7 +17,7 @@ from ..model import processing_fewprompt as processing
 from ..model.backbones import BACKBONES, HUB_OPTIONS, SHARED_HUB_OPTIONS, Options, load_sentence_tokenizer, pick
 from ..model.errors import FewPromptError, listed
 from ..model.predictor import Answer
-from ..model.rows import Rows, read_rows
+from ..model.rows import Rows
 from ..model.task_spec import Effort
 from .adapters import ModelWithAdapters
 from .building import describe_backbones, describe_task
@@ -74,6 +75,7 @@ class FewPromptConfig(configuration.FewPromptConfig):
 
 class FewPromptProcessor(processing.FewPromptProcessor):
     __doc__ = processing.FewPromptProcessor.__doc__
+    read_rows = staticmethod(read_rows)
 
     @classmethod
     def get_processor_dict(cls, pretrained_model_name_or_path: str | Path, **kwargs: Any) -> Any:  # type: ignore[override]

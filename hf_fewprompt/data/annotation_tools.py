@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError, listed
-from ..model.rows import columns_for, is_blank
 from .label_cells import HASH
+from .names import columns_for
 from .printed import unprinted
 from .table import NumberedRows, Row, Table
 

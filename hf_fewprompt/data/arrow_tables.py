@@ -8,8 +8,8 @@ import pyarrow
 import pyarrow.parquet
 
 from ..model.errors import FewPromptError, first_line
-from ..model.rows import unique_names
 from .inputs import Input
+from .names import unique_names
 from .table import NumberedRows, Table
 
 BATCH_ROWS = 1024
@@ -44,7 +44,7 @@ def arrow_table(
         records = (cells for batch in batches() for cells in zip(*map(values, columns, batch.columns), strict=True))
         return ((number, dict(zip(columns, cells, strict=True))) for number, cells in enumerate(records, 1))
 
-    return Table(name, columns, rows, path, batches=batches)
+    return Table(name, columns, rows, path, batches=batches).scanned()
 
 
 def _named(cell: object, names: dict[int, str]) -> object:

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
+from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError
-from ..model.rows import columns_for, fold, is_blank
+from ..model.rows import fold
+from .names import columns_for
 from .printed import unprinted
 from .table import NumberedRows, Table
 

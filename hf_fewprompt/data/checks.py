@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ..model.errors import FewPromptError, listed
-from ..model.images import is_absent, load_pixels
-from ..model.rows import fold, usual_names
+from ..model.images import load_pixels
+from ..model.rows import as_photo, fold
 from .examples import Example
 from .label_cells import label_key
 from .label_set import LabelSet
+from .names import usual_names
 
 logger = logging.getLogger(__name__)
 
@@ -97,8 +98,8 @@ def check_photos(images: Sequence[object], row_name: Callable[[int], str] = lamb
 
     def problem(row: int) -> str | None:
         try:
-            if not is_absent(images[row]):
-                load_pixels(images[row], _THUMBNAIL)
+            if (photo := as_photo(images[row])) is not None:
+                load_pixels(photo, _THUMBNAIL)
         except FewPromptError as error:
             return f"{row_name(row)}: {error}"
         return None

@@ -2,25 +2,21 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 
+from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError, listed
-from ..model.rows import (
-    cannot_read,
-    columns_for,
-    depends_on_aspects,
-    fold,
-    is_blank,
-    may_hide_aspects,
-    needs_no_text,
-    titles_among,
-)
+from ..model.rows import ASPECT_PLACEHOLDER, cannot_read, fold, title_roles
+from .names import ID_NAMES, ROLES, TITLE_NAMES, columns_for, usual_names
 from .table import Table
 
 logger = logging.getLogger(__name__)
 
 NO_COLUMN = "none"
 PROSE_WORDS = 3
+ROWS_CHECKED_FOR_ASPECTS = 10_000
 
 # For each role a name, a position from 1, or "none". The text and the label may have a list of them.
 Given = Mapping[str, str | int | Sequence[str | int] | None]
@@ -95,8 +91,10 @@ def find_columns(
         titles = _usual_titles(table, unused, remembered)
         if titles and chosen["text"] is None and "text" not in remembered:
             chosen["text"] = titles.pop()
+    may_hide = _may_hide_a_role(set(unused) - set(titles), remembered)
+    photos_suffice = chosen.get("image") and (not may_hide or (remembered and "text" not in remembered))
     for role in required:
-        if chosen[role] is None and not (role == "text" and chosen.get("image") and needs_no_text(unused, remembered)):
+        if chosen[role] is None and not (role == "text" and photos_suffice):
             raise _missing(table, role, remembered.get(role, role))
     found = {f"text_{number}": column for number, column in enumerate(titles, 1)}
     found.update({role: column for role, column in chosen.items() if column is not None})
@@ -104,7 +102,9 @@ def find_columns(
         raise FewPromptError(f"One column cannot serve twice: {found}.")
     for role in ("image", *["aspect"] * (not finds_aspects)):
         if role in roles and role in remembered and role not in found and given.get(role) is None:
-            _check_absence(table, role, found, remembered)
+            if role == "aspect" and may_hide:  # Rows whose aspects are under another name would be misjudged.
+                raise _missing(table, role, remembered[role], f", or {NO_COLUMN} to judge each text as a whole")
+            _warn(table, f"{table.name} has no {remembered[role]!r} column, so its rows are scored without the {role}.")
     return found | flags
 
 
@@ -120,17 +120,24 @@ def _find_flags(table: Table, names: Sequence[str], remembered: Mapping[str, str
     return flag_roles(map(str, columns))
 
 
+def _may_hide_a_role(unused: Iterable[str], remembered: Mapping[str, str]) -> bool:
+    """Whether one of these columns could hold the texts or the aspects under another name."""
+    known = {*usual_names(*ROLES), *ID_NAMES, *TITLE_NAMES, *map(fold, remembered.values())}
+    return bool({*map(fold, unused)} - (known - {"target", "subject", "text_pair"}))
+
+
 def _usual_titles(table: Table, unused: Sequence[str], remembered: Mapping[str, str]) -> list[str]:
-    titles, missing = titles_among(unused, remembered)
-    if missing:
-        logger.warning(f"{table.name} has no {listed(missing)} column, so its rows are read without it.")
+    """The columns to read in front of the text. A trained model knows which it read."""
+    by_name = {fold(column): column for column in unused}
     if "text" in remembered:
-        return titles
+        names = [remembered[role] for role in title_roles(remembered)]
+        if missing := [name for name in names if fold(name) not in by_name]:
+            _warn(table, f"{table.name} has no {listed(missing)} column, so its rows are read without it.")
+        return [by_name[fold(name)] for name in names if name not in missing]
+    titles = [column for name, column in by_name.items() if name in TITLE_NAMES]
     # A "subject" with a few values is a class, such as a school subject, and may give the label away.
-    classes = [
-        column for column in titles if _repeats(cells := _first_cells(table, column)) and not _is_wordy(cells, 2)
-    ]
-    if classes:
+    samples = {column: _first_cells(table, column) for column in titles if table.takes_options}
+    if classes := [column for column, cells in samples.items() if _repeats(cells) and not _is_wordy(cells, 2)]:
         logger.warning(f"{table.name}: {listed(classes)} looks like a class, and is not read; see --text-column.")
     return [column for column in titles if column not in classes]
 
@@ -160,23 +167,31 @@ def point_out_prose(table: Table, used: Collection[str]) -> None:
 
 
 def check_unread(
-    table: Table, role: str, given: str | None, found: Mapping[str, str], remembered: Mapping[str, str]
+    table: Table, readable: Collection[str], given: Given, found: Mapping[str, str], remembered: Mapping[str, str]
 ) -> None:
     """Refuses or points out the aspects, photos or second texts of a table when the model cannot read them."""
-    if given is not None:
-        if fold(given) != NO_COLUMN:
-            raise FewPromptError(f"Leave out {option_for(role)}: {cannot_read(role)}.")
-        return
     taken = {fold(column) for column in (*found.values(), *remembered.values())}
-    for column in _candidates(table, role, [column for column in table.columns if fold(column) not in taken]):
-        pairs = ((row.get(found.get("text", "")), row.get(column)) for _, row in table.rows())
-        if role == "aspect" and depends_on_aspects(pairs):
-            raise FewPromptError(
-                f"{table.name} asks about the aspects in its {column!r} column, but {cannot_read(role)}. "
-                f"Train on rows with aspects, or give --aspect-column {NO_COLUMN} to judge each text as a whole."
-            )
-        if not all(is_blank(row.get(column)) for _, row in table.rows()):
-            logger.warning(f"{table.name}: the {column!r} column is left out, because {cannot_read(role)}.")
+    free = [column for column in table.columns if fold(column) not in taken]
+    for role in (role for role in ("aspect", "image", "text_pair") if role not in readable):
+        if {*map(fold, names := names_in(given, role))} - {NO_COLUMN}:
+            raise FewPromptError(f"Leave out {option_for(role)}: {cannot_read(role)}.")
+        for column in [] if names else _candidates(table, role, free):
+            if role == "aspect" and _depends_on_aspects(table, found.get("text", ""), column):
+                advice = f"--aspect-column {NO_COLUMN}" if table.takes_options else "the texts alone"
+                raise FewPromptError(
+                    f"{table.name} asks about the aspects in its {column!r} column, but {cannot_read(role)}. "
+                    f"Train on rows with aspects, or give {advice} to judge each text as a whole."
+                )
+            if not all(is_blank(row.get(column)) for _, row in table.rows()):
+                _warn(table, f"{table.name}: the {column!r} column is left out, because {cannot_read(role)}.")
+
+
+def _depends_on_aspects(table: Table, texts: str, aspects: str) -> bool:
+    """Whether judging these texts as a whole would mislead: one has several aspects, or a gap for its aspect."""
+    seen: dict[str, str] = {}
+    pairs = ((row.get(texts), row.get(aspects)) for _, row in islice(table.rows(), ROWS_CHECKED_FOR_ASPECTS))
+    asked = ((text, fold(aspect)) for text, aspect in pairs if isinstance(text, str) and not is_blank(aspect))
+    return any(ASPECT_PLACEHOLDER in text or seen.setdefault(text, aspect) != aspect for text, aspect in asked)
 
 
 def named_column(table: Table, role: str, name: str) -> str | None:
@@ -202,25 +217,24 @@ def _candidates(table: Table, role: str, free: list[str], remembered: str | None
 
 
 def _usual(table: Table, role: str, free: list[str], remembered: str | None) -> str | None:
-    matches = _candidates(table, role, free, remembered)
-    if len(matches) > 1:
-        raise FewPromptError(
-            f"In {table.name}, the {role} could be any of {listed(matches)}; choose with {option_for(role)}."
-        )
+    if len(matches := _candidates(table, role, free, remembered)) > 1:
+        advice = f"choose with {option_for(role)}" if table.takes_options else "give only the column to read"
+        raise FewPromptError(f"In {table.name}, the {role} could be any of {listed(matches)}; {advice}.")
     return matches[0] if matches else None
-
-
-def _check_absence(table: Table, role: str, found: Mapping[str, str], remembered: Mapping[str, str]) -> None:
-    """A model trained with aspects would misjudge rows whose aspects are there under another name."""
-    if role == "aspect" and may_hide_aspects(set(table.columns) - set(found.values()), remembered):
-        raise _missing(table, role, remembered[role], f", or {NO_COLUMN} to judge each text as a whole")
-    logger.warning(f"{table.name} has no {remembered[role]!r} column, so its rows are scored without the {role}.")
 
 
 def _missing(table: Table, role: str, name: str, alternative: str = "") -> FewPromptError:
     alternative += ", once for each label if each has a column" * (role == "label")
     alternative += ", and give --no-header if that row is data" * table.header_is_unknown
-    return FewPromptError(
-        f"{table.name} has no {name!r} column; its columns are {listed(table.columns or table.positions, 30)}. "
-        f"Name the {role}'s with {option_for(role)}{alternative}."
-    )
+    advice = f" Name the {role}'s with {option_for(role)}{alternative}."
+    if not table.takes_options:
+        advice = " Give aspects=, or the texts alone to judge each whole." * (role == "aspect")
+    columns = listed(table.columns or table.positions, 30)
+    return FewPromptError(f"{table.name} has no {name!r} column; its columns are {columns}.{advice}")
+
+
+def _warn(table: Table, problem: str) -> None:
+    if table.takes_options:
+        logger.warning(problem)
+    else:
+        warnings.warn(problem, stacklevel=1)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 from itertools import islice
 
+from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError
 from ..model.predictor import mention_border
-from ..model.rows import columns_for, fold, is_blank
+from ..model.rows import fold
 from .label_cells import label_key
+from .names import columns_for
 from .printed import unprinted
 from .table import Row, Table
 

@@ -11,12 +11,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..model.errors import FewPromptError
-from ..model.rows import usual_names
 from .cells import unguarded
 from .decoding import Text
 from .grid import grid_table
 from .header import Cells, Grid, find_header
 from .inputs import Input, ReadOptions
+from .names import usual_names
 from .table import MAX_CELL_CHARACTERS, ROWS_EXAMINED, NumberedRows, Table, cell_too_long, filled_width
 
 logger = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ def read_lines(text: Text) -> Table:
     def rows() -> NumberedRows:
         return ((number, {"text": line.rstrip("\r\n")}) for number, line in enumerate(text.lines(), 1) if line.strip())
 
-    return Table(text.file.name, ["text"], rows, text.file.path)
+    return Table(text.file.name, ["text"], rows, text.file.path).scanned()
 
 
 def _table(text: Text, dialect: Dialect, options: ReadOptions) -> Table:

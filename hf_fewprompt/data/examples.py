@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError
-from ..model.rows import ROLES, as_photo, as_text, is_blank, text_and_aspect, title_roles, with_titles
+from ..model.rows import as_photo, text_and_aspect, title_roles, with_titles
 from .aspect_lists import one_row_for_each_aspect
 from .cells import UnsavedFormula
 from .columns import NO_COLUMN, Given, find_columns, flag_columns, names_in
 from .corpora import around_mention
 from .inputs import ReadOptions
 from .label_cells import LabelLists, SingleLabels, one_label
+from .names import ROLES
 from .readers import open_table
 from .table import Table
 

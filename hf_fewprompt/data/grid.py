@@ -4,10 +4,12 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 
+from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError, listed
-from ..model.rows import fold, is_blank, unique_names, usual_names
+from ..model.rows import fold
 from .header import Cells, Grid, check_unknown_header, find_header, first_rows, folded, may_be_a_label
 from .inputs import Input, ReadOptions
+from .names import unique_names, usual_names
 from .table import NumberedRows, Table, filled_width, kept
 
 logger = logging.getLogger(__name__)
@@ -81,7 +83,7 @@ def grid_table(file: Input, grid: Callable[[], Grid], options: ReadOptions, sepa
 
     always = {names[column] for column in named}
     columns = [names[column] for column in named]
-    table = Table(file.name, columns, kept(rows()), file.path, headings, is_short, has_header and not known)
+    table = Table(file.name, columns, kept(rows()), file.path, headings, is_short, has_header and not known).scanned()
     if has_header and place:
         logger.info(f"{file.name}: the header is in row {header_number}, and what is above it is taken for a title.")
     if repeats:

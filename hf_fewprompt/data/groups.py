@@ -5,8 +5,8 @@ import logging
 import re
 from collections.abc import Collection
 
+from ..model.cleaning import as_text
 from ..model.errors import FewPromptError
-from ..model.rows import as_text
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError, listed
-from ..model.rows import ID_NAMES, ROLES, fold, is_blank, usual_names
+from ..model.rows import fold
+from .names import ID_NAMES, ROLES, usual_names
 from .table import ROWS_EXAMINED, filled_width
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,8 @@ from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING
 
 from ..model.errors import FewPromptError, first_line, listed
-from ..model.rows import ID_NAMES, ROLES, fold, usual_names
+from ..model.rows import fold
+from .names import ID_NAMES, ROLES, usual_names
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 
 from ..model.errors import FewPromptError
-from ..model.rows import columns_for, unique_names
 from .decoding import Text
 from .inputs import Input, ReadOptions
+from .names import columns_for, unique_names
 from .table import NumberedRows, Table, kept
 
 
@@ -31,7 +31,7 @@ def read_json(file: Input, options: ReadOptions) -> Table:
             if record != {}:
                 yield number, record if isinstance(record, dict) else {"text": record}
 
-    return Table(file.name, [], kept(rows()), file.path)
+    return Table(file.name, [], kept(rows()), file.path).scanned()
 
 
 def looks_like_json(file: Input) -> bool:

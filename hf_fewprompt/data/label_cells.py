@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError, listed
-from ..model.rows import as_text, is_blank
 from ..model.task_spec import MAX_LABELS
 from .printed import unprinted
 

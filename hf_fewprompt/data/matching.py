@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError, listed
-from ..model.rows import ID_NAMES, ROLES, as_text, fold, is_blank
+from ..model.rows import fold
 from .columns import Given, find_columns, names_in
 from .examples import Source
 from .groups import group_of
 from .label_cells import label_key
+from .names import ID_NAMES, ROLES
 from .table import Row, Table
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError, listed
-from ..model.rows import as_text, fold, is_blank
+from ..model.rows import fold
 from .label_cells import LabelLists, flagged, label_key
 from .table import Row, Table
 

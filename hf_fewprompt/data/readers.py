@@ -9,12 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..model.errors import FewPromptError, first_line, listed
-from ..model.rows import ROLES, as_list, fold, records_in
+from ..model.rows import as_list, fold
 from . import annotation_tools, corpora
 from .decoding import Text
 from .delimited import read_delimited, read_lines, read_plain
+from .frames import records_in, records_table
 from .inputs import PACKED_SUFFIXES, ZIP, Input, ReadOptions
 from .json_files import looks_like_json, read_json
+from .names import ROLES
 from .table import Table
 from .workbooks import read_workbook
 
@@ -174,4 +176,4 @@ def _in_memory(rows: object, name: str, split: str) -> Table:
     records = records_in(rows)
     if records is None:
         records = [{"text": text} for text in as_list(rows, name)]
-    return Table(name, [], lambda: enumerate(map(dict, records), 1))
+    return records_table(name, records).scanned()

@@ -1,6 +1,5 @@
 """Rows from any source, read as a stream so that a file of any length fits in memory."""
 
-import copy
 import hashlib
 import pickle
 import tempfile
@@ -11,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError
-from ..model.rows import is_blank
 
 if TYPE_CHECKING:
     import pyarrow
@@ -30,8 +29,6 @@ NumberedRows = Iterator[tuple[int, Row]]
 class Table:
     """`rows()` starts a fresh pass, and gives each row with its number as the user sees it.
 
-    Building one reads the source through, so that a fault anywhere in it is found before any long work.
-
     Args:
         path: The file that holds the rows, if one does.
         headings: For a grid, each column's name and its header cell as typed. Empty columns are included.
@@ -39,6 +36,8 @@ class Table:
         header_is_unknown: The header was not recognised by any of its names.
         batches: For a source with an Arrow schema, its rows exactly as stored.
         hints: For a role, the columns in which the tool that wrote the rows keeps it.
+        takes_options: Whether the user can name its columns, which in `model.predict` they cannot.
+        count, checksum: Of its rows, once it is `scanned`.
     """
 
     name: str
@@ -50,39 +49,37 @@ class Table:
     header_is_unknown: bool = False
     batches: "Callable[[], Iterator[pyarrow.RecordBatch]] | None" = None
     hints: dict[str, list[str]] = field(default_factory=dict)
-    count: int = field(init=False, default=0)
-    checksum: str = field(init=False, default="")
+    takes_options: bool = True
+    count: int = 0
+    checksum: str = ""
 
-    def __post_init__(self) -> None:
-        names, digest = dict.fromkeys(self.columns), hashlib.sha256()
+    def scanned(self) -> "Table":
+        """Reads the source through, so that a fault anywhere in it is found before any long work."""
+        names, digest, count = dict.fromkeys(self.columns), hashlib.sha256(), 0
         for number, row in self.rows():
-            self.count += 1
+            count += 1
             names.update(dict.fromkeys(row))
-            spelled = ascii(row)
-            digest.update(spelled.encode())
-            if len(spelled) > MAX_CELL_CHARACTERS and any(map(_is_too_long, row.values())):
+            digest.update(spelled := ascii(row).encode())
+            texts = (cell for cell in row.values() if isinstance(cell, str))
+            if len(spelled) > MAX_CELL_CHARACTERS and max(map(len, texts), default=0) > MAX_CELL_CHARACTERS:
                 raise cell_too_long(self.name, number)
-        self.columns = list({name: None for name in self.headings if name in names} | names)
-        self.checksum = digest.hexdigest()
-        if not self.count:
+        if not count:
             advice = " If its one row is not a header, give --no-header." * self.header_is_unknown
             raise FewPromptError(f"{self.name} is empty: it has no rows.{advice}")
+        columns = list({name: None for name in self.headings if name in names} | names)
+        return replace(self, columns=columns, count=count, checksum=digest.hexdigest())
 
     def without(self, columns: Collection[str]) -> "Table":
         """The same rows, with these columns out of sight."""
-        view = copy.copy(self)
-        view.columns = [name for name in self.columns if name not in columns]
-        view.headings = dict.fromkeys(self.positions)
-        return view
+        shown = [name for name in self.columns if name not in columns]
+        return replace(self, columns=shown, headings=dict.fromkeys(self.positions))
 
     def with_rows(self, rows: Iterable[tuple[int, Row]]) -> "Table":
         """The same source, as an adapter reads it."""
-        return replace(self, columns=[], rows=kept(rows), batches=None)
+        return replace(self, columns=[], rows=kept(rows), batches=None).scanned()
 
     def with_hint(self, role: str, columns: Iterable[str]) -> "Table":
-        view = copy.copy(self)
-        view.hints = {**self.hints, role: list(columns)}
-        return view
+        return replace(self, hints={**self.hints, role: list(columns)})
 
     def has(self, *columns: str) -> bool:
         return all(column in self.columns for column in columns)
@@ -101,10 +98,6 @@ class Table:
     def positions(self) -> list[str]:
         """The columns as the user counts them, empty ones included."""
         return list(dict.fromkeys([*self.headings, *self.columns]))
-
-
-def _is_too_long(cell: object) -> bool:
-    return isinstance(cell, str) and len(cell) > MAX_CELL_CHARACTERS
 
 
 def cell_too_long(name: str, number: int) -> FewPromptError:

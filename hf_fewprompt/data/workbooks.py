@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ..model.errors import FewPromptError, first_line, listed
-from ..model.rows import fold, usual_names
+from ..model.rows import fold
 from .cells import FormattedFloat, FormattedInt, SheetError, UnsavedFormula, ZeroPadded
 from .grid import grid_table
 from .header import Grid, find_header, first_rows
 from .inputs import Input, ReadOptions
+from .names import usual_names
 from .table import Item, Table, filled_width, kept
 
 if TYPE_CHECKING:

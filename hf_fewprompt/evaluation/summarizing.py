@@ -12,11 +12,12 @@ from ..data.groups import Group, group_names, group_of
 from ..data.inputs import ReadOptions
 from ..data.label_cells import label_key
 from ..data.matching import match_rows
+from ..data.names import ID_NAMES
 from ..data.predictions import Predictions
 from ..data.readers import open_table
 from ..data.true_labels import TrueLabels
+from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError
-from ..model.rows import ID_NAMES, is_blank
 from ..model.task_spec import MAX_LABELS
 from .drawing import plot_files
 from .sampling import SampleCheck

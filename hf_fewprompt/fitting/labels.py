@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from ..data.examples import Example, Source
 from ..data.label_cells import MAX_LABEL_CHARACTERS, Label, LabelLists, are_indicators, label_key, one_label
 from ..data.label_set import LabelSet
+from ..model.cleaning import as_text
 from ..model.errors import FewPromptError, listed
-from ..model.rows import as_list, as_text
+from ..model.rows import as_list
 from ..model.task_spec import MAX_LABELS, TaskSpec
 from ..tasks.labels import meaning_of, sentiment_grades
 from .options import FitOptions

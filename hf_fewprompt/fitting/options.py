@@ -9,9 +9,9 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from ..data.names import ROLES
 from ..model.errors import FewPromptError, require_choice
 from ..model.problem import MULTI_LABEL, PROBLEMS
-from ..model.rows import ROLES
 from ..model.template import Template
 from ..tasks.presets import METHODS, PROMPT_LEARNING_RATE
 

@@ -1,16 +1,17 @@
 """The installed `Predictor`, which also reads files, gives reasons and marks rows to review. It needs no torch."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ..data.frames import read_rows, records_in
 from ..hub.locating import LocatedModel
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.predictor import Answer, BatchScorer, Predictor, Progress, Scores
-from ..model.rows import Rows, read_rows
+from ..model.rows import Rows, as_list
 from ..model.task_spec import TaskSpec
 from .chain import Chain
 from .explaining import Explainer
@@ -130,12 +131,14 @@ class Classifier(Predictor):
         """
         columns = text_column, label_column, aspect_column, pair_column, image_column
         reading, requests = Reading(*columns, encoding, sheet, no_header), Requests(none_label, explain, min_accuracy)
+        rows = list(rows) if isinstance(rows, Iterator) else rows
         is_named = names_rows(rows) if isinstance(rows, str) else isinstance(rows, os.PathLike)
-        if is_named or reading._replace(label_column=None) != Reading():
-            source = reading.open([rows] if isinstance(rows, str) and not is_named else rows, self.spec, "ignored")
+        records = None if is_named or isinstance(rows, Rows) else records_in(rows, self.spec.columns.get("text"))
+        if is_named or records or reading._replace(label_column=None) != Reading():
+            source = reading.open(rows if is_named else records or as_list(rows, "rows"), self.spec, "ignored")
             cells = rows_in(source, list(source.table.rows()))
         else:
-            cells = rows if isinstance(rows, Rows) else read_rows(self.spec, rows)
+            cells = read_rows(self.spec, rows)
         cells.check(self.spec)
         requests.check(self.spec, self.finds_in(cells), checked, reading)
         review_below = requests.review_below(self, len(cells.texts), lambda places: _some(cells, places))

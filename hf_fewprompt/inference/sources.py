@@ -71,9 +71,8 @@ class Reading(NamedTuple):
         layout = {"sheet": self.sheet, "no_header": self.no_header, "finds_aspects": spec.finds_aspects}
         source = Source.open(rows, given, known, roles, required, self.encoding, split, is_extra=is_extra, **layout)
         source.label_lists = label_set_of(spec).lists
-        for role in ("aspect", "image", "text_pair"):
-            if role not in roles and not is_extra:
-                check_unread(source.table, role, given[role], source.columns, known)
+        if not is_extra:
+            check_unread(source.table, roles, given, source.columns, known)
         return source
 
     def point_out_unused_labels(self) -> None:

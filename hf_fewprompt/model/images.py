@@ -25,13 +25,6 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and _URL.match(source.strip()) is not None
 
 
-def is_absent(source: object) -> bool:
-    """None, an empty cell, or pandas' NaN."""
-    if isinstance(source, Mapping):
-        return not source.get("bytes") and not source.get("path")
-    return source is None or isinstance(source, float) or (isinstance(source, str) and not source.strip())
-
-
 def load_pixels(source: object, settings: Mapping[str, Any]) -> np.ndarray:
     """A path, bytes, a PIL image or a `datasets` image cell, as normalised `[3, height, width]`."""
     if Image is None:

@@ -2,16 +2,17 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..data.frames import Record, cells_by_role
 from ..data.label_cells import LabelLists, are_indicators, label_key
 from ..model.errors import FewPromptError, listed
 from ..model.processing_fewprompt import FewPromptProcessor
-from ..model.rows import Record, cells_by_role, fold, title_columns, without_unread
+from ..model.rows import fold, title_columns, whole_texts
 
 
 def label_ids(values: Sequence[object], labels: Sequence[str]) -> list[int]:
@@ -57,12 +58,13 @@ class FewPromptCollator:
             return [row.get(name) for row in rows]
 
         first, spec = rows[0], self.processor.spec
-        roles = ("image",) if "input_ids" in first else ("text", "aspect", "image", "text_pair")
-        cells = without_unread(cells_by_role(rows, roles, self.columns or title_columns(spec.columns))[0], spec.roles)
+        roles = [role for role in spec.roles if role == "image" or "input_ids" not in first]
+        spec = replace(spec, columns=self.columns or title_columns(spec.columns))
+        cells = cells_by_role(spec, rows, roles, is_batch=True)
         if "input_ids" in first:
             ids = [_unpadded(row) for row in rows]
         else:
-            ids = self.processor.tokenize(cells["text"], cells.get("aspect", cells.get("text_pair")))
+            ids = self.processor.tokenize(whole_texts(cells), cells.get("aspect", cells.get("text_pair")))
         batch = self.processor.pad(ids)
         if "image_features" in first or "pixel_values" in first:
             for name in first.keys() & {"image_features", "pixel_values", "image_mask"}:

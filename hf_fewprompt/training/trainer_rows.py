@@ -6,11 +6,12 @@ from typing import Any
 from datasets import ClassLabel, Dataset
 
 from ..data.checks import check_photos
+from ..data.frames import Record
+from ..data.names import columns_for
 from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.errors import FewPromptError, listed
-from ..model.images import is_absent
 from ..model.modeling_fewprompt import FewPromptModel
-from ..model.rows import Record, cells_by_role, columns_for, fold
+from ..model.rows import as_photo, fold
 from .collator import targets
 from .photos import undecoded, with_image_features
 
@@ -62,5 +63,5 @@ def token_counts(model: FewPromptModel, rows: Dataset) -> list[int]:
 def has_photo(row: Record) -> bool:
     if "image_mask" in row:
         return bool(row["image_mask"])
-    photos = cells_by_role([row], ["image"], {})[0].get("image", [None])
-    return "pixel_values" in row or "image_features" in row or not is_absent(photos[0])
+    photos = (as_photo(row[column]) for column in columns_for("image", row))
+    return "pixel_values" in row or "image_features" in row or any(photo is not None for photo in photos)

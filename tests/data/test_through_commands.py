@@ -5,6 +5,8 @@ import json
 import pandas as pd
 import pytest
 
+from hf_fewprompt import load
+
 from .test_adapters import argilla_nested, exported, label_studio, prodigy_binary, prodigy_choice, spacy
 
 TAGS = ["sport", "money", "music"]
@@ -53,3 +55,23 @@ def test_suggested_rows_can_be_filled_in_and_read_again(cli, model, write_jsonl,
     result = cli("evaluate", model, tmp_path / "done.csv", "--json")
     assert result.status == 0, result.err
     assert json.loads(result.out)["rows"] == 2
+
+
+def test_an_export_in_memory_is_classified_as_its_plain_rows(model):
+    classifier = load(model)
+    assert classifier.classify(exported(label_studio, ROWS)) == classifier.classify([text for text, _ in ROWS])
+
+
+def test_an_export_serves_as_the_checked_rows(cli, model, write_jsonl):
+    texts = [f"{text} {'film ' * n}".strip() for n in range(4) for text, _ in ROWS]
+    pool = write_jsonl([{"text": text} for text in texts], "pool.jsonl")
+    right = [(row["text"], {*row["prediction"]}) for row in cli("predict", model, pool).rows()]
+
+    def reviewed(checked):
+        return cli("predict", model, pool, "--checked", write_jsonl(checked), "--min-accuracy", "0.5")
+
+    expected = reviewed([{"text": text, "label": sorted(tags)} for text, tags in right]).rows()
+    assert not all(row["review"] for row in expected)
+    for tool in (label_studio, prodigy_choice, argilla_nested):
+        assert reviewed(exported(tool, right)).rows() == expected
+    assert reviewed(exported(label_studio, [(text, {*TAGS} - tags) for text, tags in right])).status == 2

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_fewprompt import FewPromptError, FewPromptModel
+from hf_fewprompt.data.frames import read_rows
 from hf_fewprompt.model.cleaning import as_text
 from hf_fewprompt.model.problem import SINGLE_LABEL
-from hf_fewprompt.model.rows import read_rows
+from hf_fewprompt.model.rows import Rows
+from hf_fewprompt.model.rows import read_rows as read_alone
 from hf_fewprompt.model.task_spec import Rules, TaskSpec
 
 from .. import tiny
@@ -88,3 +92,24 @@ def test_a_model_says_what_it_cannot_read(trained):
         model.predict([{"text": "love it", "aspect": aspect} for aspect in ("food", "film")])
     with pytest.warns(UserWarning, match="without photos"):
         assert model.predict([{"text": "love it", "image": "a.png"}]) == model.predict(["love it"])
+
+
+TITLED = replace(SPEC, roles=("text", "aspect"), columns={"text_1": "Title", "text": "Body", "aspect": "About"})
+TICKETS = pd.DataFrame({"id": [1, 2], "TITLE": ["Late", None], "body": TEXTS, "aspect": ["film", "food"]})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "table", [TICKETS, TICKETS.to_dict("records"), Dataset.from_pandas(TICKETS)], ids=["frame", "dicts", "dataset"]
+)
+def test_a_checkpoint_alone_reads_the_columns_that_it_remembers(table):
+    expected = Rows([f"Late. {TEXTS[0]}", TEXTS[1]], ["film", "food"])
+    assert read_alone(TITLED, table) == read_rows(TITLED, table) == expected
+
+
+def test_a_checkpoint_alone_guesses_no_column_and_drops_none_in_silence():
+    assert read_alone(SPEC, pd.Series({"id": 1, "text": "love"})) == read_alone(SPEC, "love") == Rows(["love"])
+    with pytest.raises(FewPromptError, match="no 'text' column; their columns are 'review'"):
+        read_alone(SPEC, [{"review": "love"}])
+    with pytest.warns(UserWarning, match="without 'Title', 'About', 'photo'"):
+        assert read_alone(TITLED, {"text": "love", "photo": "a.png"}) == Rows(["love"])
