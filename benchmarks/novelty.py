@@ -84,7 +84,11 @@ def reviews(data: Path, split: str, count: int) -> dict[str, Rows]:
     """Rows that no starter's statistics were fitted to."""
     corpora = {name: some(data / "source_en" / f"{name}.jsonl", 5000) for name in ("amazon", "cebab_5grades")}
     kept = {name: [row for row in rows if split_of(row["text"]) == split][:count] for name, rows in corpora.items()}
-    return {**kept, "sst2": some(data / "sst2" / f"{split}.jsonl", 2 * count), "short": own("short reviews")}
+    return {
+        **kept,
+        "sst2": some(data / "sst2" / f"{split}.jsonl", 120 if split == "dev" else 1000),
+        "short": own("short reviews"),
+    }
 
 
 def foreign(data: Path) -> Rows:
@@ -92,6 +96,13 @@ def foreign(data: Path) -> Rows:
     counts, chance = {"xlmt_spanish": 25, "xlmt_german": 25, "xlmt_arabic": 5, "sib200_russian": 5}, random.Random(0)
     texts = [row["text"] for task, count in counts.items() for row in some(data / task / "dev.jsonl", count)]
     return [{"text": " ".join(re.sub(r"[@#]\w+|http\S*", "", text).split()[: chance.randint(3, 8)])} for text in texts]
+
+
+def ten_intents(data: Path, *parts: str) -> list[Rows]:
+    labels = random.Random(1).sample(sorted({row["label"] for row in read_rows(data / "banking77/train_0.jsonl")}), 10)
+    return [
+        [row for row in some(data / "banking77" / f"{part}.jsonl", 3000) if row["label"] in labels] for part in parts
+    ]
 
 
 def dev_case(name: str, data: Path) -> Case:
@@ -108,11 +119,7 @@ def dev_case(name: str, data: Path) -> Case:
     train, pool = some(data / task / "train_0.jsonl", 1000), some(data / task / "unlabeled.jsonl", 100)
     dev = some(next(iter(sorted((data / task).glob("dev*.jsonl")))), 600 if task == "clinc150" else 200)
     if task == "banking77":
-        ten = random.Random(1).sample(sorted({row["label"] for row in train}), 10)
-        train, dev, pool = (
-            [row for row in some(data / task / f"{part}.jsonl", 3000) if row["label"] in ten]
-            for part in ("train_0", "dev", "pool")
-        )
+        train, dev, pool = ten_intents(data, "train_0", "dev", "pool")
         dev, pool = dev + pool[:100], pool[100:200]
     if name.endswith("_templated"):
         chance, ends = (
@@ -199,13 +206,21 @@ def dev(data: Path, work: Path, cases: list[str]) -> dict[str, Any]:
     return {title: {"mean": summary(shares), **shares} for title, shares in found.items()}
 
 
-def test(data: Path, files: list[Path]) -> dict[str, Any]:
+def flagged(model: FewPromptModel, rows: Rows) -> dict[str, int]:
+    return {"rows": len(rows), "flagged": int(answers_of(model, rows, effort="low").is_flagged.sum())}
+
+
+def test(data: Path, work: Path, files: list[Path]) -> dict[str, Any]:
+    """The README's model; then ten intents on the fastest reader alone, trained again on 20 more rows."""
     model = hf_fewprompt.fit(EXAMPLES / "data" / "train.csv")
-    parts = reviews(data, "test", 500) | {"gibberish": own("gibberish")} | {file.name: csv_rows(file) for file in files}
-    return {
-        name: {"rows": len(rows), "flagged": int(answers_of(model, rows, effort="low").is_flagged.sum())}
-        for name, rows in parts.items()
-    }
+    parts = reviews(data, "test", 300) | {file.name: csv_rows(file) for file in files}
+    found = {name: flagged(model, rows) for name, rows in parts.items()}
+    train, more, rows = ten_intents(data, "train_0", "pool", "test")
+    strays, folder = some(data / "clinc150" / "oos_test.jsonl", 200), work / "first"
+    first = hf_fewprompt.fit(train, backbone=phrases_for("en").sentence_backbone, output_dir=folder)
+    for name, model in {"from scratch": first, "start_from": hf_fewprompt.fit(more[:20], start_from=folder)}.items():
+        found |= {f"ten intents, {name}": flagged(model, rows), f"off topic, {name}": flagged(model, strays)}
+    return found
 
 
 def main() -> None:
@@ -217,7 +232,9 @@ def main() -> None:
     parser.add_argument("--files", nargs="+", type=Path, default=[], help="for test: more rows, with a text column")
     given = parser.parse_args()
     found = (
-        dev(given.data_dir, given.work_dir, given.cases) if given.split == "dev" else test(given.data_dir, given.files)
+        dev(given.data_dir, given.work_dir, given.cases)
+        if given.split == "dev"
+        else test(given.data_dir, given.work_dir, given.files)
     )
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(result)}" for name, result in found.items())
     (HERE / "results" / f"novelty-{given.split}.json").write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
