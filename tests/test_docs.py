@@ -7,11 +7,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hf_fewprompt.model.presets import METHODS, PHOTO_READER_BACKBONE, PHRASES, preset
 
 from hf_fewprompt import FewPromptModel
 from hf_fewprompt.fitting.options import FitOptions
 from hf_fewprompt.hub import locating
-from hf_fewprompt.model.presets import METHODS, PHOTO_READER_BACKBONE, PHRASES, preset
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -17,12 +17,12 @@ from ..api.building import (
 )
 from ..api.registration import FewPromptConfig, FewPromptModel
 from ..hub.locating import resolve_checkpoint, shipped_starters
+from ..hub.starters import Transfer, label_transfer, same_backbone
 from ..model.backbones import TIMM
 from ..model.cascade import Calibration
 from ..model.errors import FewPromptError
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL
 from ..tasks.presets import phrases_for
-from ..tasks.starters import Transfer, label_transfer, same_backbone
 from .options import MEASURED, SETTINGS, FitOptions, is_none
 from .recipe import Recipe, checkpoint_config
 from .task import Task

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from ..api.building import DEFAULT_LORA_RANK
 from ..api.registration import FewPromptModel
 from ..hub.locating import resolve_checkpoint, shipped_starters
+from ..hub.starters import label_transfer, matching_starter, same_backbone
 from ..model.configuration_fewprompt import FewPromptConfig
 from ..model.errors import FewPromptError, first_line
 from ..model.readers import Reader
 from ..model.template import VECTOR_SLOTS, Template
 from ..tasks.presets import phrases_for
-from ..tasks.starters import label_transfer, matching_starter, same_backbone
 from .options import FitOptions, is_none
 from .task import Task
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from safetensors import SafetensorError
 from tokenizers import Tokenizer, normalizers
 from torch import Tensor, nn
@@ -89,10 +89,9 @@ def optional_file(location: str, name: str, options: Options) -> Path | None:
         return file if (file := Path(location, options.get("subfolder") or "", name)).is_file() else None
     try:
         return Path(hf_hub_download(location, name, **pick(options, set(HUB_OPTIONS) - {"proxies"})))
-    except RemoteEntryNotFoundError:
-        return None
-    except LocalEntryNotFoundError:
-        if options.get("local_files_only"):
+    except EntryNotFoundError as error:
+        response = getattr(error, "response", getattr(error.__cause__, "response", None))  # A mirror's comes wrapped.
+        if options.get("local_files_only") or getattr(response, "status_code", None) == 404:
             return None
         raise
 

@@ -9,9 +9,9 @@ import torch
 
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.hub import locating
+from hf_fewprompt.hub.starters import matching_starter
 from hf_fewprompt.tasks.grades import SCALES
 from hf_fewprompt.tasks.labels import sentiment_grades
-from hf_fewprompt.tasks.starters import matching_starter
 
 from .. import tiny
 

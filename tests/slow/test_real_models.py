@@ -1,14 +1,14 @@
 import pandas as pd
 import pytest
+from hf_fewprompt.model.image_backbones import load_vision_config
+from hf_fewprompt.model.presets import PHOTO_READER_BACKBONE
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.hub.locating import shipped_starters
 from hf_fewprompt.model.backbones import locate
-from hf_fewprompt.model.image_backbones import load_vision_config
 from hf_fewprompt.model.images import image_settings, load_pixels
-from hf_fewprompt.model.presets import PHOTO_READER_BACKBONE
 
 from ..conftest import ROOT
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ..data.label_cells import label_key
 from ..data.language import OTHER as MULTILINGUAL
-from ..hub.locating import shipped_starters
 from ..model.configuration_fewprompt import FewPromptConfig
-from .labels import sentiment_grades
-from .presets import phrases_for
+from ..tasks.labels import sentiment_grades
+from ..tasks.presets import phrases_for
+from .locating import shipped_starters
 
 # A grade that the checkpoint lacks is placed on its axis from negative to positive, in logits.
 EXTREME_SLOPE = 0.5
