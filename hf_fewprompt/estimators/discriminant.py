@@ -25,7 +25,12 @@ class Discriminant:
     """
 
     def __init__(
-        self, features: Tensor, labels: Tensor, prior: Tensor, guesses: Tensor | None = None, shrinkage: float = 0.0
+        self,
+        features: Tensor,
+        labels: Tensor,
+        prior: Tensor,
+        guesses: Tensor | None = None,
+        shrinkage: float | None = None,
     ) -> None:
         views, restore = standardized(features)
         known = len(labels) - (0 if guesses is None else len(guesses))

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from scipy import stats
 from torch import Tensor
 from torch.nn import functional
 
 from .linear import balanced_weights
 
 MAX_STEPS, TOLERANCE = 50, 1e-6
-SIGNIFICANCE = 0.005  # For all labels together.
 
 
 class Prior(NamedTuple):
@@ -97,15 +95,3 @@ def average_stacks(stacks: Sequence[Stack], odds: Sequence[float]) -> Stack:
     joint = torch.tensor(odds).log().log_softmax(0) + torch.tensor(evidence).float()
     chances = joint.softmax(0)
     return Stack(chances @ torch.stack(weights), chances @ torch.stack(biases), float(joint.logsumexp(0)))
-
-
-def recall_floor(scores: Tensor, labels: Tensor) -> Tensor:
-    """The bias that lifts each label whose recall is significantly below the others' to half of theirs."""
-    bias, is_right = torch.zeros(scores.shape[1]), scores.argmax(1) == labels
-    found, counts = (torch.bincount(part, minlength=len(bias)).numpy() for part in (labels[is_right], labels))
-    fisher = stats.hypergeom.cdf(found, len(labels), found.sum(), counts)
-    for label in torch.from_numpy(fisher < SIGNIFICANCE / len(bias)).nonzero()[:, 0]:
-        is_own = labels == label
-        shortfalls = scores[is_own].index_fill(1, label, -torch.inf).amax(1) - scores[is_own, label]
-        bias[label] = shortfalls.quantile(is_right[~is_own].float().mean() / 2).clamp(min=0)
-    return bias

@@ -13,7 +13,7 @@ from .stacking import Prior, fit_stack
 MAX_REGRET = 0.002
 PRIOR = Prior([1.0], own=2.0, shared=0.0, bias=0.5)
 # Fewer rows would not hold the rare disagreements, so more are simulated.
-ENOUGH_ROWS, SIMULATED_ROWS = 200, 20_000
+ENOUGH_ROWS, SIMULATED_ROWS, MAX_SIMULATED_LOGITS = 200, 20_000, 2_000_000
 # Nor need they hold any close calls, so they never set a margin under this. With less, the regret passed
 # its limit on a dev task.
 MARGIN_FOR_FEW_ROWS = 1.5
@@ -44,9 +44,9 @@ def fit_stop(early: Tensor, whole: Tensor, offset: Tensor, problem: Problem) -> 
 
 def _simulated(estimated: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """A wild bootstrap: each estimate meets the other rows' errors, with either sign."""
-    generator = torch.Generator().manual_seed(0)
-    rows, others = torch.randint(len(estimated), (2, SIMULATED_ROWS), generator=generator)
-    signs = 2 * torch.randint(2, (SIMULATED_ROWS, 1), generator=generator) - 1
+    generator, count = torch.Generator().manual_seed(0), min(SIMULATED_ROWS, MAX_SIMULATED_LOGITS // target.shape[1])
+    rows, others = torch.randint(len(estimated), (2, count), generator=generator)
+    signs = 2 * torch.randint(2, (count, 1), generator=generator) - 1
     return estimated[rows], estimated[rows] + signs * (target - estimated)[others]
 
 

@@ -1,5 +1,7 @@
 """Finds words for the labels whose names say nothing."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -8,25 +10,36 @@ from ..api.tokenization import tokenize_words
 
 WORDS_PER_LABEL = 5
 CANDIDATE_WORDS = 200
+ROWS_AT_A_TIME = 64  # Each row of scores is as wide as the vocabulary.
 
 
+@torch.no_grad()
 def find_label_words(model: FewPromptModel, features: Tensor, labels: Tensor) -> dict[str, list[str]]:
     """Gives each label that has no words those that the LM expects in its examples, and not in the others'."""
     decoder, tokenizer = model.language_model.get_output_embeddings(), model.processor.tokenizer
-    with torch.no_grad():
-        log_chances = decoder(features.mean(1).to(model.device)).float().log_softmax(-1).cpu()
-    by_label = torch.stack([log_chances[labels == label].mean(0) for label in range(len(model.config.labels))])
-    by_label = torch.where(by_label.isnan(), log_chances.mean(0), by_label)  # A label may have no text.
-    # Typical of the label, and likely enough to be a real answer at the mask.
-    fitness = (by_label / 4).exp() * (by_label - by_label.mean(0))
+    points = features.mean(1).to(model.device)
+    totals = torch.cat([decoder(part).logsumexp(1) for part in points.split(ROWS_AT_A_TIME)])
+    members = (labels == torch.arange(len(model.config.labels))[:, None]).float().to(model.device)
+    members += members.sum(1, keepdim=True) == 0  # A label may have no text.
+    members /= members.sum(1, keepdim=True)
+
+    def mean_log_chances(shares: Tensor) -> Tensor:
+        return decoder(shares @ points) - (shares @ totals)[:, None]
+
+    @functools.cache
+    def whole_word(token: int) -> str:
+        word = tokenizer.decode([token]).strip()
+        return word if word.isalpha() and tokenize_words(tokenizer, word) == [token] else ""
+
+    usual, candidates = mean_log_chances(members.mean(0, keepdim=True)), []
+    for own in map(mean_log_chances, members.split(ROWS_AT_A_TIME)):
+        fitness = (own / 4).exp() * (own - usual)  # Typical of the label, and likely enough to be a real answer.
+        candidates += fitness.topk(min(CANDIDATE_WORDS, fitness.shape[1])).indices.tolist()
     chosen = {label: list(words) for label, words in model.config.label_words.items()}
-    taken = {word.casefold() for words in chosen.values() for word in words}
-    for label, tokens in zip(model.config.labels, fitness.argsort(descending=True)[:, :CANDIDATE_WORDS], strict=True):
-        wanted = 0 if chosen[label] else WORDS_PER_LABEL
-        for token in tokens.tolist():
-            word = tokenizer.decode([token]).strip()
-            is_whole_word = word.isalpha() and tokenize_words(tokenizer, word) == [token]
-            if len(chosen[label]) < wanted and is_whole_word and word.casefold() not in taken:
+    taken = {"", *(word.casefold() for words in chosen.values() for word in words)}
+    for label, tokens in zip(model.config.labels, candidates, strict=True):
+        for word in () if chosen[label] else map(whole_word, tokens):
+            if len(chosen[label]) < WORDS_PER_LABEL and word.casefold() not in taken:
                 chosen[label].append(word)
                 taken.add(word.casefold())
     return chosen

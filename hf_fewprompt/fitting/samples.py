@@ -7,16 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 from datasets import Dataset
-from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor
 
 from ..data.examples import wording
 from ..model.task_spec import MAX_LABELS
 
 MAX_FOLDS = 8
-# Rows are related if this share of the shorter one's runs of characters are in the other.
-SHARED_WORDING, RUN_CHARACTERS = 0.6, 6
-MAX_RELATED_ROWS = 20
 
 
 def balanced_places(rows: Dataset, limit: int, seed: int) -> list[int]:
@@ -37,14 +33,14 @@ def balanced_part(rows: Dataset, limit: int, seed: int) -> Dataset:
 
 def second_texts(rows: Dataset) -> list[str]:
     """The aspects, or the second texts of pairs."""
-    has_pairs = "text_pair" in rows.column_names and any(rows["text_pair"])
-    return list(rows["text_pair" if has_pairs else "aspect"])
+    has_pairs = "text_pair" in rows.column_names and any(rows["text_pair"][:])
+    return rows["text_pair" if has_pairs else "aspect"][:]
 
 
 def row_keys(rows: Dataset) -> list[tuple[str, str, str]]:
     """The same for copies of a row."""
     photos = rows["image"] if "image" in rows.column_names else [None] * len(rows)
-    cells = zip(rows["text"], second_texts(rows), photos, strict=True)
+    cells = zip(rows["text"][:], second_texts(rows), photos, strict=True)
     return [(*wording(text, second), str(photo)) for text, second, photo in cells]
 
 
@@ -55,17 +51,6 @@ def assign_folds(rows: Dataset, folds: int, seed: int) -> Tensor:
     distinct = sorted(random.Random(seed).sample(list(label_of), len(label_of)), key=label_of.__getitem__)
     fold_of = {key: turn % folds for turn, key in enumerate(distinct)}
     return torch.tensor([fold_of[key] for key in keys])
-
-
-def related_rows(rows: Dataset) -> Tensor:
-    """A row that repeats much of another would be held out in name only, and the threshold would come out too high."""
-    texts = [" ".join(pair).strip() for pair in zip(rows["text"], second_texts(rows), strict=True)]
-    counter = CountVectorizer(analyzer="char", ngram_range=(RUN_CHARACTERS,) * 2, binary=True)
-    runs = counter.fit_transform([text.ljust(RUN_CHARACTERS, "_") for text in texts])
-    shared = torch.tensor((runs @ runs.T).toarray()).float()
-    is_related = shared >= SHARED_WORDING * torch.minimum(shared.diagonal(), shared.diagonal()[:, None]).clamp(min=1)
-    # Wording that many rows share, such as a signature, is no sign of a copy.
-    return is_related & (is_related.sum(1, keepdim=True) <= min(MAX_RELATED_ROWS, len(texts) // 2))
 
 
 def rows_where(rows: Dataset, is_kept: Iterable[object]) -> Dataset:

@@ -11,7 +11,7 @@ from ..api.registration import FewPromptModel
 from ..data.examples import as_dataset
 from ..estimators.discriminant import Discriminant
 from ..estimators.linear import Linear
-from ..estimators.ridge import Ridge
+from ..estimators.ridge import fit_ridge
 from ..training.arguments import default_learning_rate, passing_arguments
 from ..training.collator import FewPromptCollator
 from ..training.photos import with_image_features
@@ -25,7 +25,7 @@ from .image_tokens import with_new_photo_features
 from .label_words import find_label_words
 from .reading import column, label_texts, label_vectors_of, read_views, targets_of
 from .recipe import Recipe
-from .samples import balanced_places, related_rows, rows_where
+from .samples import balanced_places, rows_where
 from .task import Task
 from .unlabeled import rows_to_read
 
@@ -47,8 +47,6 @@ def tune_and_read(start: Start, task: Task, recipe: Recipe) -> dict[str, Feature
         blank = Features(NO_ROWS, vectors, is_carried, reader.embeds_text, reader.reads == "image", judged=judged)
         read = _read_photos if blank.reads_photos else _tune_and_read_texts
         found[name] = read(start.model, name, blank, task, unlabeled, recipe)
-        if recipe.estimator == "regression" and len(own := found[name].judged):
-            found[name] = replace(found[name], related=related_rows(task.train.select(own.tolist())))
     return found
 
 
@@ -111,7 +109,7 @@ def _with_label_words(model: FewPromptModel, name: str, found: Features, targets
 def _start_for_tuning(reader: Features, targets: Tensor) -> Linear:
     examples = reader.examples, targets[reader.rows], reader.start.weight
     if targets.ndim == 2:
-        return Ridge(*examples, TUNING_PENALTY).head.shifted(targets.mean(0) - TUNING_THRESHOLD) * TUNING_SLOPE
+        return fit_ridge(*examples, TUNING_PENALTY)[0].shifted(targets.mean(0) - TUNING_THRESHOLD) * TUNING_SLOPE
     if reader.embeds_text and not reader.is_carried:
         return Discriminant(*examples, shrinkage=NEAREST_MEAN_SHRINKAGE).head.with_spread(1.0, reader.examples)
     return reader.centred_start(targets)

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 from hf_fewprompt.estimators.calibration import best_threshold
-from hf_fewprompt.estimators.stacking import Prior, Stack, average_stacks, balanced_targets, fit_stack, recall_floor
+from hf_fewprompt.estimators.stacking import Prior, Stack, average_stacks, balanced_targets, fit_stack
 
 
 def stack(scores, labels, *prior, **more):
@@ -57,16 +57,6 @@ def test_a_bias_is_found_and_earns_its_evidence_only_where_the_border_has_moved(
     assert float(shifted[1].bias.diff() / shifted[1].weights) == pytest.approx(1.0, abs=0.25)
     assert shifted[1].log_evidence > shifted[0].log_evidence
     assert plain[1].log_evidence < plain[0].log_evidence
-
-
-def test_only_a_silenced_label_is_lifted():
-    labels = torch.arange(90) % 3
-    scores = torch.randn(90, 3) + 3 * torch.eye(3)[labels]
-    assert not recall_floor(scores, labels).any()
-    scores[:, 1] -= 6
-    bias = recall_floor(scores, labels)
-    assert bias[0] == bias[2] == 0
-    assert 0.4 < ((scores + bias).argmax(1)[labels == 1] == 1).float().mean() < 0.6
 
 
 @given(st.floats(-2, 8), st.floats(-2, 8), st.floats(0.01, 30), st.integers(0, 99))

@@ -14,7 +14,7 @@ from hf_fewprompt.estimators.linear import Linear
 from hf_fewprompt.fitting import heads
 from hf_fewprompt.fitting.heads import ESTIMATORS, Features, fit_heads
 from hf_fewprompt.fitting.heads.features import NO_ROWS, total
-from hf_fewprompt.fitting.samples import balanced_places, related_rows
+from hf_fewprompt.fitting.samples import balanced_places
 
 from ..estimators.test_discriminant import clusters
 
@@ -101,15 +101,6 @@ def test_a_negated_label_stands_for_the_background(negation):
     assert (found({"a": around(0, 200)}).argmax(1) == negation).float().mean() > 0.7
 
 
-def texts(values, **columns):
-    return Dataset.from_dict({"text": values, "aspect": [""] * len(values), **columns})
-
-
-def test_rows_that_repeat_each_other_are_related_and_a_shared_signature_is_not():
-    rows = texts(["It broke in a week.", "Good value and it broke in a week.", "The parcel came late.", "ok"])
-    assert related_rows(rows).nonzero().tolist() == [[0, 0], [0, 1], [1, 0], [1, 1], [2, 2], [3, 3]]
-    assert not related_rows(texts([f"{n} sent from my phone, please excuse the typos" for n in range(8)])).any()
-
-
 def test_one_copy_of_a_row_is_judged_since_another_would_give_it_away():
-    assert balanced_places(texts(["Fine", "fine ", "bad", "fine"], labels=[1, 1, 0, 0]), 10, seed=0) == [1, 2, 3]
+    rows = Dataset.from_dict({"text": ["Fine", "fine ", "bad", "fine"], "aspect": [""] * 4, "labels": [1, 1, 0, 0]})
+    assert balanced_places(rows, 10, seed=0) == [1, 2, 3]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...estimators.calibration import scale_after
 from .features import Features, Heads
-from .unlabeled import refined
+from .refining import refined
 
 
 def by_descent(features: Mapping[str, Features], targets: Tensor) -> Heads:

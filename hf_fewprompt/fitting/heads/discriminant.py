@@ -8,12 +8,12 @@ from torch import Tensor
 
 from ...estimators.discriminant import Discriminant
 from ...estimators.linear import Linear, spread
-from ...estimators.stacking import Prior, average_stacks, balanced_targets, fit_stack, recall_floor
+from ...estimators.stacking import Prior, average_stacks, balanced_targets, fit_stack
 from .features import Features, Heads, of_photos, of_texts, total
 from .photos import photo_start, weigh_photos
-from .unlabeled import refined
+from .refining import refined
 
-MAX_OVERFIT = 10.0
+MAX_OVERFIT = 10.0  # With one row of each label, held-out scores may not spread at all.
 # If a checkpoint is right about the labels, the examples add a little to it. If not, any reader may be the best.
 CARRIED_WEIGHT, ADDED_WEIGHT, WIDE_DEVIATION = 0.6, 0.2, 1.5
 # It may also know what the labels are about, while the user draws their borders elsewhere.
@@ -70,8 +70,8 @@ def _weigh_texts(features: Mapping[str, Features], targets: Tensor) -> Heads:
         own = (reader.tuned or reader.start).with_spread(spread(found), reader.examples)
         vectors[name] += own * weights["checkpoint"]
         held_out[name] += found * weights["checkpoint"]
-    last, bias = list(features)[-1], stack.bias + recall_floor(scores @ stack.weights + stack.bias, labels)
-    vectors[last], held_out[last] = vectors[last].shifted(bias), held_out[last] + bias
+    last = list(features)[-1]
+    vectors[last], held_out[last] = vectors[last].shifted(stack.bias), held_out[last] + stack.bias
     shares = {name: weight / scale for name, weight in weights.items() if weight}
     return refined(Heads(vectors, held_out, scale, 0.0, shares, stack.log_evidence), learned, features, targets)
 

@@ -27,7 +27,6 @@ class Features:
     untuned: Tensor | None = None  # The judged examples before tuning, after which the encoder has seen every row.
     tuned: Linear | None = None  # `start` after tuning.
     epochs: float = 0.0  # Of tuning.
-    related: Tensor | None = None  # `[judged, judged]`: examples that repeat each other, with several labels a row.
     unlabeled: Tensor = NO_ROWS
     names: Tensor = NO_ROWS  # The labels' names and descriptions, read as texts.
     background: Tensor = NO_ROWS  # Texts that have nothing to do with any label.

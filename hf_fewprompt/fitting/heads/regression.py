@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...estimators.calibration import best_threshold
 from ...estimators.linear import spread
-from ...estimators.ridge import Ridge
+from ...estimators.ridge import fit_ridge
 from ...estimators.stacking import Prior, fit_stack
 from .features import Features, Heads, joined, of_texts
 
@@ -26,11 +26,10 @@ def by_regression(features: Mapping[str, Features], targets: Tensor) -> Heads:
     for name, reader in features.items():
         if len(reader.before_tuning) < 2:
             continue
-        first = Ridge(reader.before_tuning, targets[reader.judged], reader.start.weight)
-        held_out[name][reader.judged], is_judged[reader.judged] = first.leave_out(reader.related), True
-        weights = torch.full((len(reader.background),), BACKGROUND_WEIGHT * float(rates.mean()))
-        rows = joined(reader.examples, reader.background)
-        vectors[name] = Ridge(rows, targets[reader.rows], reader.start.weight, weights=weights).head
+        held_out[name][reader.judged] = fit_ridge(reader.before_tuning, targets[reader.judged], reader.start.weight)[1]
+        rows, weight = joined(reader.examples, reader.background), BACKGROUND_WEIGHT * float(rates.mean())
+        vectors[name], _ = fit_ridge(rows, targets[reader.rows], reader.start.weight, extra_weight=weight)
+        is_judged[reader.judged] = True
 
     held_out = {name: found[is_judged] for name, found in held_out.items()}
     scores = torch.stack([*held_out.values(), (rates - rates.mean()).expand(int(is_judged.sum()), -1)], -1)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import torch
-from scipy import stats
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,12 +13,12 @@ from .photos import photo_start
 
 MIN_ROWS = 20  # Fewer cannot show how far the scores spread.
 ROUNDS = 4
-# For scores with a spread of 1: the inverse temperature of the guesses, and of the answers before and after them.
-GUESSING_SCALE, ANSWERING_SCALE, SCALE_AFTER_ROUNDS = 4.0, 1.6, 2.8
+# For scores with a spread of 1: the inverse temperature of the guesses, and of the answers.
+GUESSING_SCALE, ANSWERING_SCALE = 4.0, 1.6
 # The names keep this share of the say, and more until there are that many rows for each label.
 NAMES_SHARE, ROWS_PER_LABEL = 0.2, 10
+EVENING = 0.5  # Before the first guess, each label's scores are divided by this power of their deviation.
 USUAL_LABELS_PER_ROW = 1.3
-EVENING = 0.5
 # The shares of the background that get no tag, and that get a label such as "not spam".
 UNTAGGED_SHARE, NEGATED_SHARE = 0.75, 0.85
 
@@ -37,41 +36,49 @@ def by_names(features: Mapping[str, Features], targets: Tensor) -> Heads:
 
 
 def by_descriptions(features: Mapping[str, Features], targets: Tensor) -> Heads:
-    """The names and descriptions, refined on whatever rows were read. Their labels play no part."""
+    """The names and descriptions, centred and scaled on the best texts at hand. No row's label plays a part."""
     texts, is_multi_label = of_texts(features), targets.ndim == 2
-    first = next(iter(texts.values()))
+    first, photos = next(iter(texts.values())), _photo_vectors(features, targets)
     has_rows = len(first.examples) + len(first.unlabeled) >= MIN_ROWS
     if any(reader.is_carried for reader in texts.values()) or not (has_rows or len(first.names)):
-        return Heads({name: reader.start for name, reader in texts.items()} | _photo_vectors(features, targets))
+        return Heads({name: reader.start for name, reader in texts.items()} | photos)
     background = {name: reader.background for name, reader in texts.items() if len(reader.background)}
+    rows = (
+        {name: joined(reader.examples, reader.unlabeled) for name, reader in texts.items()} if has_rows else background
+    )
     shares = {name: reader.say / sum(other.say for other in texts.values()) for name, reader in texts.items()}
-    if has_rows:
-        rows = {name: joined(reader.examples, reader.unlabeled) for name, reader in texts.items()}
-        vectors = _on_rows(texts, rows, 0 if is_multi_label else ROUNDS)
-    elif is_multi_label and background:
-        vectors = _on_rows(texts, background, 0)
+    if has_rows and not is_multi_label:
+        vectors = _by_em(texts, rows)
+    elif rows and (is_multi_label or first.negation is not None):
+        vectors = _weighed({name: _unit(reader).centred(rows[name]) for name, reader in texts.items()}, texts, rows)
     else:
-        vectors = {name: _on_names(reader) * (ANSWERING_SCALE * shares[name]) for name, reader in texts.items()}
-    bias = torch.zeros(len(first.start.bias))
+        vectors = {name: _on_names(reader) * shares[name] for name, reader in texts.items()}
+    # The user's own rows are the better guide, so the background sets thresholds only where there are none.
+    bias, elsewhere = torch.zeros(len(first.start.bias)), Heads(vectors)(rows) if rows and not has_rows else None
     if is_multi_label:
-        bias -= ANSWERING_SCALE * stats.norm.isf(min(0.5, USUAL_LABELS_PER_ROW / len(bias)))
-    if background and is_multi_label:
-        usual = (logits := Heads(vectors)(background)).mean(0)
-        bias = bias.minimum(-usual - (logits - usual).amax(1).quantile(UNTAGGED_SHARE))
-    elif background and first.negation is not None and not has_rows:
-        logits = Heads(vectors)(background)
-        bias[first.negation] = (logits[:, 1 - first.negation] - logits[:, first.negation]).quantile(NEGATED_SHARE)
-    return Heads(vectors | _photo_vectors(features, targets), {}, ANSWERING_SCALE, bias, shares)
+        bias -= _thresholds(len(bias), elsewhere)
+    elif first.negation is not None and elsewhere is not None:
+        bias[first.negation] = (elsewhere[:, 1 - first.negation] - elsewhere[:, first.negation]).quantile(NEGATED_SHARE)
+    vectors = {name: head * ANSWERING_SCALE for name, head in vectors.items()}
+    return Heads(vectors | photos, {}, ANSWERING_SCALE, ANSWERING_SCALE * bias, shares)
 
 
 def _photo_vectors(features: Mapping[str, Features], targets: Tensor) -> dict[str, Linear]:
     return {name: photo_start(reader, targets) for name, reader in of_photos(features).items()}
 
 
+def _thresholds(labels: int, background: Tensor | None) -> Tensor:
+    """Normal scores would give a row the usual number of tags. They rise until most of the background gets none."""
+    usual = -torch.special.ndtri(torch.tensor(min(0.5, USUAL_LABELS_PER_ROW / labels)))
+    if background is None:
+        return usual
+    return usual.maximum(background.amax(1).quantile(UNTAGGED_SHARE))
+
+
 def _unit(reader: Features) -> Linear:
     """An encoder puts "not spam" beside "spam", so the background takes its place."""
     weight = reader.start.weight
-    if reader.embeds_text and reader.negation is not None and len(reader.names) == len(weight):
+    if reader.embeds_text and reader.negation is not None and len(reader.names) == 2:
         away = reader.background.mean((0, 1)) - reader.names[1 - reader.negation, 0]
         weight = torch.stack([away if label == reader.negation else -away for label in range(2)])
     return Linear(functional.normalize(weight), reader.start.bias)
@@ -84,23 +91,27 @@ def _on_names(reader: Features) -> Linear:
     return head * rows.shape[-1] ** 0.5 if reader.embeds_text else head.with_spread(1.0, rows)
 
 
-def _on_rows(features: Mapping[str, Features], rows: Mapping[str, Tensor], rounds: int) -> dict[str, Linear]:
-    """Expectation maximisation, held to the names. A label's scores are partly evened out for their spread first."""
+def _with_unit_spread(vectors: Mapping[str, Linear], rows: Mapping[str, Tensor]) -> dict[str, Linear]:
+    size = spread(Heads(vectors)(rows))
+    return {name: head * (1 / size) for name, head in vectors.items()}
 
-    def with_unit_spread(vectors: Mapping[str, Linear]) -> dict[str, Linear]:
-        size = spread(Heads(vectors)(rows))
-        return {name: head * (1 / size) for name, head in vectors.items()}
 
-    def weighed(vectors: Mapping[str, Linear]) -> dict[str, Linear]:
-        return with_unit_spread({n: head.with_spread(features[n].say, rows[n]) for n, head in vectors.items()})
+def _weighed(
+    vectors: Mapping[str, Linear], features: Mapping[str, Features], rows: Mapping[str, Tensor]
+) -> dict[str, Linear]:
+    return _with_unit_spread({n: head.with_spread(features[n].say, rows[n]) for n, head in vectors.items()}, rows)
+
+
+def _by_em(features: Mapping[str, Features], rows: Mapping[str, Tensor]) -> dict[str, Linear]:
+    """Expectation maximisation for a Gaussian mixture, held to the names."""
 
     def evened(head: Linear, found: Tensor) -> Linear:
         return Linear(head.weight / head(found).std(0).clamp(min=1e-6)[:, None] ** EVENING, head.bias).centred(found)
 
-    start = vectors = weighed({name: evened(_unit(reader), rows[name]) for name, reader in features.items()})
-    for _ in range(rounds):
+    start = vectors = _weighed({name: evened(_unit(features[name]), rows[name]) for name in rows}, features, rows)
+    for _ in range(ROUNDS):
         guesses = (GUESSING_SCALE * Heads(vectors)(rows)).softmax(1)
-        found = weighed({name: fit_soft_discriminant(rows[name], guesses) for name in rows})
+        found = _weighed({name: fit_soft_discriminant(rows[name], guesses) for name in rows}, features, rows)
         share = min(1 - NAMES_SHARE, len(guesses) / (ROWS_PER_LABEL * guesses.shape[1]))
-        vectors = with_unit_spread({name: found[name] * share + start[name] * (1 - share) for name in rows})
-    return {name: head * (SCALE_AFTER_ROUNDS if rounds else ANSWERING_SCALE) for name, head in vectors.items()}
+        vectors = _with_unit_spread({name: found[name] * share + start[name] * (1 - share) for name in rows}, rows)
+    return vectors
