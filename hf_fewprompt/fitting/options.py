@@ -113,15 +113,15 @@ class FitOptions:
                 raise FewPromptError(f"{name} must be a {'whole ' * (kind is Integral)}number, not {value!r}.")
             if value is not None and not 0 <= value < math.inf:
                 raise FewPromptError(f"{name} must be 0 or more, not {value}.")
-        if self.dropout is not None and not 0 <= self.dropout < 1:
+        if (self.dropout or 0) >= 1:
             raise FewPromptError(f"dropout must be at least 0 and under 1, not {self.dropout}.")
-        if not 0 <= self.seed < 2**32:
+        if self.seed >= 2**32:
             raise FewPromptError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}.")
         if self.batch_size < 1:
             raise FewPromptError(f"batch_size must be 1 or more, not {self.batch_size}.")
         if self.cross_validate is True:
             self.cross_validate = 5
-        if self.cross_validate and self.cross_validate < 2:
+        if self.cross_validate == 1:
             raise FewPromptError(f"cross_validate is a number of folds, 2 or more, not {self.cross_validate}.")
         for name in ("label_words", "label_map", "class_prior"):
             if not isinstance(getattr(self, name), Mapping | None):

@@ -54,9 +54,11 @@ class Task:
 
 def read_task(data: object, options: FitOptions) -> Task:
     """The columns and the label map of a checkpoint that training starts from still apply."""
-    if options.output_dir is not None:
-        check_folder(Path(options.output_dir), "fewprompt")
     located = locate_model(options.checkpoint) if options.checkpoint else None
+    if options.output_dir is not None:
+        backbones = options.backbone, options.sentence_backbone, options.image_backbone
+        reads = data, options.eval_file, options.unlabeled_file, *backbones, *(located.backbones if located else ())
+        check_folder(Path(options.output_dir), "fewprompt", [path for path in reads if isinstance(path, str | Path)])
     earlier = located.spec if located else None
     if located and located.kind != "fewprompt":
         raise FewPromptError(f"{options.checkpoint!r} is a student or an export; start from the model that made it.")
