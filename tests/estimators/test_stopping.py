@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from hf_fewprompt.model.batching import padded
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
@@ -11,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from hf_fewprompt.estimators.chaining import TEACHER_COST, Judged, cheapest_thresholds
 from hf_fewprompt.estimators.stopping import MAX_REGRET, fit_stop, least_margin
 from hf_fewprompt.inference.bag import BUCKETS, bag_of
+from hf_fewprompt.model.encoding import padded
 from hf_fewprompt.model.problem import MULTI_LABEL, SINGLE_LABEL
 from hf_fewprompt.training import bag
 
