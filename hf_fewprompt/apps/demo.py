@@ -4,6 +4,7 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -34,7 +35,7 @@ REVEAL = """() => setTimeout(() => {
     if (top) top.scrollIntoView({block: "nearest"}), document.body.dataset.reveal = false;
 }, 100)"""
 # A slow request must hold up neither another visitor nor this one's next.
-UNQUEUED = {"concurrency_limit": None, "trigger_mode": "multiple", "show_progress": "hidden"}
+_on = partial(gr.on, concurrency_limit=None, trigger_mode="multiple", show_progress="hidden")
 
 
 class Demo:
@@ -73,14 +74,15 @@ class Demo:
             second = gr.Textbox(visible=spec.reads_pairs or spec.reads_aspects, **form)
             has_photos = "image" in spec.roles
             photo = gr.Image(label="Photo", type="filepath", sources=["upload"], height=160, visible=has_photos)
-            photo.preprocess = lambda upload: upload and upload.path  # Gradio would open it, and fail with no message.
+            # Gradio would open a broken photo itself, and fail with no message.
+            photo.preprocess = lambda upload: upload.path if upload else None  # type: ignore[method-assign, assignment]
             button = gr.Button("Classify", variant="primary")
         with gr.Column():
             answer = gr.HTML(view("empty", "The answer and its reasons appear here."), elem_id="answer")
             reasons = gr.HTML(elem_id="reasons")
         inputs = [text, second, photo]
-        gr.on([button.click, text.submit, second.submit], classify, inputs, [answer, reasons], js=ASK, **UNQUEUED)
-        gr.on([part.change for part in inputs], None, inputs, js=COMPARE)
+        _on([button.click, text.submit, second.submit], classify, inputs, [answer, reasons], js=ASK)
+        gr.on([text.change, second.change, photo.change], None, inputs, js=COMPARE)
         answer.change(None, js=REVEAL)
 
     def _file_tab(self) -> None:
@@ -98,8 +100,13 @@ class Demo:
             download = gr.DownloadButton("Download each row with its answer", visible=False, elem_id="download")
 
         def state(html: str, output: Path | None = None, is_busy: bool = False) -> dict[object, object]:
-            buttons = {start: gr.update(visible=not is_busy), cancel: gr.update(visible=is_busy)}
-            return {result: html, download: gr.update(value=output and str(output), visible=bool(output)), **buttons}
+            link = gr.update(value=output and str(output), visible=bool(output))
+            return {
+                result: html,
+                download: link,
+                start: gr.update(visible=not is_busy),
+                cancel: gr.update(visible=is_busy),
+            }
 
         def inspect(file: str | None, name: str | None, has_header: bool, request: gr.Request) -> dict[object, object]:
             self._start(request, "file")
@@ -140,10 +147,10 @@ class Demo:
             return state(view("empty", "Cancelled. No answers were kept."))
 
         outputs = [sheet, header, texts, second, start, cancel, result, download]
-        upload.change(receive, upload, outputs, **UNQUEUED)
-        gr.on([sheet.input, header.input], inspect, [upload, sheet, header], outputs, **UNQUEUED)
-        start.click(classify_file, [upload, sheet, header, texts, second], outputs, **UNQUEUED)
-        cancel.click(stop, None, outputs, **UNQUEUED)
+        _on(upload.change, receive, upload, outputs)
+        _on([sheet.input, header.input], inspect, [upload, sheet, header], outputs)
+        _on(start.click, classify_file, [upload, sheet, header, texts, second], outputs)
+        _on(cancel.click, stop, None, outputs)
 
 
 def serve(classifier: Classifier, name: str, port: int) -> None:

@@ -26,6 +26,9 @@ class _Entry(NamedTuple):
     group: str
 
 
+_ByAnchor = Mapping[tuple[str, ...], list[_Entry]]
+
+
 def _exact(cell: object) -> str:
     return as_text(cell) if isinstance(cell, str) or is_blank(cell) else str(cell)
 
@@ -112,7 +115,7 @@ def match_rows(
     return {number: (checked_number, cells[checked_number]) for number, checked_number in pairing.found.items()}
 
 
-def _agreeing(waiting: Mapping[Hashable, list[_Entry]], candidates: Mapping[Hashable, list[_Entry]], clue: int) -> int:
+def _agreeing(waiting: _ByAnchor, candidates: _ByAnchor, clue: int) -> int:
     """How many checked rows have a candidate with this clue. Few do where a column was renumbered or rewritten."""
     values = {(anchor, row.clues[clue]) for anchor, rows in candidates.items() for row in rows}
     return sum((anchor, row.clues[clue]) in values for anchor, rows in waiting.items() for row in rows)

@@ -137,7 +137,7 @@ def _usual_name(column: str) -> str:
 
 def _labels(cell: object, lists: LabelLists) -> tuple[object, ...]:
     """A text is cut only into labels that the model has."""
-    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0):
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
         return lists(cell) or ()
     parts = lists(cell) if lists.known else None
     if parts and all(label_key(part) in lists.known for part in parts):
