@@ -19,12 +19,9 @@ _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$\n?", re.DOTA
 _LICENCE_LINE = re.compile(r"\s*licen[cs]e: *([\w.-]+)\s*", re.IGNORECASE)
 
 
-def _stamp(body: str) -> str:
-    return _STAMP.format(hashlib.sha256(" ".join(body.split()).encode()).hexdigest()[:12])
-
-
 def stamped(card: str) -> str:
-    return f"{card}\n{_stamp(card)}\n"
+    checksum = hashlib.sha256(" ".join(card.split()).encode()).hexdigest()[:12]
+    return f"{card}\n{_STAMP.format(checksum)}\n"
 
 
 def read_card(file: str | Path) -> str:
@@ -52,7 +49,7 @@ def _split(card: str) -> tuple[dict[str, Any] | None, str]:
 def is_edited(card: str) -> bool:
     """Metadata alone, such as the licence that the Hub writes into a new repository, is no card yet."""
     body, _, last_line = card.encode("utf-8", "replace").decode().rstrip().rpartition("\n")
-    return last_line != _stamp(body) and bool(_split(card)[1].strip())
+    return stamped(body) != f"{body}\n{last_line}\n" and bool(_split(card)[1].strip())
 
 
 def users_metadata(card: str) -> dict[str, Any]:
@@ -71,7 +68,7 @@ def joined(*metadata: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value != []}
 
 
-def next_card(new: str, earlier: str, added: Mapping[str, Any] | None = None) -> str:
+def next_card(new: str, earlier: str, added: Mapping[str, object] | None = None) -> str:
     """The card to put in the place of `earlier`, with the `added` metadata. A generated one yields to an edited one."""
     card = earlier if is_edited(earlier) and not is_edited(new) else new
     metadata, text = _split(card)
@@ -89,11 +86,11 @@ def next_card(new: str, earlier: str, added: Mapping[str, Any] | None = None) ->
     return stamped(f"{_front_matter(joined(metadata, kept))}{text}\n\n{note}")
 
 
-def _front_matter(fields: Mapping[str, Any]) -> str:
+def _front_matter(fields: Mapping[str, object]) -> str:
     return f"---\n{yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)}---\n"
 
 
-def replace_card(new: str, folder: Path, staging: Path, added: Mapping[str, Any] | None = None) -> None:
+def replace_card(new: str, folder: Path, staging: Path, added: Mapping[str, object] | None = None) -> None:
     """Stages the card for a save into `folder`, where an edited one outranks any other."""
     earlier = read_card(folder / CARD)
     save_card(next_card(earlier if is_edited(earlier) else new, earlier, added), staging)

@@ -5,6 +5,7 @@ import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -25,41 +26,31 @@ UNSUPPORTED = ("fsdp", "deepspeed", "parallelism_config", "use_liger_kernel")
 
 def default_learning_rate(config: FewPromptConfig, reader: str | None = None) -> float:
     """ALBERT runs one layer many times, so a step on its LoRA goes that much further."""
-    own = (
-        getattr(config, kind.backbone.config_field) for kind in READERS if (kind.name, kind.reads) == (reader, "text")
-    )
-    text = next(own, None) or config.encoder_configs[-1]
+    own = {kind.name: getattr(config, kind.backbone.config_field) for kind in READERS if kind.reads == "text"}
+    text = own.get(reader or "") or config.encoder_configs[-1]
     reuse = text.num_hidden_layers / getattr(text, "num_hidden_groups", text.num_hidden_layers)
     return LEARNING_RATES[config.tuning] / (math.sqrt(reuse) if config.tuning == "lora" else 1)
+
+
+def _option(default: object, description: str) -> Any:
+    return field(default=default, metadata={"help": description})
 
 
 @dataclass
 class FewPromptTrainingArguments(TrainingArguments):
     """`TrainingArguments`, with a rate for each part of the model, R-Drop, and defaults for a few dozen rows."""
 
-    learning_rate: float | None = field(  # type: ignore[assignment]
-        default=None, metadata={"help": "Rate for the encoders. Default: 8e-4 for LoRA, 1e-5 for full tuning."}
-    )
-    prompt_learning_rate: float = field(
-        default=PROMPT_LEARNING_RATE, metadata={"help": "Rate for soft, adaptive and image modules."}
-    )
-    label_learning_rate: float = field(default=3e-5, metadata={"help": "Rate for the verbalizer's label vectors."})
-    rdrop_alpha: float | None = field(
-        default=None, metadata={"help": "Weight of the R-Drop term; 0 for one pass. Default: the model's method's."}
-    )
-    reader: str | None = field(
-        default=None, metadata={"help": "'sentence', 'prompt' or 'photo', to train it alone. Default: their sum."}
-    )
-    balance_labels: bool = field(
-        default=True, metadata={"help": "Add the log of each label's share to its logit in the loss."}
-    )
-    sort_by_length: bool = field(default=True, metadata={"help": "Batch rows of like length together."})
-    bf16: bool | None = field(  # type: ignore[assignment]
-        default=None, metadata={"help": "Mixed precision. Default: on where the hardware has bf16."}
-    )
-    num_train_epochs: float = field(default=8.0, metadata={"help": "Passes over the training rows."})
-    warmup_steps: float = field(default=0.1, metadata={"help": "Warm-up steps; under 1, a share of all steps."})
-    remove_unused_columns: bool = field(default=False, metadata={"help": "Off: the collator reads the raw columns."})
+    learning_rate: float | None = _option(None, "The encoders' rate. Default: 8e-4 for LoRA, else 1e-5.")  # type: ignore[assignment]
+    prompt_learning_rate: float = _option(PROMPT_LEARNING_RATE, "Rate for soft, adaptive and image modules.")
+    label_learning_rate: float = _option(3e-5, "Rate for the verbalizer's label vectors.")
+    rdrop_alpha: float | None = _option(None, "Weight of the R-Drop term; 0 for one pass. Default: the method's.")
+    reader: str | None = _option(None, "'sentence', 'prompt' or 'photo', to train it alone. Default: their sum.")
+    balance_labels: bool = _option(True, "Add the log of each label's share to its logit in the loss.")
+    sort_by_length: bool = _option(True, "Batch rows of like length together.")
+    bf16: bool | None = _option(None, "Mixed precision. Default: on where the hardware has bf16.")  # type: ignore[assignment]
+    num_train_epochs: float = _option(8.0, "Passes over the training rows.")
+    warmup_steps: float = _option(0.1, "Warm-up steps; under 1, a share of all steps.")
+    remove_unused_columns: bool = _option(False, "Off: the collator reads the raw columns.")
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "prompt_learning_rate", "label_learning_rate", "rdrop_alpha"):

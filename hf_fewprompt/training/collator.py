@@ -22,8 +22,8 @@ def label_ids(values: Sequence[object], labels: Sequence[str]) -> list[int]:
 
     def find(value: object) -> int:
         is_id = isinstance(value, numbers.Integral) and not isinstance(value, bool) and not named_by_numbers
-        if is_id and value in range(len(labels)):
-            return int(str(value))
+        if is_id and (index := int(str(value))) in range(len(labels)):
+            return index
         if str(value) not in by_name:
             raise FewPromptError(f"The label {value!r} is not one of the model's: {listed(labels)}.")
         return by_name[str(value)]
@@ -62,7 +62,7 @@ class FewPromptCollator:
         spec = replace(spec, columns=self.columns or title_columns(spec.columns))
         cells = cells_by_role(spec, rows, roles, is_batch=True)
         if "input_ids" in first:
-            ids = [_unpadded(row) for row in rows]
+            ids = list(map(_unpadded, column("input_ids"), column("attention_mask")))
         else:
             ids = self.processor.tokenize(whole_texts(cells), cells.get("aspect", cells.get("text_pair")))
         batch = self.processor.pad(ids)
@@ -78,6 +78,5 @@ class FewPromptCollator:
         return batch
 
 
-def _unpadded(row: Record) -> list[int]:
-    real = row.get("attention_mask", [1] * len(row["input_ids"]))
-    return [int(token) for token, keep in zip(row["input_ids"], real, strict=True) if keep]
+def _unpadded(ids: Sequence[int], is_real: Sequence[int] | None) -> list[int]:
+    return [int(token) for place, token in enumerate(ids) if is_real is None or is_real[place]]

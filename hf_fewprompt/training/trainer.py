@@ -30,7 +30,7 @@ from .sampler import SimilarLengthSampler
 from .trainer_rows import has_photo, prepared_rows, targets_of, token_counts
 
 _OWN_GROUPS = {"params", "model", "optimizer_dict"}
-_SCORES = ("accuracy", "macro_f1", "weighted_f1")
+_SCORES = ("accuracy", "macro_f1", "weighted_f1", "micro_f1")  # The last is only for several labels a row.
 
 
 class FewPromptTrainer(PiecewiseTrainer):
@@ -43,19 +43,20 @@ class FewPromptTrainer(PiecewiseTrainer):
     model: Any
     train_dataset: Any
     eval_dataset: Any
+    data_collator: Any
     hub_model_id: Any
 
     def __init__(
         self,
         model: FewPromptModel | None = None,
         args: TrainingArguments | None = None,
-        data_collator: Callable[..., object] | None = None,
+        data_collator: Callable[..., dict[str, Tensor]] | None = None,
         *more: object,
         **kwargs: object,
     ) -> None:
         # By attribute: what the user gave, and what was made of it for the present model.
         self._derived: dict[str, tuple[Any, Any]] = {}
-        super().__init__(model, with_prompt_arguments(args), data_collator, *more, **kwargs)
+        super().__init__(model, with_prompt_arguments(args), data_collator, *more, **kwargs)  # type: ignore[arg-type]
         self.data_collator = data_collator
         gathers_logits = self.args.eval_do_concat_batches and not self.args.batch_eval_metrics
         if self.compute_metrics is None and gathers_logits and self.preprocess_logits_for_metrics is None:
@@ -72,14 +73,17 @@ class FewPromptTrainer(PiecewiseTrainer):
         self._adopt(self.model)
 
     def call_model_init(self, trial: object = None) -> nn.Module:
-        model: Any = super().call_model_init(trial)
+        model: Any = super().call_model_init(trial)  # type: ignore[arg-type]
         if self._derived:  # `__init__` adopts the first model itself.
             self._adopt(model)
         return model
 
     def _adopt(self, model: FewPromptModel) -> None:
         """Sets up all that depends on the model, of which `model_init` makes a new one for each run."""
-        self._refuse_misfits(model)
+        tokenizer: Any = getattr(self.processing_class, "tokenizer", self.processing_class)
+        if tokenizer is not None and tokenizer.get_vocab() != model.processor.tokenizer.get_vocab():
+            raise FewPromptError("processing_class is not this model's tokenizer or processor; leave it out.")
+        require_choice("reader", self.args.reader, (None, *model.readers))
         self._derive(self, "data_collator", lambda given: given or FewPromptCollator(model.processor))
         default_rate = default_learning_rate(model.config, self.args.reader)
         self._derive(self.args, "learning_rate", lambda given: default_rate if given is None else given)
@@ -96,28 +100,22 @@ class FewPromptTrainer(PiecewiseTrainer):
         self._derived[name] = given, make(given)
         setattr(owner, name, self._derived[name][1])
 
-    def _refuse_misfits(self, model: FewPromptModel) -> None:
-        tokenizer: Any = getattr(self.processing_class, "tokenizer", self.processing_class)
-        if tokenizer is not None and tokenizer.get_vocab() != model.processor.tokenizer.get_vocab():
-            raise FewPromptError("processing_class is not this model's tokenizer or processor; leave it out.")
-        require_choice("reader", self.args.reader, (None, *model.readers))
-
-    def _prepared(self, rows: object, model: FewPromptModel) -> Any:
+    def _prepared(self, rows: Dataset | None, model: FewPromptModel) -> Any:
         return prepared_rows(model, rows) if isinstance(self.data_collator, FewPromptCollator) else rows
 
     def _study(self, model: FewPromptModel) -> None:
         """Measures how the labels and the photos are spread over the training rows."""
         config, rows = model.config, self.train_dataset
-        self.log_prior = torch.zeros(config.num_labels)
+        self.log_prior = torch.zeros(len(config.labels))
         self.photo_chances = torch.full_like(self.log_prior, 1 - config.image_dropout)
         if not hasattr(rows, "__len__") or config.is_multi_label:
             return
         labels = torch.tensor(targets_of(rows, config))
-        counts = torch.bincount(labels, minlength=config.num_labels).clamp(min=1)
+        counts = torch.bincount(labels, minlength=len(config.labels)).clamp(min=1)
         self.log_prior = (counts / counts.max()).log()
         if model.image_model is not None:
             with_photo = torch.tensor([has_photo(row) for row in rows])
-            self.photo_chances = chances_of_showing(with_photo, labels, config.num_labels, config.image_dropout)
+            self.photo_chances = chances_of_showing(with_photo, labels, len(config.labels), config.image_dropout)
 
     @property
     def rdrop_alpha(self) -> float:
@@ -139,37 +137,33 @@ class FewPromptTrainer(PiecewiseTrainer):
             inputs["reader"] = self.args.reader if model.training else None
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         labels: Tensor = inputs.pop("labels")
-        alpha, smoothing = self.rdrop_alpha, self.args.label_smoothing_factor
+        alpha, smoothing, problem = self.rdrop_alpha, self.args.label_smoothing_factor, self.model.config.problem
         if return_outputs and not model.training:
             outputs = model(**inputs, output_masks=True)
-            loss = self.model.config.problem.loss(outputs.mask_logits, labels, smoothing)
+            loss = problem.loss(outputs.mask_logits, labels, smoothing)
             return loss, dataclasses.replace(outputs, loss=loss, mask_logits=None, mask_features=None)
         if alpha:
             inputs = {name: torch.cat([tensor, tensor]) for name, tensor in inputs.items()}
         outputs = model(**inputs, output_masks=True, reader=self.args.reader)
         logits = outputs.mask_logits
         if self.args.balance_labels:
-            # Logit adjustment (Menon et al., "Long-tail learning via logit adjustment"): the skew is learned here
-            # and not by the model.
+            # The model need not learn the skew: Menon et al., "Long-tail learning via logit adjustment".
             logits = logits + self.log_prior.to(labels.device)
         first, second = logits[: len(labels)], logits[len(labels) :]
-        if alpha:
-            loss = self.share_of_batch * rdrop_loss(first, second, labels, alpha, smoothing, self.model.config.problem)
-        else:
-            loss = self.share_of_batch * self.model.config.problem.loss(first, labels, smoothing)
+        loss = self.share_of_batch * rdrop_loss(first, second, labels, alpha, smoothing, problem)
         return (loss, outputs) if return_outputs else loss
 
     def create_optimizer(self, model: nn.Module | None = None) -> Any:
         if self.optimizer is not None:
             return self.optimizer
         model = self.model if model is None else model
-        optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
+        optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)  # type: ignore[arg-type]
         if not issubclass(optimizer_class, torch.optim.Optimizer) or options.keys() & _OWN_GROUPS:
             raise FewPromptError(
                 "This optim or optimizer_cls_and_kwargs groups the parameters itself, so the prompt could not have "
                 "its own learning rate. Build the optimizer, and give it in optimizers=."
             )
-        rate = options.get("lr", self.args.learning_rate)
+        rate = options.get("lr", self.args.learning_rate) or 0.0
         rates, decayed = learning_rates(self.model, self.args, rate), set(self.get_decay_parameter_names(model))
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, parameter in model.named_parameters():
@@ -195,23 +189,21 @@ class FewPromptTrainer(PiecewiseTrainer):
             rows = rows.add_column(self.args.length_column_name, token_counts(self.model, rows))
         return super()._get_train_sampler(rows)
 
-    def evaluate(self, eval_dataset: object = None, *args: object, **kwargs: object) -> dict[str, float]:
+    def evaluate(self, eval_dataset: Dataset | None = None, *args: object, **kwargs: object) -> dict[str, float]:
         """As `Trainer.evaluate`. The scores on the trainer's own `eval_dataset` go into the model card."""
-        metrics = super().evaluate(self._prepared(eval_dataset, self.model), *args, **kwargs)
-        if eval_dataset is None and all(f"eval_{name}" in metrics for name in _SCORES):
-            scores = {
-                name: round(metrics[key], 4) for name in (*_SCORES, "micro_f1") if (key := f"eval_{name}") in metrics
-            }
+        metrics = super().evaluate(self._prepared(eval_dataset, self.model), *args, **kwargs)  # type: ignore[arg-type]
+        if eval_dataset is None and all(f"eval_{name}" in metrics for name in _SCORES[:3]):
+            scores = {name: round(metrics[f"eval_{name}"], 4) for name in _SCORES if f"eval_{name}" in metrics}
             rows = len(self.eval_dataset) if isinstance(self.eval_dataset, Sized) else None
             self.model.config.training_summary["scores"] = [{"data": "validation", "rows": rows, **scores}]
         return metrics
 
-    def predict(self, test_dataset: object, *args: object, **kwargs: object) -> Any:
-        return super().predict(self._prepared(test_dataset, self.model), *args, **kwargs)
+    def predict(self, test_dataset: Dataset, *args: object, **kwargs: object) -> Any:
+        return super().predict(self._prepared(test_dataset, self.model), *args, **kwargs)  # type: ignore[arg-type]
 
     def train(self, *args: object, **kwargs: object) -> Any:
         with only_reader(self.model, self.args.reader):
-            result = super().train(*args, **kwargs)
+            result = super().train(*args, **kwargs)  # type: ignore[arg-type]
         # Otherwise accelerate's mixed precision would stay wrapped around `forward` for good.
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         # With this mark, a later training would get neither mixed precision nor shared gradients.
@@ -232,7 +224,7 @@ class FewPromptTrainer(PiecewiseTrainer):
         """With the default metrics, it minimises the loss or maximises their sum. `Trainer` would minimise the sum."""
         if compute_objective is None and self.compute_metrics is default_metrics and direction == "minimize":
             compute_objective = itemgetter("eval_loss")
-        return super().hyperparameter_search(hp_space, compute_objective, n_trials, direction, *args, **kwargs)
+        return super().hyperparameter_search(hp_space, compute_objective, n_trials, direction, *args, **kwargs)  # type: ignore[arg-type]
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """The model saves its own processor and card. `Trainer` would add its arguments as a pickle."""
@@ -283,9 +275,5 @@ class FewPromptTrainer(PiecewiseTrainer):
 
     def _publish(self, commit_message: str | None, token: str | None = None, revision: str | None = None) -> Any:
         self.callback_handler.on_push_begin(self.args, self.state, self.control)
-        return self.model.push_to_hub(
-            self.hub_model_id,
-            commit_message=commit_message,
-            token=token or self.args.hub_token,
-            revision=revision or self.args.hub_revision,
-        )
+        token, revision = token or self.args.hub_token, revision or self.args.hub_revision
+        return self.model.push_to_hub(self.hub_model_id, commit_message=commit_message, token=token, revision=revision)

@@ -16,7 +16,7 @@ from .collator import targets
 from .photos import undecoded, with_image_features
 
 
-def prepared_rows(model: FewPromptModel, rows: object) -> Any:
+def prepared_rows(model: FewPromptModel, rows: Dataset | dict[str, Dataset] | Sequence[Record] | None) -> Any:
     """Adds label ids, and a frozen backbone's features in place of photos."""
     if isinstance(rows, dict):
         return {name: prepared_rows(model, part) for name, part in rows.items()}
@@ -44,7 +44,7 @@ def targets_of(rows: Dataset | Sequence[Record], config: FewPromptConfig) -> lis
         raise FewPromptError(f"The training rows have no 'label' column; their columns are {listed(columns)}.")
     values = list(rows.with_format(None)[name]) if isinstance(rows, Dataset) else [row[name] for row in rows]
     if name == "labels":
-        return [int(value) for value in values]
+        return list(map(int, values))  # type: ignore[arg-type]
     feature = rows.features[name] if isinstance(rows, Dataset) else None
     inner = getattr(feature, "feature", feature)
     if isinstance(inner, ClassLabel) and set(inner.names) <= set(config.labels):
