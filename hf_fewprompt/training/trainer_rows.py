@@ -16,8 +16,8 @@ from .collator import targets
 from .photos import undecoded, with_image_features
 
 
-def prepared_rows(model: FewPromptModel, rows: Dataset | dict[str, Dataset] | Sequence[Record] | None) -> Any:
-    """Adds label ids, and a frozen backbone's features in place of photos."""
+def prepared_rows(model: FewPromptModel, rows: Dataset) -> Dataset:
+    """Adds label ids, and a frozen backbone's features in place of photos. Other kinds of rows pass as they are."""
     if isinstance(rows, dict):
         return {name: prepared_rows(model, part) for name, part in rows.items()}
     if not isinstance(rows, Dataset):
