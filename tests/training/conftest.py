@@ -9,3 +9,9 @@ def short_collections():
     gc.freeze()
     yield
     gc.unfreeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def built_backbone(backbone):
+    """Built during a test, it would use up the random numbers of that test's first model, and not of its second."""
+    backbone()
