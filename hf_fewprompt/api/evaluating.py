@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..data.label_cells import Label
 from ..evaluation.drawing import REPORT_PLOTS, plot_files
 from ..inference.sources import Column, Columns, Data, Labelled, Reading, score_examples
 from ..model.errors import FewPromptError
@@ -37,7 +38,7 @@ def evaluate(
     model: Model,
     rows: Data,
     *,
-    none_label: object = None,
+    none_label: Label | None = None,
     mistakes: int = 5,
     plots: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -97,7 +98,7 @@ def evaluate(
     return Evaluation(report, mistakes)
 
 
-def _report(predictor: Predictor, labelled: Labelled, none_label: object) -> "Report":
+def _report(predictor: Predictor, labelled: Labelled, none_label: Label | None) -> "Report":
     from ..tasks.reporting import report_for  # Late, because scikit-learn is slow to import.
 
     source, labels, examples, targets = labelled

@@ -79,7 +79,7 @@ class Loader:
             self.located, self.spec, module = self.ready.located, self.ready.spec, self.ready.model
             self.reads = self.located.reads if self.located else []
             if module is not None:
-                self.reads += [Path(module.name_or_path)] * bool(module.name_or_path)
+                self.reads += map(Path, filter(None, [module.name_or_path]))
                 self.reads += local_backbones(module.config.to_dict())
 
     def _loaded(self) -> Classifier | None:

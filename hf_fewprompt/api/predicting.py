@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+from ..data.label_cells import Label
 from ..data.writers import check_fits
 from ..inference.classifier import Requests, Watcher, counting
 from ..inference.sources import Column, Columns, Data, Reading, open_output
@@ -19,7 +20,7 @@ def classify_file(
     *,
     resume: bool = False,
     overwrite: bool = False,
-    none_label: object = None,
+    none_label: Label | None = None,
     checked: Data | None = None,
     min_accuracy: float | None = None,
     explain: bool = False,

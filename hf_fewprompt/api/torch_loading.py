@@ -1,18 +1,18 @@
 """Loads checkpoints and students in PyTorch, for prediction alone."""
 
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedConfig
+from transformers import AutoModelForSequenceClassification, PreTrainedConfig
 
 from ..hub.locating import LocatedModel
 from ..inference.student import Student, StudentScorer, prepare_for_prediction
-from ..model.backbones import quiet_transformers
+from ..model.backbones import quiet_transformers, read_tokenizer
 from ..model.checkpoints import choose_device
-from ..model.predictor import BatchScorer
+from ..model.modeling_fewprompt import TorchScorer
 from ..model.processing_fewprompt import FewPromptProcessor
 from .registration import FewPromptModel
 
 
-def load_checkpoint(located: LocatedModel, device: str | None, precision: str) -> BatchScorer:
+def load_checkpoint(located: LocatedModel, device: str | None, precision: str) -> TorchScorer:
     place = choose_device(device)
     model = FewPromptModel.from_pretrained(located.folder, dtype=torch.float32).merge_and_unload(overwrite=True)
     encoders = [encoder.base_model for encoder in model.encoders.values()]
@@ -22,7 +22,7 @@ def load_checkpoint(located: LocatedModel, device: str | None, precision: str) -
 
 
 def load_student(located: LocatedModel, device: str | None, precision: str) -> StudentScorer:
-    place, tokenizer = choose_device(device), AutoTokenizer.from_pretrained(located.folder, config=PreTrainedConfig())
+    place, tokenizer = choose_device(device), read_tokenizer(located.folder, config=PreTrainedConfig())
     with quiet_transformers():
         classifier = AutoModelForSequenceClassification.from_pretrained(located.folder, use_kernels=False)
     processor = FewPromptProcessor(tokenizer, located.own_spec)

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from ..hub.locating import locate_model
 
-    located = locate_model(arguments.model)
+    located, private = locate_model(arguments.model), arguments.private or None
 
     from ..api.registration import FewPromptModel
     from ..model.card_edits import CARD
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     if located.kind == "fewprompt":
         model = FewPromptModel.from_pretrained(located.folder)
-        commit = model.push_to_hub(arguments.repo_id, private=arguments.private, merge=arguments.merge)
+        commit = model.push_to_hub(arguments.repo_id, private=private, merge=arguments.merge)
     else:
-        commit = publish(copy_files, arguments.repo_id, private=arguments.private)
+        commit = publish(copy_files, arguments.repo_id, private=private)
     print(commit.repo_url)

@@ -2,12 +2,12 @@
 
 import random
 from pathlib import Path
+from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from ..api.torch_loading import load_checkpoint, load_student
 from ..hub.locating import LocatedModel
-from ..inference.student import StudentScorer
 from ..model.checkpoints import save_tokenizer
 from ..model.encoding import padded
 from ..model.errors import FewPromptError
@@ -25,8 +25,8 @@ MAX_GRAPH_BYTES = 2**31
 
 def write_graph(located: LocatedModel, folder: Path, int8: bool) -> None:
     """The graph and its tokenizers. Of a chain, the student's."""
-    scorer = (load_student if located.kind == "student" else load_checkpoint)(located, "cpu", "fp32")
-    is_student, processor = isinstance(scorer, StudentScorer), scorer.encoder
+    scorer: Any = (load_student if located.kind == "student" else load_checkpoint)(located, "cpu", "fp32")
+    is_student, processor = located.kind == "student", scorer.encoder
     model = scorer.student if is_student else scorer.model
     if sum(tensor.nbytes for tensor in model.parameters()) >= MAX_GRAPH_BYTES:
         raise FewPromptError(

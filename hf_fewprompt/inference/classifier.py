@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ..data.frames import read_rows, records_in
+from ..data.label_cells import Label
 from ..hub.locating import LocatedModel
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.predictor import Answer, BatchScorer, Predictor, Progress, Scores
@@ -41,7 +42,7 @@ def counting(watcher: Watcher, total: int, done: int = 0) -> Progress:
 class Requests:
     """What the user asks for beyond the label."""
 
-    none_label: object = None
+    none_label: Label | None = None
     explain: bool = False
     min_accuracy: float | None = None
     checked: Labelled | None = None
@@ -82,11 +83,11 @@ class Classifier(Predictor):
     located: LocatedModel | None = None
     precision = "auto"
 
-    def classify(
+    def classify(  # type: ignore[override]
         self,
         rows: Data | Rows,
         *,
-        none_label: object = None,
+        none_label: Label | None = None,
         checked: Data | None = None,
         min_accuracy: float | None = None,
         explain: bool = False,
@@ -175,7 +176,8 @@ class Classifier(Predictor):
     @property
     def links(self) -> list[BatchScorer]:
         """The scorers of a chain, or else the only one."""
-        return [link.scorer for link in self.scorer.links] if isinstance(self.scorer, Chain) else [self.scorer]
+        scorer: Any = self.scorer
+        return [link.scorer for link in scorer.links] if isinstance(scorer, Chain) else [scorer]
 
     @property
     def model(self) -> "FewPromptModel | None":
@@ -188,10 +190,9 @@ class Classifier(Predictor):
 
     def plain_prompt(self, row: Rows) -> str | None:
         """The prompt that one row is read in, or `None` if the model has none to show."""
-        if self.model is None or isinstance(self.scorer, Chain) or not self.model.config.template:
-            return None
+        model = getattr(self.scorer, "model", None)
         try:
-            return self.model.show_prompt(*row.cleaned(self.spec)[0], plain=True)
+            return model.show_prompt(*row.cleaned(self.spec)[0], plain=True) if model else None
         except FewPromptError:
             return None
 
@@ -200,4 +201,4 @@ class Classifier(Predictor):
 
 
 def _some(rows: Rows, places: list[int]) -> Rows:
-    return Rows(*(None if cells is None else [cells[place] for place in places] for cells in rows))
+    return Rows._make(None if cells is None else [cells[place] for place in places] for cells in rows)

@@ -25,7 +25,7 @@ def by_reader(
     """Each reader's part of one row's logits. One that the row stopped short of adds nothing."""
     model = scorer.model
     readers = {name: reader.reads for name, reader in model.readers.items() if reader.reads == "text" or photo}
-    inputs = as_tensors(tokens | (photo if "image" in readers.values() else {}), scorer.device)
+    inputs = as_tensors({**tokens, **photo} if "image" in readers.values() else tokens, scorer.device)
     with model.evaluating(scorer.precision):
         depth = round(float(model(**inputs, effort=effort, output_depth=True).depth))
         offset, used = _as_array(model.calibration.bias + model.calibration.log_prior), list(readers)[:depth]

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from ..model.rows import Rows
 from ..model.task_spec import Effort
 from ..model.windows import Windows
 
+if TYPE_CHECKING:
+    from ..model.modeling_fewprompt import TorchScorer
+
 MAX_REASONS = 5
-MAX_PARTS = 48  # A longer text is tried in runs of words.
+MAX_PARTS, PARTS_OF_A_PASSAGE = 48, 24  # More words than this are tried in runs.
 MIN_SHARE_OF_BEST = 0.1
 # A word; up to two characters of a script that has no spaces; or an emoji or other symbol.
 _WORD = re.compile(
@@ -27,6 +30,8 @@ _WORD = re.compile(
     r"|[\u2600-\u27bf\U0001f300-\U0001faff]"
 )
 _BLANKED_LINE = re.compile(r"^[^\S\n]+(\n|\Z)", re.MULTILINE)
+
+_Passage = tuple[Span, list[Span]]  # Its range, and its words'.
 
 
 class _Trial(NamedTuple):
@@ -41,8 +46,8 @@ def _words(text: str) -> list[Span]:
     return [found.span() for found in _WORD.finditer(text)]
 
 
-def _runs(words: Sequence[Span], among: int) -> list[Span]:
-    size = max(1, math.ceil(among / MAX_PARTS))
+def _runs(words: Sequence[Span], parts: int) -> list[Span]:
+    size = max(1, math.ceil(len(words) / parts))
     return [(words[first][0], words[min(first + size, len(words)) - 1][1]) for first in range(0, len(words), size)]
 
 
@@ -59,7 +64,7 @@ class Explainer:
 
     def __init__(self, scorer: BatchScorer, effort: Effort | None, image: object, progress: Progress) -> None:
         self.scorer, self.spec, self.effort, self.progress = scorer, scorer.spec, effort, progress
-        self.model = getattr(scorer, "model", None)
+        self.checkpoint = cast("TorchScorer", scorer) if hasattr(scorer, "model") else None
         self.photo = self._photo_inputs(image)
 
     def _photo_inputs(self, image: object) -> Arrays:
@@ -69,11 +74,11 @@ class Explainer:
         except FewPromptError:
             pixels = None
         inputs = self.scorer.encoder.photo_arrays([pixels])
-        if self.model is None:
+        if self.checkpoint is None:
             return inputs
         from .contributions import encoded_photo
 
-        return {} if pixels is None else encoded_photo(self.scorer, inputs)
+        return {} if pixels is None else encoded_photo(self.checkpoint, inputs)
 
     def _encode(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[list[int]], dict[int, str]]:
         """Quotes are blank by now. Their lines go, as in scoring, and no removal can bring them back."""
@@ -89,8 +94,8 @@ class Explainer:
             self.progress(0)
         return logits
 
-    def _passages(self, text: str, second: str) -> list[tuple[Span, list[Span]]]:
-        """The range and the words of each passage, up to where the text is cut."""
+    def _passages(self, text: str, second: str) -> list[_Passage]:
+        """They end where the text is cut."""
         ((ids,), is_cut), words, end = self._encode([(text, second)]), _words(text), len(text)
         if is_cut:
             unread = bisect_left(words, True, key=lambda word: bool(self._encode([(text[: word[1]], "")])[1]))
@@ -115,7 +120,7 @@ class Explainer:
             for place, passage in enumerate(passages)
             if (weights[place] >= MIN_SHARE_OF_BEST * weights.max(0)).any()
         }
-        if not (trials := self._trials(text, second, counted)):
+        if not (trials := self._trials(text, second, counted, len(passages) > 1)):
             return []
         variants = np.repeat(logits[None], 1 + len(trials), 0)
         numbers, places = np.array([(n, place) for n, trial in enumerate(trials, 1) for place in trial.passages]).T
@@ -133,13 +138,13 @@ class Explainer:
                     reasons.append(reason | ({"label": self.spec.labels[label]} if self.spec.is_multi_label else {}))
         return reasons
 
-    def _trials(self, text: str, second: str, passages: dict[int, tuple[Span, list[Span]]]) -> list[_Trial]:
-        count, trials = sum(len(words) for _, words in passages.values()), []
+    def _trials(self, text: str, second: str, passages: dict[int, _Passage], is_long: bool) -> list[_Trial]:
+        parts, trials = min(PARTS_OF_A_PASSAGE, math.ceil(MAX_PARTS / len(passages))) if is_long else MAX_PARTS, []
         for place, ((first, last), words) in passages.items():
-            for start, end in _runs(words, count):
+            for start, end in _runs(words, parts):
                 shorter = _without(text[first:last], start - first, end - first)
                 trials.append(_Trial("text", (start, end), {place: (shorter, second)}))
-        for span in _runs(words := _words(second), len(words)) if self.spec.reads_pairs else ():
+        for span in _runs(_words(second), parts) if self.spec.reads_pairs else ():
             reread = {place: (text[slice(*part)], _without(second, *span)) for place, (part, _) in passages.items()}
             trials.append(_Trial("text_pair", span, reread))
         return trials
@@ -147,11 +152,11 @@ class Explainer:
     def _contributions(self, text: str, second: str, logits: np.ndarray) -> dict[str, np.ndarray]:
         """What each reader adds to the logits. A photo that has no reader of its own is hidden to see what it adds."""
         has_photo, added = bool(self.photo) and bool(self.photo["image_mask"].any()), {}
-        if self.model is not None:
+        if self.checkpoint is not None:
             from .contributions import by_reader
 
             tokens = padded(self._encode([(text, second)])[0], self.spec.token_ids["pad"])
-            added = by_reader(self.scorer, tokens, self.photo, self.effort, logits, bool(text))
+            added = by_reader(self.checkpoint, tokens, self.photo, self.effort, logits, bool(text))
         if has_photo and "photo" not in added:
             hidden = self._logits([(text, second)], {**self.photo, "image_mask": 0 * self.photo["image_mask"]})[0]
             added["photo"] = logits - hidden * bool(text)

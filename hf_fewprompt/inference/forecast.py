@@ -27,14 +27,8 @@ def faster_way(classifier: Classifier, explains: bool) -> str:
 
 
 def duration(seconds: float) -> str:
-    amount, unit = (
-        (seconds, "second")
-        if seconds < 90
-        else (seconds / 60, "minute")
-        if seconds < 5400
-        else (seconds / 3600, "hour")
-    )
-    shown = round(amount, 1) if unit == "hour" else max(1, round(amount))
+    unit, size = ("second", 1) if seconds < 90 else ("minute", 60) if seconds < 5400 else ("hour", 3600)
+    shown = round(seconds / size, 1) if unit == "hour" else max(1, round(seconds / size))
     return f"{shown:g} {unit}{'s' * (shown != 1)}"
 
 

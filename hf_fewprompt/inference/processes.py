@@ -26,7 +26,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 def leave_process_group_at_exit() -> None:
     """Left to the interpreter's shutdown, Gloo's threads can abort a process whose work is done."""
-    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
+    atexit.register(lambda: torch.distributed.destroy_process_group() if torch.distributed.is_initialized() else None)
 
 
 def join_processes(device: str | None, is_export: bool) -> tuple[Team, str]:

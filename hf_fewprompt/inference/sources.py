@@ -6,12 +6,13 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from ..data.checks import usable
 from ..data.columns import NO_COLUMN, check_unread, remembering
 from ..data.examples import Example, Source
 from ..data.inputs import PACKED_SUFFIXES
+from ..data.label_cells import Label
 from ..data.label_set import LabelSet
 from ..data.outputs import Output
 from ..data.readers import SUFFIXES
@@ -68,7 +69,7 @@ class Reading(NamedTuple):
         given, known = ({}, remembering(spec.columns, given)) if is_extra else (given, spec.columns)
         roles = [*spec.roles, *["label"] * (labels != "ignored")]
         required = ["text", *["label"] * (labels == "required"), *["text_pair"] * spec.reads_pairs]
-        layout = {"sheet": self.sheet, "no_header": self.no_header, "finds_aspects": spec.finds_aspects}
+        layout: dict[str, Any] = {"sheet": self.sheet, "no_header": self.no_header, "finds_aspects": spec.finds_aspects}
         source = Source.open(rows, given, known, roles, required, self.encoding, split, is_extra=is_extra, **layout)
         source.label_lists = label_set_of(spec).lists
         if not is_extra:
@@ -105,7 +106,7 @@ class Labelled(NamedTuple):
         return self.source.table.name
 
     @classmethod
-    def read(cls, source: Source, spec: TaskSpec, none_label: object) -> Self:
+    def read(cls, source: Source, spec: TaskSpec, none_label: Label | None) -> Self:
         labels, name = label_set_of(spec).with_none_label(none_label), source.table.name
         source.label_lists = labels.lists
         rows = usable(source, name)

@@ -77,7 +77,8 @@ def build_chain(
     student = training.scorer(device, teacher.precision)
     links, bag, thresholds = {"student": judged(student)}, None, {}
     if min_agreement:
-        bag = fit_bag(ids, logits, student.student.classifier.get_input_embeddings().weight.cpu(), problem)
+        embeddings = student.student.classifier.get_input_embeddings().get_parameter("weight")
+        bag = fit_bag(ids, logits, embeddings.cpu(), problem)
         links = {"bag": judged(BagScorer(bag, training.processor)), **links}
         thresholds = cheapest_thresholds(links["bag"], links["student"], min_agreement)
     is_open, mistakes, shares = np.ones(count, bool), 0, {}
@@ -125,8 +126,7 @@ def _card(training: StudentTraining, distilled: Distilled) -> str:
     chain = " transformers runs the student alone, and `fewprompt predict` the chain." * bool(distilled.thresholds)
     return stamped(
         f"---\n{metadata.to_yaml()}\n---\n\n# A distilled classifier\n\n"
-        f"A stock sequence classifier with the labels {labels}. It reads no "
-        f"photos, and needs no remote code. It learned from {distilled.training_rows:,} rows that its teacher, a "
-        f"few-shot hf_fewprompt model, labelled.{chain}\n\n"
-        f"{distilled} Agreement is not accuracy: a student repeats its teacher's mistakes.\n"
+        f"A stock sequence classifier with the labels {labels}. It reads no photos, and needs no remote code. It "
+        f"learned from {distilled.training_rows:,} rows that its teacher, a few-shot hf_fewprompt model, labelled."
+        f"{chain}\n\n{distilled} Agreement is not accuracy: a student repeats its teacher's mistakes.\n"
     )

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from datasets import Dataset
@@ -44,7 +45,7 @@ class _SoftLabelTrainer(PiecewiseTrainer):
     def tokens_per_piece(self) -> int:
         return 2 * super().tokens_per_piece()  # A student is half as wide.
 
-    def compute_loss(
+    def compute_loss(  # type: ignore[override]
         self, model: nn.Module, inputs: Mapping[str, Tensor], return_outputs: bool = False, **unused: object
     ) -> Tensor:
         tokens, teacher = {name: inputs[name] for name in ("input_ids", "attention_mask")}, inputs["teacher"]
@@ -56,7 +57,8 @@ class _SoftLabelTrainer(PiecewiseTrainer):
         return self.share_of_batch * loss / len(logits)
 
     def _get_train_sampler(self, train_dataset: Dataset | None = None) -> SimilarLengthSampler:
-        return SimilarLengthSampler(list(map(len, self.train_dataset["input_ids"])), BATCH_SIZE, self.args.seed)
+        rows: Any = self.train_dataset
+        return SimilarLengthSampler(list(map(len, rows["input_ids"])), BATCH_SIZE, self.args.seed)
 
 
 def _student_spec(teacher: TaskSpec, reads_aspects: bool, token_ids: dict[str, int], max_length: int) -> TaskSpec:
@@ -92,7 +94,7 @@ class StudentTraining:
     ) -> None:
         torch.manual_seed(seed)
         self.seed = seed
-        self.source = locate(student or (ENGLISH_STUDENT if task.language == "en" else MULTILINGUAL_STUDENT))
+        self.source = locate(str(student or (ENGLISH_STUDENT if task.language == "en" else MULTILINGUAL_STUDENT)))
         name, config = self.source["name"], load_config(self.source)
         if layers is None and student is None:
             layers = config.num_hidden_layers // 2
@@ -100,7 +102,7 @@ class StudentTraining:
             _keep_layers(config, layers, name)
         config.id2label = dict(enumerate(task.labels))
         config.label2id = {label: index for index, label in enumerate(task.labels)}
-        config.problem_type = task.problem.name if task.is_multi_label else None
+        config.problem_type = "multi_label_classification" if task.is_multi_label else None
         with loading(self.source, {}) as options:
             tokenizer = read_tokenizer(name, split_special_tokens=True, **options)
             classifier = AutoModelForSequenceClassification.from_pretrained(

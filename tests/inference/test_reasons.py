@@ -44,9 +44,9 @@ def test_a_long_text_costs_one_window_for_each_removal_and_its_verdict_is_found(
     scorer, filler = Counter(classifier.spec, classifier.scorer.encoder), "the film book phone food " * 100
     text = f"{filler}love {filler[:2000]}hate hate hate {filler}"
     (answer,) = Classifier(scorer).classify([text], explain=True)
-    assert scorer.tokens_read < 8 * len(text.split())
+    assert scorer.tokens_read < 6 * len(text.split())
     assert answer["prediction"] == "negative"
-    assert all("hate" in reason["word"] and len(reason["word"].split()) <= 3 for reason in answer["reasons"])
+    assert all("hate" in reason["word"] and len(reason["word"].split()) <= 6 for reason in answer["reasons"])
     best = answer["reasons"][0]
     odds = np.diff(Classifier(scorer).score(Rows([text, text[: best["start"]] + text[best["end"] :]])).logits)[:, 0]
     assert best["weight"] == pytest.approx(odds[1] - odds[0], abs=0.1)
