@@ -121,6 +121,11 @@ def dev_case(name: str, data: Path) -> Case:
     if task == "banking77":
         train, dev, pool = ten_intents(data, "train_0", "dev", "pool")
         dev, pool = dev + pool[:100], pool[100:200]
+    if "text_pair" in train[0]:
+        scored = {
+            part: [{**row, "text_pair": rows[n - 1]["text"]} for n, row in enumerate(rows)]
+            for part, rows in scored.items()
+        }
     if name.endswith("_templated"):
         chance, ends = (
             random.Random(0),

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from starter_corpora import scope_rows
 
 from hf_fewprompt import FewPromptModel
@@ -37,7 +37,7 @@ def main() -> None:
     weights, config = arguments.starter / "model.safetensors", arguments.starter / "config.json"
     tensors = load_file(weights) | {f"novelty.{n}": t.cpu() for n, t in model.novelty.state_dict().items()}
     measured = {name: getattr(model.config, name) for name in ("novelty_groups", "novelty_threshold", "rules")}
-    save_file(tensors, unfinished := weights.with_suffix(".unfinished"), {"format": "pt"})
+    (unfinished := weights.with_suffix(".unfinished")).write_bytes(save(tensors, {"format": "pt"}))
     unfinished.replace(weights)
     fields = migrated_config(json.loads(config.read_bytes())) | measured
     config.write_text(json.dumps(fields, indent=2, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -102,7 +102,7 @@ def states_of(
     for index, row in enumerate(rows):
         members[index, list(row.groups)] = 1
     read = [read_states(model, part, depths, precision) for part in (rows, pool[:MAX_UNLABELED_ROWS], *others)]
-    return States(*read, members, folds)
+    return States._make([*read, members, folds])
 
 
 def read_states(model: FewPromptModel, rows: Sequence[Row], depths: Sequence[float], precision: str) -> Tensor:
