@@ -1,7 +1,6 @@
 """Scores rows with an export, on ONNX Runtime and tokenizers alone."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +8,10 @@ from tokenizers import Tokenizer
 
 from ..model.encoding import Arrays, Retokenizer, RowEncoder
 from ..model.errors import FewPromptError, first_line
-from ..model.predictor import BatchScorer
 from ..model.safe_folder import ONNX_FILE, SENTENCE_TOKENIZER, TOKENIZER
 from ..model.task_spec import Effort, TaskSpec
 from .onnx_session import Session
+from .windowed import WindowedScorer
 
 
 def _tokenizer(file: Path) -> Tokenizer:
@@ -32,7 +31,7 @@ class ExportEncoder(RowEncoder):
         return [row.ids for row in self.tokenizer.encode_batch_fast(texts)]
 
 
-class OnnxScorer(BatchScorer):
+class OnnxScorer(WindowedScorer):
     def __init__(self, folder: Path, spec: TaskSpec) -> None:
         tokenizer = _tokenizer(folder / TOKENIZER[0])
         super().__init__(spec, ExportEncoder(tokenizer, spec), "onnx")
@@ -40,10 +39,7 @@ class OnnxScorer(BatchScorer):
         if spec.sentence_prefix is not None:
             self.retokenizer = Retokenizer(tokenizer, _tokenizer(folder / SENTENCE_TOKENIZER), spec)
 
-    def read(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
+    def read_window(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
         if effort == "low" and not self.session.can_stop and self.retokenizer and "input_ids" in self.session.inputs:
             raise FewPromptError("This export always runs every reader. For a low effort, export its model again.")
-        return self.in_windows(partial(self._read_window, effort), batch)
-
-    def _read_window(self, effort: Effort | None, batch: Arrays) -> Sequence[np.ndarray]:
         return self.session(batch | self.retokenizer(batch) if self.retokenizer else batch, effort)

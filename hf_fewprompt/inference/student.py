@@ -9,9 +9,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..model.encoding import Arrays
 from ..model.modeling_fewprompt import as_tensors, uses_bf16
-from ..model.predictor import BatchScorer
 from ..model.processing_fewprompt import FewPromptProcessor
 from ..model.task_spec import Effort
+from .windowed import WindowedScorer
 
 
 def prepare_for_prediction(
@@ -39,7 +39,7 @@ class Student(nn.Module):
         return self.classifier(input_ids=input_ids, attention_mask=attention_mask, **segments).logits
 
 
-class StudentScorer(BatchScorer):
+class StudentScorer(WindowedScorer):
     """It takes the student over, which can then train no further."""
 
     def __init__(self, student: Student, processor: FewPromptProcessor, device: torch.device, precision: str) -> None:
@@ -47,9 +47,6 @@ class StudentScorer(BatchScorer):
         self.student, self.device, self.uses_bf16 = student, device, uses_bf16(device, precision)
         prepare_for_prediction(student, [student.classifier.base_model], device, precision)
 
-    def read(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
-        return self.in_windows(self._read_window, batch)
-
-    def _read_window(self, batch: Arrays) -> Sequence[np.ndarray]:
+    def read_window(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
         with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self.uses_bf16):
             return [self.student(**as_tensors(batch, self.device)).float().cpu().numpy()]

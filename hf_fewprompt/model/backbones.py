@@ -14,8 +14,6 @@ from torch import Tensor, nn
 from transformers import (
     MODEL_FOR_MASKED_LM_MAPPING,
     MODEL_MAPPING,
-    AutoModel,
-    AutoModelForMaskedLM,
     AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
@@ -155,7 +153,7 @@ class Normalize(nn.Module):
         return nn.functional.normalize(vectors, dim=-1)
 
 
-def _as_sentence_encoder(encoder: PreTrainedModel) -> PreTrainedModel:
+def _as_sentence_encoder(encoder: PreTrainedModel, name: str = "", options: Options | None = None) -> PreTrainedModel:
     """Gives it sentence-transformers' modules after the pooling, and takes out BERT's pooler, which is never read."""
     if hasattr(encoder, "pooler"):
         encoder.pooler = None  # type: ignore[assignment]
@@ -165,17 +163,11 @@ def _as_sentence_encoder(encoder: PreTrainedModel) -> PreTrainedModel:
             encoder.after_pooling.append(Normalize())
             continue
         dense = nn.Linear(module["in_features"], module["out_features"], module["bias"])
-        encoder.after_pooling.append(nn.Sequential(dense, getattr(nn.modules, module["activation"])()))
-    return encoder
-
-
-def _load_sentence_modules(encoder: PreTrainedModel, name: str, options: Options) -> PreTrainedModel:
-    layers = _as_sentence_encoder(encoder).get_submodule("after_pooling").children()
-    for module, layer in zip(getattr(encoder.config, "sentence_modules", ()), layers, strict=True):
-        if module["kind"] == "Dense":
+        if options is not None:
             file = optional_file(name, f"{module['path']}/model.safetensors", options)
             state = load_state_dict(file or required_file(name, f"{module['path']}/pytorch_model.bin", options))
-            layer.load_state_dict({key.replace("linear", "0"): tensor for key, tensor in state.items()})
+            dense.load_state_dict({key.removeprefix("linear."): tensor for key, tensor in state.items()})
+        encoder.after_pooling.append(nn.Sequential(dense, getattr(nn.modules, module["activation"])()))
     return encoder
 
 
@@ -200,10 +192,13 @@ class Backbone(NamedTuple):
     attribute: str
     source_field: str
     config_field: str
-    description: str
-    classes: Mapping[type, Any]
-    build: Callable[[PreTrainedConfig], PreTrainedModel]  # With random weights.
-    complete: Callable[[PreTrainedModel, str, Options], PreTrainedModel]  # After its weights are loaded.
+    classes: Mapping[type, Any] = MODEL_MAPPING
+    # Finishes a network that has just been built. One that was loaded comes with its name and the Hub's options.
+    complete: Callable[..., PreTrainedModel] = lambda network, *loaded_from: network
+
+    def build(self, own_config: PreTrainedConfig) -> PreTrainedModel:
+        """With random weights."""
+        return self.complete(self.classes[type(own_config)](own_config))
 
     def load(self, config: PreTrainedConfig, **hub_options: object) -> PreTrainedModel:
         """The one that a `FewPromptConfig` names. Its weights are checked against its checksum, or that is recorded."""
@@ -216,9 +211,8 @@ class Backbone(NamedTuple):
                 )
             source.update(locate(source["name"], None, **hub_options))
         if type(own) not in self.classes or own.is_encoder_decoder:
-            raise FewPromptError(
-                f"The backbone {source['name']!r} is not {self.description}: it is a {own.model_type} model."
-            )
+            wanted = "an encoder" if self.classes is MODEL_MAPPING else "a masked LM"
+            raise FewPromptError(f"The backbone {source['name']!r} is not {wanted}: it is a {own.model_type} model.")
         with loading(source, hub_options) as options:
             # Not through an Auto class: in some releases those go online despite `local_files_only`. On CUDA, kernels
             # would be fetched from the Hub.
@@ -234,31 +228,7 @@ class Backbone(NamedTuple):
         return network
 
 
-LANGUAGE_MODEL = Backbone(
-    attribute="language_model",
-    source_field="backbone",
-    config_field="text_config",
-    description="a masked LM",
-    classes=MODEL_FOR_MASKED_LM_MAPPING,
-    build=AutoModelForMaskedLM.from_config,
-    complete=lambda network, *unused: network,
-)
-SENTENCE_MODEL = Backbone(
-    attribute="sentence_model",
-    source_field="sentence_backbone",
-    config_field="sentence_config",
-    description="a sentence encoder of BERT's kind",
-    classes=MODEL_MAPPING,
-    build=lambda config: _as_sentence_encoder(AutoModel.from_config(config)),
-    complete=_load_sentence_modules,
-)
-IMAGE_MODEL = Backbone(
-    attribute="image_model",
-    source_field="image_backbone",
-    config_field="vision_config",
-    description="an image encoder",
-    classes=MODEL_MAPPING,
-    build=lambda config: _as_image_encoder(AutoModel.from_config(config)),
-    complete=_as_image_encoder,
-)
+LANGUAGE_MODEL = Backbone("language_model", "backbone", "text_config", MODEL_FOR_MASKED_LM_MAPPING)
+SENTENCE_MODEL = Backbone("sentence_model", "sentence_backbone", "sentence_config", complete=_as_sentence_encoder)
+IMAGE_MODEL = Backbone("image_model", "image_backbone", "vision_config", complete=_as_image_encoder)
 BACKBONES = (LANGUAGE_MODEL, SENTENCE_MODEL, IMAGE_MODEL)

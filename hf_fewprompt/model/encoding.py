@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -29,14 +29,7 @@ SPACE_BY_IDEOGRAPH = re.compile(f"(?<=[{_IDEOGRAPHS}]) | (?=[{_IDEOGRAPHS}])")
 
 Arrays = dict[str, np.ndarray]
 WindowBatch = tuple[np.ndarray, Arrays]  # The row that each window is from, and their tokens.
-
-
-class Grid(Protocol):
-    """An array or a tensor."""
-
-    @property
-    def shape(self) -> Sequence[int]: ...
-    def tolist(self) -> list: ...
+Tokens = Mapping[str, Any]  # `input_ids` and `attention_mask`, as arrays or tensors.
 
 
 class Limits(NamedTuple):
@@ -73,11 +66,11 @@ def padded(rows: Sequence[Sequence[int]], pad_id: int) -> Arrays:
     return {"input_ids": ids, "attention_mask": real.astype(np.int64)}
 
 
-def unpadded(batch: Mapping[str, Grid]) -> list[list[int]]:
+def unpadded(batch: Tokens) -> list[list[int]]:
     return list(map(list, map(compress, batch["input_ids"].tolist(), batch["attention_mask"].tolist())))
 
 
-def window_batches(batch: Mapping[str, Grid], spec: TaskSpec) -> list[WindowBatch] | None:
+def window_batches(batch: Tokens, spec: TaskSpec) -> list[WindowBatch] | None:
     """`None` if every row fits as it is."""
     if batch["input_ids"].shape[1] <= (windows := Windows(spec)).always_fits:
         return None
@@ -152,7 +145,7 @@ class Retokenizer(NamedTuple):
     target: Tokenizer
     spec: TaskSpec
 
-    def __call__(self, batch: Mapping[str, Grid]) -> Arrays:
+    def __call__(self, batch: Tokens) -> Arrays:
         """`[batch, tokens]`, or for pairs `[batch, 2, tokens]`."""
         rows = unpadded(batch)
         encoded = self.encode([text for row in rows for text in self._texts(row)])

@@ -26,11 +26,9 @@ def is_url(source: object) -> bool:
 
 
 def load_pixels(source: object, settings: Mapping[str, Any]) -> np.ndarray:
-    """A path, bytes, a PIL image or a `datasets` image cell, as normalised `[3, height, width]`."""
+    """A path, bytes or a PIL image, as normalised `[3, height, width]`."""
     if Image is None:
         raise ImportError("Images need Pillow: pip install pillow")
-    if isinstance(source, Mapping):
-        source = source.get("bytes") or source["path"]
     if is_url(source):
         raise FewPromptError("the image is a URL, and URLs are not fetched: download it and give its path")
     named = f"the image {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else "the image"

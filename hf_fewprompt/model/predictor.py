@@ -11,12 +11,11 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from .cleaning import as_text, without_quotes
-from .encoding import Arrays, Limits, RowEncoder, batches_by_length, padded, window_batches
+from .encoding import Arrays, Limits, RowEncoder, batches_by_length, padded
 from .errors import FewPromptError, refuse_arguments, require_choice
 from .problem import Problem
 from .rows import Row, Rows, read_rows
 from .task_spec import EFFORTS, Effort, TaskSpec
-from .windows import Windows, sum_by_row
 
 DECIMALS = 6
 BLOCK_ROWS = 2048  # Rows are tokenised, and sorted by length, this many at a time.
@@ -94,17 +93,6 @@ class BatchScorer:
 
     def find_spans(self, texts: Sequence[str]) -> Found:
         raise NotImplementedError
-
-    def in_windows(self, read: Callable[[Arrays], Sequence[np.ndarray]], batch: Arrays) -> Sequence[np.ndarray]:
-        """Lets a function for short rows, such as an exported graph, read long ones as the model does."""
-        if (parts := window_batches(batch, self.spec)) is None:
-            return read(batch)
-        outputs = [read({n: tokens[n] if n in tokens else batch[n][rows] for n in batch}) for rows, tokens in parts]
-        logits, *others = map(np.concatenate, zip(*outputs, strict=True))
-        owners = np.concatenate([rows for rows, _ in parts])
-        weights = Windows(self.spec).weights(logits, owners)
-        weighted = [weights * logits, *(weights.mean(1, keepdims=True) * values for values in others)]
-        return [sum_by_row(values, owners) for values in weighted]
 
     def score(self, rows: Sequence[Row], effort: Effort | None, batch_size: int | None, progress: Progress) -> Scores:
         limits, problems = Limits.of(batch_size, self.runs_on, "image" in self.spec.roles), dict[int, str]()

@@ -58,35 +58,24 @@ class Rules:
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """All that is needed to read a user's rows and to turn logits into answers.
+    """All that is needed to read a user's rows and to turn logits into answers."""
 
-    Attributes:
-        labels: The names, in the order of the logits.
-        roles: The parts of a row that are read: "text", and perhaps "aspect" or "text_pair", and "image".
-        token_ids: The ids of the "start", "sep" and "pad" tokens.
-        room: The tokens that one window leaves for the text and the second text together.
-        limit: The most tokens of a text that are read.
-        aspect_room: The least and the most tokens that an aspect takes; `None` if a second text shares the room.
-        sentence_prefix: What a sentence reader expects before a text; `None` if there is no such reader.
-        measures_novelty: Whether the model can tell rows that are out of scope.
-    """
-
-    labels: tuple[str, ...]
+    labels: tuple[str, ...]  # In the order of the logits.
     problem: Problem
-    roles: tuple[str, ...]
+    roles: tuple[str, ...]  # The parts of a row that are read: "text", perhaps "aspect" or "text_pair", and "image".
     rules: Rules
-    token_ids: dict[str, int]
-    room: int
-    limit: int
-    aspect_room: tuple[int, int] | None = None
+    token_ids: dict[str, int]  # Of "start", "sep" and "pad".
+    room: int  # The tokens that one window leaves for the text and the second text together.
+    limit: int  # The most tokens of a text that are read.
+    aspect_room: tuple[int, int] | None = None  # An aspect's least and most; `None` if a second text shares the room.
     keep_quotes: bool = False
-    sentence_prefix: str | None = None
+    sentence_prefix: str | None = None  # `None` if there is no sentence reader.
     label_type: str = "str"
     label_map: dict[str, str] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
     language: str = "en"
     finds_aspects: bool = False
-    measures_novelty: bool = False
+    measures_novelty: bool = False  # Whether it can tell rows that are out of scope.
     has_seen_examples: bool = True
 
     @classmethod
