@@ -97,6 +97,7 @@ class FewPromptModel(ModelWithAdapters):
     """
 
     config_class = FewPromptConfig
+    config: FewPromptConfig
     processor_class = FewPromptProcessor
     fit_reports: Any = None  # What `fit` measured on held-out rows.
 
@@ -207,7 +208,7 @@ class FewPromptModel(ModelWithAdapters):
     def generated_card(self, config: configuration.FewPromptConfig, model_id: str) -> str:
         return write_card(config, list(self.readers), model_id)
 
-    def predict(
+    def predict(  # type: ignore[override]
         self,
         texts: object,
         aspects: object = None,

@@ -64,7 +64,7 @@ _SETTLED = "trust_remote_code code_revision adapter_kwargs use_safetensors weigh
 class FewPromptPreTrainedModel(PreTrainedModel):
     """Holds the backbones and their tokenizers, knows which tensors train, and loads, saves and publishes."""
 
-    config_class = FewPromptConfig
+    config_class: type[FewPromptConfig] = FewPromptConfig
     config: FewPromptConfig
     processor_class = FewPromptProcessor
     supports_gradient_checkpointing = _supports_sdpa = True
@@ -205,7 +205,8 @@ class FewPromptPreTrainedModel(PreTrainedModel):
         options = {name: value for name, value in options.items() if name not in HUB_OPTIONS}
         options.update(output_loading_info=True, ignore_mismatched_sizes=True, use_kernels=False)
         with quiet_transformers():
-            model, report = super().from_pretrained(None, config=config, state_dict=state, **options)  # type: ignore[misc]
+            loaded: Any = super().from_pretrained(None, config=config, state_dict=state, **options)
+        model, report = loaded
         misshapen = [entry[0] for entry in report["mismatched_keys"]]
         _refuse(location, missing=report["missing_keys"], misshapen=misshapen, unexpected=report["unexpected_keys"])
         model.freeze_untrained()

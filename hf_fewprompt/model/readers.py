@@ -144,7 +144,7 @@ class PromptReader(Reader):
         encoded = encoder.base_model(inputs_embeds=embeddings, attention_mask=is_real.long(), **outputs)
         at_masks = encoded[0].gather(1, layout.positions["mask"][..., None].expand(-1, -1, encoded[0].shape[-1]))
         features = head_features(encoder, at_masks)
-        scores = sum((module.vote(batch) for module in self.prompt_modules.values()), self.verbalizer(features))
+        scores = self.verbalizer(features) + sum(module.vote(batch) for module in self.prompt_modules.values())
         return Reading(features, scores, encoded, is_real)
 
     def embed(self, layout: Layout, embed: nn.Embedding, batch: Batch) -> Tensor:

@@ -1,6 +1,6 @@
 """What a model is asked and how it answers, saved alike in checkpoints, exports and chains. It needs no torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self, get_args
 
@@ -16,7 +16,7 @@ Effort = Literal["low", "auto", "high"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 # What each effort adds to the margin that a row needs in order to stop early.
 PATIENCE = {"low": -1e9, "auto": 0.0, "high": 1e9}
-LABEL_TYPES = {"str": str, "int": int, "float": float, "bool": "True".__eq__}
+LABEL_TYPES: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float, "bool": "True".__eq__}
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,8 @@ class TaskSpec:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()}
-        parts: dict[str, Any] = {"problem": PROBLEMS[saved["problem"]], "rules": Rules(**saved["rules"])}
-        return cls(**fields | parts)
+        fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()}
+        return cls(**fields | {"problem": PROBLEMS[saved["problem"]], "rules": Rules(**saved["rules"])})
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "problem": self.problem.name}
@@ -136,7 +135,7 @@ class TaskSpec:
     @property
     def spelled_labels(self) -> list[Any]:
         """A user who gave numbers gets numbers back."""
-        return list(map(LABEL_TYPES[self.label_type], self.labels))  # type: ignore[arg-type]
+        return list(map(LABEL_TYPES[self.label_type], self.labels))
 
     @property
     def catch_all(self) -> int | None:
