@@ -135,7 +135,7 @@ def python(tmp_path):
         environment = {**os.environ, "PYTHONPATH": path, "HF_MODULES_CACHE": str(tmp_path / "modules"), **environment}
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(
-            command, cwd=cwd, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL
+            command, cwd=cwd, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600
         )
         assert done.returncode == 0, done.stderr[-3000:]
         return done

@@ -10,6 +10,7 @@ from PIL import Image
 
 from hf_fewprompt import FewPromptError, FewPromptModel
 from hf_fewprompt.model.images import load_pixels
+from hf_fewprompt.model.rows import as_photo
 
 from .. import tiny
 
@@ -21,7 +22,7 @@ ORANGE = (255, 102, 0)
 def encoded(picture, kind, **options):
     buffer = io.BytesIO()
     if kind == "HEIF":  # Registering its plugin is left to the code under test.
-        pillow_heif.from_pillow(picture).save(buffer)
+        pillow_heif.from_pillow(picture).save(buffer, **options)
     else:
         picture.save(buffer, kind, **options)
     return buffer.getvalue()
@@ -63,7 +64,7 @@ def filled(mode, colour):
     ],
 )
 def test_every_kind_of_image_shows_its_colour(source, colour):
-    assert np.allclose(load_pixels(source, SETTINGS).mean((1, 2)) * 255, colour, atol=4)
+    assert np.allclose(load_pixels(as_photo(source), SETTINGS).mean((1, 2)) * 255, colour, atol=4)
 
 
 @pytest.mark.parametrize(("kind", "quality"), [("PNG", {}), ("HEIF", {"quality": -1, "chroma": 444})])
