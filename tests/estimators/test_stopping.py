@@ -74,11 +74,16 @@ def test_too_few_rows_to_show_the_agreement_leave_all_to_the_teacher():
     assert cheapest_thresholds(perfect, perfect, 0.98)["student"] > 1
 
 
+def bag_logits(fitted, ids):
+    places, counts = bag_of(padded(ids, 0))
+    return (counts[..., None] * fitted.table[places]).sum(1) + fitted.bias
+
+
 def test_the_bag_is_logistic_regression_on_its_counts(monkeypatch):
     monkeypatch.setattr(bag, "SHARED_DEVIATION", 0.0)
     ids = [list(row) for row in itertools.product(range(3), repeat=4)]
     labels = np.array([row.count(0) + (row[0] == 1) > 1 for row in ids]).astype(int)
-    found = bag.fit_bag(ids, 30 * torch.eye(2)[labels], torch.randn(3, 4), SINGLE_LABEL)(padded(ids, 0))[0]
+    found = bag_logits(bag.fit_bag(ids, 30 * torch.eye(2)[labels], torch.randn(3, 4), SINGLE_LABEL), ids)
     counts = np.zeros((len(ids), BUCKETS + 3))
     places, amounts = bag_of(padded(ids, 0))
     np.add.at(counts, (np.arange(len(ids))[:, None], places), amounts)
@@ -91,4 +96,4 @@ def test_the_bag_is_logistic_regression_on_its_counts(monkeypatch):
 def test_static_vectors_speak_for_a_token_that_was_never_seen():
     vectors = torch.tensor([[1.0, 0], [-1, 0], [0.9, 0.1], [-0.9, 0.1]])
     fitted = bag.fit_bag([[0], [1]] * 20, 4 * torch.eye(2).repeat(20, 1), vectors, SINGLE_LABEL)
-    assert fitted(padded([[2], [3]], 0))[0].argmax(1).tolist() == [0, 1]
+    assert bag_logits(fitted, [[2], [3]]).argmax(1).tolist() == [0, 1]

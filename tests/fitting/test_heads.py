@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from datasets import Dataset
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hf_fewprompt.estimators.linear import Linear
@@ -43,6 +43,7 @@ def test_every_estimator_takes_the_same_features_and_finds_the_labels(estimator)
 
 
 @given(st.lists(st.integers(0, 4), min_size=2, max_size=5).filter(any), st.booleans(), st.booleans(), st.booleans())
+@example([1, 0], False, False, True)
 def test_any_few_rows_give_finite_logits(counts, are_alike, is_carried, is_multi_label):
     features, labels = clusters(counts, SIZE)
     reader = Features(features * (not are_alike), start(len(counts)), is_carried)
