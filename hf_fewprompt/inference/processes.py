@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 
 import torch
@@ -26,7 +27,13 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 def leave_process_group_at_exit() -> None:
     """Left to the interpreter's shutdown, Gloo's threads can abort a process whose work is done."""
-    atexit.register(lambda: torch.distributed.destroy_process_group() if torch.distributed.is_initialized() else None)
+
+    def leave() -> None:
+        if torch.distributed.is_initialized():
+            time.sleep(0.5)  # Old torch destroys the group with the GIL held, so its threads must finish first.
+            torch.distributed.destroy_process_group()
+
+    atexit.register(leave)
 
 
 def join_processes(device: str | None, is_export: bool) -> tuple[Team, str]:
