@@ -12,10 +12,12 @@ from ..data.frames import read_rows
 from ..hub.card import write_card
 from ..hub.locating import resolve_checkpoint
 from ..hub.migration import migrate_tensors, migrated_config
+from ..inference.kernel_caches import limit_kernel_caches
 from ..model import configuration_fewprompt as configuration
 from ..model import processing_fewprompt as processing
 from ..model.backbones import BACKBONES, HUB_OPTIONS, SHARED_HUB_OPTIONS, Options, load_sentence_tokenizer, pick
 from ..model.errors import FewPromptError, listed
+from ..model.modeling_fewprompt import TorchScorer
 from ..model.predictor import Answer
 from ..model.rows import Rows
 from ..model.task_spec import Effort
@@ -204,6 +206,10 @@ class FewPromptModel(ModelWithAdapters):
         if self.processor is None and self.config.backbone:  # A starter has none of its own.
             tokenizer = load_tokenizer(self.config.backbone, **pick(options, SHARED_HUB_OPTIONS))
             self._adopt_tokenizers(tokenizer, self.sentence_model and self.read_sentence_tokenizer(location, options))
+
+    def scorer(self, precision: str = "auto") -> TorchScorer:
+        limit_kernel_caches()
+        return super().scorer(precision)
 
     def generated_card(self, config: configuration.FewPromptConfig, model_id: str) -> str:
         return write_card(config, list(self.readers), model_id)

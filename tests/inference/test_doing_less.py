@@ -104,8 +104,9 @@ def test_predict_gives_the_forecast(cli, trained, write_jsonl, monkeypatch):
     assert cli("predict", trained, write_jsonl(tiny.rows(30))).err.count("30 rows will take about") == 1
 
 
-def test_the_caches_of_kernels_are_bounded_unless_the_user_has_set_them(trained, monkeypatch):
+@pytest.mark.parametrize("door", [load, lambda folder: FewPromptModel.from_pretrained(folder).predict(["love it"])])
+def test_the_caches_of_kernels_are_bounded_unless_the_user_has_set_them(trained, monkeypatch, door):
     monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
     monkeypatch.setenv("LRU_CACHE_CAPACITY", "7")
-    load(trained)
+    door(trained)
     assert (os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"], os.environ["LRU_CACHE_CAPACITY"]) == ("64", "7")
