@@ -83,8 +83,8 @@ def answer_file(
 def _rows_to_look_at(predictions: Predictions, text_column: str) -> list[list[tuple[object, ...]]]:
     """The first rows that have a warning, and the first that were given no label."""
     warning = predictions.columns.get("warning", "")
-    warned = ((n, row.get(text_column), row[warning]) for n, row, _ in predictions.rows() if row.get(warning))
+    warned = ((n, row.get(text_column), row[warning]) for n, (row, _) in predictions.rows() if row.get(warning))
     unlabelled = (
-        (n, row.get(text_column)) for n, row, found in predictions.rows() if all(a.labels == () for a in found)
+        (n, row.get(text_column)) for n, (row, found) in predictions.rows() if all(a.labels == () for a in found)
     )
     return [list(islice(rows, ROWS_LISTED)) for rows in (warned, unlabelled)]

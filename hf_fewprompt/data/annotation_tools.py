@@ -5,22 +5,22 @@ An answer of a kind that they do not know stays in its cell, and is refused if t
 
 import logging
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from ..model.cleaning import is_blank
-from ..model.errors import FewPromptError, listed
+from ..model.errors import listed
 from .label_cells import HASH
 from .names import columns_for
 from .printed import unprinted
-from .table import NumberedRows, Row, Table
+from .table import Row, Table
 
 logger = logging.getLogger(__name__)
 
 Votes = dict[str, list[object]]  # For each question, each annotator's answer.
-Ballot = tuple[int, Row, Votes]
+Ballot = tuple[int, tuple[Row, Votes]]
 _LABEL_STUDIO_CLASSES = ("choices", "taxonomy", "rating")
 _LABEL_STUDIO_RECORDS = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
 
@@ -32,15 +32,6 @@ def _has_objects(table: Table, column: str) -> bool:
 def _entries(cell: object) -> Sequence[Any]:
     value = unprinted(cell)
     return value if isinstance(value, list) else [] if is_blank(value) else [value]
-
-
-def _each(table: Table, tool: str, read: Callable[[Row], Iterable[object]]) -> Iterator[Any]:
-    """Each row's number, and what `read` makes of a copy of it."""
-    for number, row in table.rows():
-        try:
-            yield number, *read(dict(row))
-        except (KeyError, TypeError, AttributeError, IndexError) as error:
-            raise FewPromptError(f"{table.name}, row {number} is not as {tool} writes it: {error!r}.") from error
 
 
 def _settled(table: Table, ballots: Iterable[Ballot]) -> Table:
@@ -57,7 +48,7 @@ def _settled(table: Table, ballots: Iterable[Ballot]) -> Table:
 
     settled = table.with_rows(
         (number, row | {question: commonest(number, question, answers) for question, answers in votes.items()})
-        for number, row, votes in ballots
+        for number, (row, votes) in ballots
     )
     for question, numbers in tied.items():
         logger.warning(f"{table.name}: {question!r} is left blank where annotators tie, in row(s) {listed(numbers)}.")
@@ -73,12 +64,12 @@ def nested_fields(table: Table) -> Table:
         return table
     names: dict[str, None] = {}
 
-    def read(row: Row) -> list[Row]:
+    def read(row: Row) -> Row:
         fields = {name: cell for entry in _entries(row.get(column)) for name, cell in entry.items()}
         names.update(dict.fromkeys(fields))
-        return [fields | row]
+        return fields | row
 
-    flat = table.with_rows(_each(table, "Label Studio or Argilla", read))
+    flat = table.with_rows(table.each(read, "Label Studio or Argilla"))
     texts = [name for name in names if str in map(type, flat.sample(name))]
     return flat.with_hint("text", texts if len(texts) == 1 and not columns_for("image", texts) else [])
 
@@ -99,25 +90,21 @@ def label_studio(table: Table) -> Table:
     if column is None or not _has_objects(table, "data"):
         return table
 
-    def read(row: Row) -> tuple[Row, list[Sequence[Row]]]:
-        done = [one for one in _entries(row.pop(column, None)) if not (one.get("was_cancelled") or one.get("skipped"))]
-        results = [_entries(one["result"]) for one in [one for one in done if one.get("ground_truth")] or done]
-        kinds.update({part["from_name"]: part["type"] for parts in results for part in parts if part.get("from_name")})
-        return {name: cell for name, cell in row.items() if name not in ("drafts", "predictions")}, results
-
     def answer(parts: Sequence[Row], question: str) -> object:
         found = [_label_studio_answer(part["value"]) for part in parts if part.get("from_name") == question]
         return found[0] if len(found) == 1 else found
 
     def vote(row: Row) -> tuple[Row, Votes]:
-        row, results = read(row)
-        return row, {question: [answer(parts, question) for parts in results] for question in kinds}
+        done = [one for one in _entries(row.pop(column, None)) if not (one.get("was_cancelled") or one.get("skipped"))]
+        results = [_entries(one["result"]) for one in [one for one in done if one.get("ground_truth")] or done]
+        kinds.update({part["from_name"]: part["type"] for parts in results for part in parts if part.get("from_name")})
+        own = {name: cell for name, cell in row.items() if name not in ("drafts", "predictions")}
+        return own, {question: [answer(parts, question) for parts in results] for question in kinds}
 
     kinds: dict[str, str] = {}
-    for _ in _each(table, "Label Studio", read):  # Finds the questions, since one that is left blank is not written.
-        pass
+    deque(table.each(vote, "Label Studio"), 0)  # Finds the questions, since one that is left blank is not written.
     classes = [question for question, kind in kinds.items() if kind in _LABEL_STUDIO_CLASSES]
-    return _settled(table, _each(table, "Label Studio", vote)).with_hint("label", classes or kinds)
+    return _settled(table, table.each(vote, "Label Studio")).with_hint("label", classes or kinds)
 
 
 def label_studio_flat(table: Table) -> Table:
@@ -134,9 +121,9 @@ def label_studio_flat(table: Table) -> Table:
         return _label_studio_answer(entries[0]) if len(entries := _entries(cell)) == 1 else entries
 
     tasks: dict[object, Ballot] = {}
-    for number, row in _each(table, "Label Studio", lambda row: [{n: answer(n, row.get(n)) for n in questions}]):
+    for number, row in table.each(lambda row: {n: answer(n, row.get(n)) for n in questions}, "Label Studio"):
         task = ascii([row["id"], *(row[column] for column in columns_for("text", questions))])
-        votes = tasks.setdefault(task, (number, row, defaultdict(list)))[2]
+        _, (_, votes) = tasks.setdefault(task, (number, (row, defaultdict(list))))
         for question in questions:
             votes[question] += [] if is_blank(row[question]) else [row[question]]
     return _settled(table, tasks.values()).with_hint("label", classes)
@@ -160,7 +147,7 @@ def argilla(table: Table) -> Table:
             votes[column] = [unprinted(a) for a, status in answers if status in ("submitted", None) and a is not None]
         return row, votes
 
-    settled = _settled(table, _each(table, "Argilla", vote))
+    settled = _settled(table, table.each(vote, "Argilla"))
     return settled.with_hint("label", [column for column in settled.columns if column.endswith(".responses")])
 
 
@@ -182,14 +169,14 @@ def prodigy(table: Table) -> Table:
         return row, [f"not {label}"] if is_yes_or_no and answer == "reject" else None
 
     texts: dict[object, tuple[int, Row, dict[object, list[object]]]] = {}
-    for number, row, labels in _each(table, "Prodigy", read):
+    for number, (row, labels) in table.each(read, "Prodigy"):
         sessions = texts.setdefault(ascii([row.get("_input_hash", number), row.get("text")]), (number, row, {}))[2]
         if labels is not None:
             # One annotator's accepted labels add up, unless each answer was a whole verdict.
             session = number if is_yes_or_no or table.has("accept") else str(row.get("_session_id"))
             sessions[session] = [*sessions.get(session, ()), *(n for n in labels if n not in sessions.get(session, ()))]
     column = "accept" if table.has("accept") else "label"
-    ballots = ((number, row, {column: list[object](sessions.values())}) for number, row, sessions in texts.values())
+    ballots = ((n, (row, {column: list[object](sessions.values())})) for n, row, sessions in texts.values())
     return _settled(table, ballots).with_hint("label", [column])
 
 
@@ -198,9 +185,8 @@ def doccano(table: Table) -> Table:
     if not table.has("id", "label") or not {"Comments", "data"} & {*table.columns}:
         return table
 
-    def rows() -> NumberedRows:
-        for number, row in table.rows():
-            is_joined = isinstance(cell := row.get("label"), str) and re.search(HASH, cell)
-            yield number, row | {"label": re.split(HASH, str(cell))} if is_joined else row
+    def read(row: Row) -> Row:
+        labels = re.split(HASH, cell) if isinstance(cell := row.get("label"), str) else []
+        return row | {"label": labels} if len(labels) > 1 else row
 
-    return table.with_rows(rows())
+    return table.with_rows(table.each(read, "doccano"))

@@ -3,16 +3,18 @@
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow
 import pyarrow.parquet
 
-from ..model.errors import FewPromptError, first_line
+from ..model.errors import FewPromptError, first_line, listed
 from .inputs import Input
 from .names import unique_names
 from .table import NumberedRows, Table
 
 BATCH_ROWS = 1024
+Batches = Callable[[], Iterator[pyarrow.RecordBatch]]
 
 
 def read_parquet(file: Input) -> Table:
@@ -23,14 +25,28 @@ def read_parquet(file: Input) -> Table:
     try:
         with file.open() as content:
             schema = pyarrow.parquet.read_schema(content)
-        return arrow_table(file.name, schema, batches, file.path)
+        return _table(file.name, schema, batches, file.path)
     except (pyarrow.ArrowException, OSError, OverflowError, UnicodeError) as error:
         raise FewPromptError(f"{file.name} is not a readable Parquet file: {first_line(error)}") from error
 
 
-def arrow_table(
-    name: str, schema: pyarrow.Schema, batches: Callable[[], Iterator[pyarrow.RecordBatch]], path: Path | None = None
-) -> Table:
+def read_dataset(rows: Any, name: str, split: str) -> Table:
+    """A `Dataset`, or the `split` of a `DatasetDict`."""
+    if isinstance(rows, dict):
+        if split not in rows and len(rows) > 1:
+            raise FewPromptError(f"{name} has no {split!r} split; it has {listed(rows)}. Name one, as in NAME:SPLIT.")
+        rows = rows[split] if split in rows else next(iter(rows.values()))
+    schema = rows.features.arrow_schema
+
+    def batches() -> Iterator[pyarrow.RecordBatch]:
+        # Arrow's own values: `datasets` would decode images, and fetch those that are URLs.
+        for part in rows.with_format("arrow").iter(BATCH_ROWS):
+            yield from part.select(schema.names).replace_schema_metadata(schema.metadata).to_batches()
+
+    return _table(name, schema, batches)
+
+
+def _table(name: str, schema: pyarrow.Schema, batches: Batches, path: Path | None = None) -> Table:
     columns, classes = unique_names(schema.names), _class_names(schema)
 
     def values(column: str, array: pyarrow.Array) -> list[object]:

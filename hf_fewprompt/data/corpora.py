@@ -31,10 +31,11 @@ def fasttext(table: Table) -> Table:
     if table.columns != ["text"] or not any(_FASTTEXT_LABEL.search(str(line)) for line in table.sample("text")):
         return table
 
-    def read(line: str) -> Row:
+    def read(row: Row) -> Row:
+        line = str(row.get("text") or "")
         return {"text": _FASTTEXT_LABEL.sub("", line).strip(), "label": _FASTTEXT_LABEL.findall(line) or None}
 
-    return table.with_rows((number, read(str(row.get("text") or ""))) for number, row in table.rows())
+    return table.with_rows(table.each(read, "fastText"))
 
 
 def spacy_pairs(table: Table) -> Table:
@@ -48,7 +49,7 @@ def spacy_pairs(table: Table) -> Table:
 
     if table.columns != ["text"] or all(isinstance(cell, str) for cell in table.sample("text")):
         return table
-    return table.with_rows((number, read(row)) for number, row in table.rows())
+    return table.with_rows(table.each(read, "spaCy"))
 
 
 def spacy_cats(table: Table) -> Table:
@@ -64,7 +65,7 @@ def spacy_cats(table: Table) -> Table:
         is_no = isinstance(marks, Mapping) and label_key(marks.get(name)) in ("0", "false")
         return row | {"cats": f"not {name}"} if is_no else row
 
-    table = table.with_rows((number, read(row)) for number, row in table.rows()) if len(names) == 1 else table
+    table = table.with_rows(table.each(read, "spaCy")) if len(names) == 1 else table
     return table.with_hint("label", ["cats"])
 
 

@@ -5,9 +5,8 @@ import csv
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Iterator
+from itertools import count, islice
 from typing import NamedTuple
 
 from ..model.errors import FewPromptError
@@ -30,13 +29,11 @@ class UnpairedQuotes(FewPromptError):
     pass
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     separator: str
     is_spaced: bool = False  # Typed with a space after each separator.
-    quotes_are_text: bool = False
 
-    def split(self, text: Text) -> Grid:
+    def split(self, text: Text, quotes_are_text: bool = False) -> Grid:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS + 1))
         taken: list[str] = []
 
@@ -45,14 +42,13 @@ class Dialect:
                 taken.append(line)
                 yield "\n" if index == 0 and _EXCEL_HINT.fullmatch(line) else line
 
-        reader, number = self._reader(lines()), 0
-        while True:
-            number += 1
+        (separator, is_spaced), quote = self, None if quotes_are_text else '"'
+        rows = csv.reader(lines(), delimiter=separator, quotechar=quote, skipinitialspace=is_spaced, strict=True)
+        for number in count(1):
             taken.clear()
             try:
-                cells = next(reader)
-            except StopIteration:
-                return
+                if (cells := next(rows, None)) is None:
+                    return
             except csv.Error as error:
                 if "field limit" in str(error):
                     raise cell_too_long(text.file.name, number) from error
@@ -60,15 +56,6 @@ class Dialect:
                     raise UnpairedQuotes(f"{text.file.name}, row {number}: its double quotes do not pair up.") from None
                 cells = self._split_as_typed(taken[0].rstrip("\r\n"))
             yield number, [unguarded(cell) for cell in cells]
-
-    def _reader(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        return csv.reader(
-            lines,
-            delimiter=self.separator,
-            skipinitialspace=self.is_spaced,
-            strict=True,
-            quoting=csv.QUOTE_NONE if self.quotes_are_text else csv.QUOTE_MINIMAL,
-        )
 
     def _split_as_typed(self, line: str) -> list[str]:
         """A line with a text that merely begins with a quotation, as in: "Great" is an understatement."""
@@ -99,11 +86,11 @@ def _fit(text: Text, separator: str, options: ReadOptions) -> Fit:
     if options.no_header and not (options.is_extra and known):
         place, known = 0, set()
     header, rows = top[place][1], [cells for _, cells in top[place:]]
-    width, count = Counter(map(len, rows)).most_common(1)[0]
+    width, agreeing = Counter(map(len, rows)).most_common(1)[0]
     is_split = len(header) > 1 and (width > 1 or bool(known))
     is_spaced = is_split and all(str(cell).startswith(" ") for cell in header[1:])
     is_prose = all(str(cell).startswith(" ") for cells in rows for cell in cells[1:]) and separator != "\t"
-    return Fit(Dialect(separator, is_spaced), known, place, is_split * count / len(rows), is_prose)
+    return Fit(Dialect(separator, is_spaced), known, place, is_split * agreeing / len(rows), is_prose)
 
 
 def _best_fit(text: Text, options: ReadOptions) -> Fit:
@@ -114,14 +101,13 @@ def _best_fit(text: Text, options: ReadOptions) -> Fit:
 def read_delimited(file: Input, options: ReadOptions) -> Table:
     text = Text.of(file, options.encoding)
     fit = _best_fit(text, options)
-    if options.no_header and not fit.known and fit.agreement and fit.is_prose:
-        if fit.agreement == 1:
-            raise FewPromptError(
-                f"In {file.name}, {fit.dialect.separator!r} may part columns or belong to the texts. "
-                "Add a header row, or save one text to a line as .txt."
-            )
-        return _table(text, Dialect(ONE_COLUMN), options)
-    return _table(text, fit.dialect, options)
+    is_prose = options.no_header and not fit.known and fit.agreement and fit.is_prose
+    if is_prose and fit.agreement == 1:
+        raise FewPromptError(
+            f"In {file.name}, {fit.dialect.separator!r} may part columns or belong to the texts. "
+            "Add a header row, or save one text to a line as .txt."
+        )
+    return _table(text, Dialect(ONE_COLUMN) if is_prose else fit.dialect, options)
 
 
 def read_plain(file: Input, options: ReadOptions) -> Table:
@@ -148,15 +134,13 @@ def read_lines(text: Text) -> Table:
 
 
 def _table(text: Text, dialect: Dialect, options: ReadOptions) -> Table:
-    def read(dialect: Dialect) -> Table:
-        return grid_table(text.file, lambda: dialect.split(text), options, dialect.separator)
-
     try:
-        return read(replace(dialect, quotes_are_text=dialect.separator == "\t" and _has_stray_quotes(text)))
+        grid = dialect.split(text, quotes_are_text=dialect.separator == "\t" and _has_stray_quotes(text))
+        return grid_table(text.file, grid, options, dialect.separator)
     except UnpairedQuotes:
         if dialect.separator not in ("\t", ONE_COLUMN):
             raise
-        return read(replace(dialect, quotes_are_text=True))
+        return grid_table(text.file, dialect.split(text, quotes_are_text=True), options, dialect.separator)
 
 
 def _has_stray_quotes(text: Text) -> bool:

@@ -55,7 +55,7 @@ class Source:
 
     table: Table
     columns: dict[str, str]
-    label_lists: LabelLists | SingleLabels | None = None
+    label_lists: LabelLists | SingleLabels = one_label
     lists_aspects: bool = False  # Each of the table's rows came from an entry in a list of aspects, or an empty list.
 
     @classmethod
@@ -129,7 +129,7 @@ class Source:
                 )
             whole = with_titles(map(cells.get, title_roles(cells)), self.text_cell(row))
             text, aspect = text_and_aspect(whole, cells.get("aspect"))
-            label = (self.label_lists or one_label)(self.label_cell(row))
+            label = self.label_lists(self.label_cell(row))
             pair = as_text(cells.get("text_pair"), "second text")
         except FewPromptError as error:
             raise FewPromptError(f"{self.table.name}, row {number}: t{str(error)[1:]}") from error

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
+from itertools import tee
 
 from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError, listed
@@ -17,10 +18,12 @@ logger = logging.getLogger(__name__)
 _REST_OF_A_SENTENCE = re.compile(r" (?:(?:but|and|so|though|because) \S|[^\W\dA-Z]\S* \S+ \S)")
 
 
-def grid_table(file: Input, grid: Callable[[], Grid], options: ReadOptions, separator: str | None = None) -> Table:
+def grid_table(file: Input, grid: Grid, options: ReadOptions, separator: str | None = None) -> Table:
     """`separator` is that of a text file, in which a stray one moves cells along."""
     cells_can_shift = separator is not None
-    top = first_rows(grid())
+    grid, ahead = tee(grid)
+    top = first_rows(ahead)
+    del ahead  # Or every later row would be kept for it.
     if not top:
         raise FewPromptError(f"{file.name} is empty: it has no rows.")
     place, known = find_header(top, options.header_words)
@@ -47,9 +50,8 @@ def grid_table(file: Input, grid: Callable[[], Grid], options: ReadOptions, sepa
     is_cut = _cut_finder(header, body, {*usual_names("text"), *options.named})
 
     def repeats_header(number: int, cells: Cells) -> bool:
-        if not spelled_header or any(fold(cell) not in spelled_header for cell in cells if not is_blank(cell)):
-            return False
-        if set(folded(cells)) - {""} != spelled_header:
+        is_alike = spelled_header and all(fold(cell) in spelled_header for cell in cells if not is_blank(cell))
+        if not is_alike or set(folded(cells)) - {""} != spelled_header:
             return False
         if folded(cells) != folded(top[place][1]):
             raise FewPromptError(f"{file.name}, row {number} is a second header, with the columns in another order.")
@@ -57,12 +59,10 @@ def grid_table(file: Input, grid: Callable[[], Grid], options: ReadOptions, sepa
         return True
 
     def rows() -> NumberedRows:
-        for number, cells in grid():
+        for number, cells in grid:
             filled = filled_width(cells)
-            # A lone `""` is how writers spell a blank cell in a file of one column.
-            if number <= header_number or not (filled or (width == 1 and list(cells) == [""])):
-                continue
-            if repeats_header(number, cells):
+            is_empty = not filled and (width != 1 or list(cells) != [""])  # A lone `""` is one column's blank cell.
+            if number <= header_number or is_empty or repeats_header(number, cells):
                 continue
             if cells_can_shift and len(cells) > width and (filled > width or _has_shifted(cells, longest)):
                 raise FewPromptError(
@@ -81,9 +81,8 @@ def grid_table(file: Input, grid: Callable[[], Grid], options: ReadOptions, sepa
             pairs = zip(names, padded, strict=False)
             yield number, {name: cell for name, cell in pairs if name in always or not is_blank(cell)}
 
-    always = {names[column] for column in named}
-    columns = [names[column] for column in named]
-    table = Table(file.name, columns, kept(rows()), file.path, headings, is_short, has_header and not known).scanned()
+    always = dict.fromkeys(names[column] for column in named)
+    table = Table(file.name, [*always], kept(rows()), file.path, headings, is_short, has_header and not known).scanned()
     if has_header and place:
         logger.info(f"{file.name}: the header is in row {header_number}, and what is above it is taken for a title.")
     if repeats:

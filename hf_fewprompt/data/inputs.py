@@ -75,16 +75,12 @@ class Input:
     def from_path(cls, path: Path) -> "Input":
         if not path.is_file():
             with path.open("rb") as pipe:
-                return cls.from_stream(pipe, str(path), path.suffix.lower())
+                return cls(str(path), path.suffix.lower(), spooled(pipe)).unpacked()
         return cls(str(path), path.suffix.lower(), lambda: path.open("rb"), path).unpacked()
 
-    @classmethod
-    def from_stream(cls, stream: IO[bytes], name: str, suffix: str = "") -> "Input":
-        return cls(name, suffix, _spooled(stream)).unpacked()
-
-    def head(self, size: int = 4096) -> bytes:
+    def head(self) -> bytes:
         with self.open() as file:
-            return file.read(size)
+            return file.read(4096)
 
     def unpacked(self) -> "Input":
         """Compression is known by its signature, because a pipe has no name."""
@@ -94,13 +90,13 @@ class Input:
         try:
             if unpack:
                 with self.open() as file, unpack(file) as stream:
-                    return Input(self.name, suffix, _spooled(stream), self.path)
+                    return Input(self.name, suffix, spooled(stream), self.path)
             if head.startswith(ZIP):
                 with self.open() as file, zipfile.ZipFile(file) as archive:
                     if not _WORKBOOK_PARTS & set(archive.namelist()):
                         member = self._only_member(archive)
                         suffix = PurePath(member).suffix.lower()
-                        return Input(self.name, suffix, _spooled(archive.open(member)), self.path)
+                        return Input(self.name, suffix, spooled(archive.open(member)), self.path)
         except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
             raise FewPromptError(f"{self.name} cannot be unpacked: {first_line(error)}.") from error
         return Input(self.name, suffix, self.open, self.path)
@@ -126,7 +122,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], IO[bytes] | io.BufferedIOBase]] = 
 }
 
 
-def _spooled(stream: IO[bytes] | io.BufferedIOBase) -> Callable[[], IO[bytes]]:
+def spooled(stream: IO[bytes] | io.BufferedIOBase) -> Callable[[], IO[bytes]]:
     """The copy has no name, so none of the user's text is left on disk even after a kill."""
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     shutil.copyfileobj(stream, copy)

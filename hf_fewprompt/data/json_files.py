@@ -7,7 +7,7 @@ from ..model.errors import FewPromptError
 from .decoding import Text
 from .inputs import Input, ReadOptions
 from .names import columns_for, unique_names
-from .table import NumberedRows, Table, kept
+from .table import Row, Table, kept
 
 
 def read_json(file: Input, options: ReadOptions) -> Table:
@@ -15,23 +15,20 @@ def read_json(file: Input, options: ReadOptions) -> Table:
     text = Text.of(file, options.encoding)
     filled = (line for line in text.lines() if line.strip())
     first, second = next(filled, ""), next(filled, "")
-    is_lines = not first or (bool(second) and _parses(first))
-    document = [] if is_lines else _records(file.name, _parse(file.name, "".join(text.lines()), None))
+    records: Iterable[tuple[int, object]]
+    if not first or (second and _parses(first)):
+        records = ((n, _parse(file.name, line, n)) for n, line in enumerate(text.lines(), 1) if line.strip())
+    else:
+        records = enumerate(_records(file.name, _parse(file.name, "".join(text.lines()), None)), 1)
+    rows = ((number, _as_row(file.name, number, record)) for number, record in records if record != {})
+    return Table(file.name, [], kept(rows), file.path).scanned()
 
-    def records() -> Iterable[tuple[int, object]]:
-        if not is_lines:
-            return enumerate(document, 1)
-        return ((n, _parse(file.name, line, n)) for n, line in enumerate(text.lines(), 1) if line.strip())
 
-    def rows() -> NumberedRows:
-        for number, record in records():
-            is_pair = isinstance(record, list) and list(map(type, record)) == [str, dict]  # As spaCy's examples are.
-            if not isinstance(record, dict | str) and not is_pair:
-                raise FewPromptError(f'{file.name}, row {number} is not an object such as {{"text": "..."}}.')
-            if record != {}:
-                yield number, record if isinstance(record, dict) else {"text": record}
-
-    return Table(file.name, [], kept(rows()), file.path).scanned()
+def _as_row(name: str, number: int, record: object) -> Row:
+    is_pair = isinstance(record, list) and list(map(type, record)) == [str, dict]  # As spaCy's examples are.
+    if not isinstance(record, dict | str) and not is_pair:
+        raise FewPromptError(f'{name}, row {number} is not an object such as {{"text": "..."}}.')
+    return record if isinstance(record, dict) else {"text": record}
 
 
 def looks_like_json(file: Input) -> bool:
@@ -53,9 +50,8 @@ def _parse(name: str, source: str, line: int | None) -> object:
         return json.loads(source, strict=False)
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "it is nested too deeply or holds too long a number")
-        raise FewPromptError(
-            f"{name}, line {line or getattr(error, 'lineno', 1)} is not valid JSON: {reason}."
-        ) from error
+        line = line or getattr(error, "lineno", 1)
+        raise FewPromptError(f"{name}, line {line} is not valid JSON: {reason}.") from error
 
 
 def _records(name: str, document: object) -> list[object]:
@@ -74,7 +70,8 @@ def _records(name: str, document: object) -> list[object]:
             raise FewPromptError(f"{name} has a row that does not match its list of columns.")
         return [dict(zip(unique_names(document["columns"]), cells, strict=True)) for cells in document["data"]]
     if values and all(isinstance(value, dict) for value in values):
-        if _has_text(values[0]) and not columns_for("text", document):
+        has_text = any(isinstance(values[0][column], str) for column in columns_for("text", values[0]))
+        if has_text and not columns_for("text", document):
             return [{"key": key, **row} for key, row in document.items()]
         keys = dict.fromkeys(key for column in values for key in column)
         return [{title: column.get(key) for title, column in document.items()} for key in keys]
@@ -83,7 +80,3 @@ def _records(name: str, document: object) -> list[object]:
             raise FewPromptError(f"{name} holds several lists ({', '.join(document)}); save one list of rows.")
         return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]
     return [document]
-
-
-def _has_text(record: dict[str, object]) -> bool:
-    return any(isinstance(record[column], str) for column in columns_for("text", record))

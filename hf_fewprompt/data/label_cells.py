@@ -32,11 +32,6 @@ _FLAGS |= dict.fromkeys(("0", "false", "no", "n", "-", "否"), False)
 _BROKEN_LIST = re.compile(r"""[\[{(]\s*['"\[{]|[\[{][^\]})]*$|\{.*:|(?:array|tensor)\(|\.\.\.$""")
 
 
-def one_label(cell: object) -> Label | None:
-    """A string, number or boolean; `None` for a blank cell."""
-    return SingleLabels()(cell)
-
-
 def _plain(value: object) -> Label | None:
     value = value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
     text = " ".join(as_text(value, "label").split())
@@ -122,7 +117,10 @@ class SingleLabels:
         if labels is not None and len(set(map(label_key, labels))) > 1:
             raise FewPromptError(f"The label must be one value, and is {listed(labels)}.")
         label = _plain(cell) if labels is None else next(iter(labels), None)
-        return None if label_key(label) == UNLABELLED and UNLABELLED not in self.known else label
+        return None if UNLABELLED not in self.known and label_key(label) == UNLABELLED else label
+
+
+one_label = SingleLabels()  # A string, number or boolean; `None` for a blank cell.
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Output:
     """
 
     def __init__(self, path: Path, overwrite: bool = False, inputs: Iterable[Path | None] = ()) -> None:
-        self.path, self.overwrite = path.expanduser(), overwrite
+        self.path, self.suffix, self.overwrite = path.expanduser(), path.suffix.lower(), overwrite
         self._target = Path(os.path.realpath(self.path))  # A link is written through, and shares its file's lock.
         for source in filter(None, inputs):
             self._check_apart(source.expanduser())

@@ -11,10 +11,9 @@ from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError, listed
 from ..model.rows import fold
 from .label_cells import LabelLists, flagged, label_key
-from .table import Row, Table
+from .table import ROWS_EXAMINED, Row, Table
 
 PREFIX = "fewprompt_"  # Put in front of a column of ours if the user has one by that name.
-ROWS_EXAMINED = 200
 _SCORE = "score_"
 
 
@@ -91,21 +90,15 @@ class Predictions:
         }
         return list(self.score_columns)
 
-    def rows(self, aspect_column: str | None = None) -> Iterator[tuple[int, Row, list[Answer]]]:
+    def rows(self, aspect_column: str | None = None) -> Iterator[tuple[int, tuple[Row, list[Answer]]]]:
         """Each row with its answer, or with one for each aspect that was found in it."""
         lists = LabelLists(set(map(label_key, self.scored_labels)))
-        for number, row in self.table.rows():
-            try:
-                yield number, row, self._answers(row, lists, aspect_column)
-            except (ValueError, TypeError, KeyError, AttributeError) as error:
-                raise FewPromptError(
-                    f"{self.table.name}, row {number} is not as `predict` wrote it: {error}"
-                ) from error
+        return self.table.each(lambda row: (row, self._answers(row, lists, aspect_column)), "`predict`")
 
     def labels(self) -> tuple[list[str], bool]:
         """Every label that the file shows the model to have, and whether a row may have several."""
         names, is_multi_label = {label_key(label): label for label in self.scored_labels}, False
-        for _, _, answers in self.rows():
+        for _, (_, answers) in self.rows():
             for answer in (answer for answer in answers if answer.labels is not None):
                 names |= {key: str(n) for n in answer.labels or () if (key := label_key(n)) not in names}
                 # A sheet may have kept only two decimals of each score.
@@ -123,9 +116,8 @@ class Predictions:
             return [] if self.has_found_aspects else [Answer(None, 0.0, {}, aspect)]
         typed = _nested(cells.get("scores")) or {label: row.get(name) for label, name in self.score_columns.items()}
         scores = {str(label): _number(cell) for label, cell in typed.items() if not is_blank(cell)}
-        return [
-            Answer(_labels(prediction, lists), 0.0 if is_blank(confidence) else _number(confidence), scores, aspect)
-        ]
+        sureness = 0.0 if is_blank(confidence) else _number(confidence)
+        return [Answer(_labels(prediction, lists), sureness, scores, aspect)]
 
 
 def _usual_name(column: str) -> str:

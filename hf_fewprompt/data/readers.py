@@ -14,7 +14,7 @@ from . import annotation_tools, corpora
 from .decoding import Text
 from .delimited import read_delimited, read_lines, read_plain
 from .frames import records_in, records_table
-from .inputs import PACKED_SUFFIXES, ZIP, Input, ReadOptions
+from .inputs import PACKED_SUFFIXES, ZIP, Input, ReadOptions, spooled
 from .json_files import looks_like_json, read_json
 from .names import ROLES
 from .table import Table
@@ -63,12 +63,11 @@ def open_table(source: object, options: ReadOptions = ReadOptions(), split: str 
 
 def _as_stored(source: object, options: ReadOptions, split: str) -> Table:
     if not isinstance(source, str | os.PathLike):
-        _check_options("the data", options)
-        return _in_memory(source, "the data", split)
+        return _in_memory(source, "the data", split, options)
     if source == STANDARD_INPUT:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             raise FewPromptError("Several processes cannot share standard input; give a file.")
-        return _file(Input.from_stream(sys.stdin.buffer, "standard input"), options)
+        return _file(Input("standard input", "", spooled(sys.stdin.buffer)).unpacked(), options)
     path = Path(os.path.expanduser(source))
     if path.is_dir():
         return _folder(path, options, split)
@@ -81,12 +80,11 @@ def _as_stored(source: object, options: ReadOptions, split: str) -> Table:
     if path.suffix.lower() in (*SUFFIXES, *PACKED_SUFFIXES) or path.is_absolute() or "://" in str(source):
         raise FewPromptError(f"There is no file {str(source)!r}.")
     _check_options(str(source), options)
-    return _hub_dataset(str(source), split)
+    return _in_memory(_hub_dataset(str(source)), str(source), split, ReadOptions())
 
 
 def _file(file: Input, options: ReadOptions) -> Table:
-    head = file.head()
-    if not head:
+    if not (head := file.head()):
         raise FewPromptError(f"{file.name} is empty: it has no rows.")
     # Its files are often named .train and .valid.
     if _FASTTEXT_FILE.match(head.replace(b"\0", b"")) and not looks_like_json(file):
@@ -131,49 +129,30 @@ def _folder(path: Path, options: ReadOptions, split: str) -> Table:
         raise FewPromptError(f"{path} is a folder with no metadata.csv or metadata.jsonl; give a file of rows.")
     from datasets import load_from_disk
 
-    _check_options(str(path), options)
-    return _in_memory(load_from_disk(path), str(path), split)
+    return _in_memory(load_from_disk(path), str(path), split, options)
 
 
-def _hub_dataset(source: str, default_split: str) -> Table:
+def _hub_dataset(source: str) -> object:
     """`owner/name`, `owner/name:split` or `owner/name:subset:split`."""
     from datasets import load_dataset
 
     name, *parts = source.split(":", 2)
     try:
-        rows = load_dataset(name, parts[0] if len(parts) > 1 else None, split=parts[-1] if parts else None)
+        return load_dataset(name, parts[0] if len(parts) > 1 else None, split=parts[-1] if parts else None)
     except Exception as error:  # From the network, the Hub or the data set's own files: they share no base class.
-        raise FewPromptError(
-            f"{source!r} is neither a file nor a Hub data set that loads: {first_line(error)}"
-        ) from error
-    return _in_memory(rows, source, default_split)
+        reason = first_line(error)
+        raise FewPromptError(f"{source!r} is neither a file nor a Hub data set that loads: {reason}") from error
 
 
-def _in_memory(rows: object, name: str, split: str) -> Table:
-    from datasets import Dataset, DatasetDict
+def _in_memory(rows: object, name: str, split: str, options: ReadOptions) -> Table:
+    _check_options(name, options)
+    if hasattr(rows, "with_format") and hasattr(rows, "num_rows"):
+        from .arrow_tables import read_dataset
 
-    from .arrow_tables import BATCH_ROWS, arrow_table
-
-    if isinstance(rows, DatasetDict):
-        if split not in rows and len(rows) > 1:
-            raise FewPromptError(f"{name} has no {split!r} split; it has {listed(rows)}. Name one, as in NAME:SPLIT.")
-        rows = rows[split] if split in rows else next(iter(rows.values()))
-    if isinstance(rows, Dataset):
-        # Arrow's own values: `datasets` would decode images, and fetch those that are URLs.
-        arrow, schema = rows.with_format("arrow"), rows.features.arrow_schema
-        return arrow_table(
-            name,
-            schema,
-            lambda: (
-                batch
-                for part in arrow.iter(BATCH_ROWS)
-                for batch in part.select(schema.names).replace_schema_metadata(schema.metadata).to_batches()
-            ),
-        )
+        return read_dataset(rows, name, split)
     if not isinstance(rows, Iterable) and not hasattr(rows, "to_pylist"):
         raise FewPromptError(f"Rows must be a path, Dataset, DataFrame or list of dicts, not {type(rows).__name__}.")
     rows = list(rows) if isinstance(rows, Iterator) else rows
-    records = records_in(rows)
-    if records is None:
+    if (records := records_in(rows)) is None:
         records = [{"text": text} for text in as_list(rows, name)]
     return records_table(name, records).scanned()

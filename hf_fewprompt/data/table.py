@@ -78,6 +78,15 @@ class Table:
         """The same source, as an adapter reads it."""
         return replace(self, columns=[], rows=kept(rows), batches=None).scanned()
 
+    def each(self, read: Callable[[Row], Item], writer: str) -> Iterator[tuple[int, Item]]:
+        """Each row's number and what `read` makes of it. A row of another shape than `writer` gives is refused."""
+        for number, row in self.rows():
+            try:
+                yield number, read(row)
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+                raise FewPromptError(f"{self.name}, row {number} is not as {writer} wrote it: {reason}.") from error
+
     def with_hint(self, role: str, columns: Iterable[str]) -> "Table":
         return replace(self, hints={**self.hints, role: list(columns)})
 

@@ -16,10 +16,10 @@ from ..model.errors import FewPromptError, first_line, listed
 from ..model.rows import fold
 from .cells import FormattedFloat, FormattedInt, SheetError, UnsavedFormula, ZeroPadded
 from .grid import grid_table
-from .header import Grid, find_header, first_rows
+from .header import find_header, first_rows
 from .inputs import Input, ReadOptions
 from .names import usual_names
-from .table import Item, Table, filled_width, kept
+from .table import Item, Table, filled_width
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
@@ -34,7 +34,8 @@ _UNSAVED = rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>([^<]*)</f>)
 # The formats for dates and times that East Asian and Thai editions of Excel have built in.
 _LOCAL_DATE_FORMATS = {*range(27, 37), *range(50, 59), *range(71, 82)}
 
-Ranges = list[tuple[tuple[int, int], tuple[int, int]]]  # The first and last row and column of each, counted from 0.
+Place = tuple[int, int]  # A row and a column, counted from 0.
+Ranges = list[tuple[Place, Place]]
 
 
 class Sheet(NamedTuple):
@@ -43,10 +44,10 @@ class Sheet(NamedTuple):
 
 
 def read_workbook(file: Input, options: ReadOptions) -> Table:
-    def grid(sheets: dict[str, Sheet]) -> Callable[[], Grid]:
-        return kept(enumerate(sheets[_choose_sheet(file.name, sheets, options)].rows(), 1))
+    def read(sheets: dict[str, Sheet]) -> Table:
+        return grid_table(file, enumerate(sheets[_choose_sheet(file.name, sheets, options)].rows(), 1), options)
 
-    return grid_table(file, _with_sheets(file, grid), options)
+    return _with_sheets(file, read)
 
 
 def sheet_names(path: Path) -> list[str]:
@@ -132,17 +133,15 @@ def _xlsx_sheets(content: IO[bytes]) -> dict[str, Sheet]:
     return {sheet.title: Sheet(sheet.sheet_state == "visible", partial(rows, sheet)) for sheet in book.worksheets}
 
 
-def _merges_and_formulas(
-    sheet: "ReadOnlyWorksheet", is_uncalculated: bool
-) -> tuple[Ranges, dict[tuple[int, int], str]]:
+def _merges_and_formulas(sheet: "ReadOnlyWorksheet", is_uncalculated: bool) -> tuple[Ranges, dict[Place, str]]:
     """From the sheet's XML, since openpyxl gives neither when it reads values as a stream."""
     from openpyxl.utils import coordinate_to_tuple
 
-    def place(name: bytes) -> tuple[int, int]:
+    def place(name: bytes) -> Place:
         row, column = coordinate_to_tuple(name.decode())
         return row - 1, column - 1
 
-    merged, unsaved, tail = set(), dict[tuple[int, int], str](), b""
+    merged, unsaved, tail = set(), dict[Place, str](), b""
     with sheet._get_source() as xml:
         while chunk := xml.read(2**20):
             chunk, tail = tail + chunk, chunk[-(2**14) :]

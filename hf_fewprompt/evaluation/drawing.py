@@ -5,16 +5,13 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..data.outputs import Output
 from ..model.errors import FewPromptError
 from .text import printable
 
 REPORT_PLOTS = ("confusion_matrix.png", "calibration.png", "accepted.png")
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def plot_files(
@@ -50,11 +47,20 @@ def drawing(texts: Sequence[str]) -> Iterator[dict[str, str]]:
         }
     # Without parse_math, a label such as "$5 to $10" would be typeset as a formula.
     settings = {"text.parse_math": False, "font.family": [font or "DejaVu Sans", "DejaVu Sans"]}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.simplefilter("ignore")
+    with matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
         yield shown
 
 
-def save_figure(figure: "Figure", file: Output) -> None:
+@contextlib.contextmanager
+def chart(file: Output, width: float, height: float) -> Iterator[Any]:
+    """Yields Matplotlib's axes, and saves what is drawn on them."""
+    from matplotlib.figure import Figure
+
+    yield (figure := Figure(figsize=(width, height))).subplots()
     with file.locked(), file.replacing() as path:
         figure.savefig(path, format="png", dpi=150, bbox_inches="tight")
+
+
+def as_percent(share: float, position: int) -> str:
+    """A tick's label."""
+    return f"{100 * share:g}%"

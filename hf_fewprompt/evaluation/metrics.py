@@ -19,7 +19,7 @@ class ClassificationScores(evaluate.Metric):
             features=datasets.Features({"predictions": datasets.Value("int64"), "references": datasets.Value("int64")}),
         )
 
-    def _compute(self, predictions: Any = None, references: Any = None, **unused: Any) -> dict[str, float]:
+    def _compute(self, *, predictions: object = None, references: object = None, **unused: object) -> dict[str, float]:
         return {
             "accuracy": float(accuracy_score(references, predictions)),
             "macro_f1": float(f1_score(references, predictions, average="macro")),
@@ -27,7 +27,10 @@ class ClassificationScores(evaluate.Metric):
         }
 
 
-def classification_scores(predictions: Any, references: Any) -> dict[str, float]:
+def classification_scores(predictions: np.ndarray, references: np.ndarray) -> dict[str, float]:
+    """Of label ids, or of `[rows, labels]` that are true where a row has a label."""
+    if np.ndim(references) == 2:
+        return multi_label_scores(predictions, references)
     return ClassificationScores(keep_in_memory=True).compute(predictions=predictions, references=references)
 
 
@@ -70,6 +73,5 @@ def reliability(confidence: np.ndarray, is_right: np.ndarray) -> list[tuple[floa
 
 def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
     """Expected calibration error: the mean gap between confidence and accuracy."""
-    return sum(abs(mean - accuracy) * rows for mean, accuracy, rows in reliability(confidence, is_right)) / len(
-        is_right
-    )
+    bands = reliability(confidence, is_right)
+    return sum(abs(mean - accuracy) * rows for mean, accuracy, rows in bands) / len(is_right)

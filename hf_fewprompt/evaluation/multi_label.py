@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from ..model.problem import MULTI_LABEL, Problem
-from .metrics import calibration_error, multi_label_scores
 from .report import RESAMPLES, Report, f1_by_class
 
 OUTCOMES = ("found", "missed", "wrongly given")
@@ -40,11 +39,6 @@ class MultiLabelReport(Report):
         chosen = self.predicted if self.predicted.any() else ~self.predicted
         return self.probabilities[chosen], self.references[chosen]
 
-    @cached_property
-    def scores(self) -> dict[str, Any]:
-        scores = multi_label_scores(self.predicted, self.references)
-        return {**scores, "calibration_error": calibration_error(*self.judged), **self.more_scores}
-
     def intervals(self) -> dict[str, list[float]]:
         """A Bayesian bootstrap over the rows, with two imagined mistakes."""
         generator, outcomes = np.random.default_rng(0), self._outcomes[:, self.confusion.any(1)].astype(np.float32)
@@ -58,6 +52,3 @@ class MultiLabelReport(Report):
             "micro_f1_interval": self.around("micro_f1", micro.tolist()),
             "macro_f1_interval": self.around("macro_f1", f1_by_class(*counts).mean(1).tolist()),
         }
-
-    def named(self, answer: np.ndarray) -> Any:
-        return [self.labels[index] for index in np.flatnonzero(answer).tolist()]

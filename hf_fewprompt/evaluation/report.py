@@ -90,9 +90,6 @@ class Report:
         low, high = np.percentile(estimates, [2.5, 97.5]).tolist()
         return [min(low, self.scores[score]), max(high, self.scores[score])]
 
-    def named(self, answer: np.ndarray) -> Any:
-        return self.labels[int(answer)]
-
     def mistakes(self, count: int, min_confidence: float = 0.0) -> list[dict[str, Any]]:
         """The wrong answers that the model was surest of. Some will be wrong labels."""
         confidence = self.problem.confidence(self.probabilities)
@@ -101,8 +98,8 @@ class Report:
             {
                 "row": int(self.row_numbers[row]),
                 "text": self.texts[row],
-                "label": self.named(self.references[row]),
-                "prediction": self.named(self.predicted[row]),
+                "label": self.problem.spell(self.references[row], self.labels),
+                "prediction": self.problem.spell(self.predicted[row], self.labels),
                 "confidence": float(confidence[row]),
             }
             for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:count]

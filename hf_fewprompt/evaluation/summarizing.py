@@ -119,7 +119,7 @@ def _count(predictions: Predictions, truth: TrueLabels | None, by: str | None, a
     spellings = {label_key(label): label for label in (truth.labels.names if truth else predictions.scored_labels)}
     overall, sample, noted = Tally(), SampleCheck(), Counter[str]()
     groups, aspects = defaultdict[Group, Tally](Tally), defaultdict[str, Tally](Tally)
-    for number, row, answers in predictions.rows(aspect_column):
+    for number, (row, answers) in predictions.rows(aspect_column):
         true = truth.of(number, row) if truth else None
         noted["warned"] += max(1, len(answers)) * (not is_blank(row.get(predictions.columns.get("warning", ""))))
         noted["no label"] += sum(answer.labels == () for answer in answers) + (not answers)

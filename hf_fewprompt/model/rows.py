@@ -173,6 +173,6 @@ def read_rows(
 
 def whole_texts(cells: Cells) -> list[object]:
     """Each row's text behind its titles. Rows of photos may have none."""
-    texts = cells["text"] if "text" in cells else [""] * len(cells["image"])
+    texts: list[object] = cells["text"] if "text" in cells else [""] * len(cells["image"])
     titles = [cells[role] for role in title_roles(cells)]
     return [with_titles(own, text) for text, *own in zip(texts, *titles, strict=True)] if titles else texts

@@ -59,7 +59,7 @@ class FewPromptCollator:
 
         first, spec = rows[0], self.processor.spec
         roles = [role for role in spec.roles if role == "image" or "input_ids" not in first]
-        spec = replace(spec, columns=self.columns or title_columns(spec.columns))
+        spec = replace(spec, columns=dict(self.columns or title_columns(spec.columns)))
         cells = cells_by_role(spec, rows, roles, is_batch=True)
         if "input_ids" in first:
             ids = list(map(_unpadded, column("input_ids"), column("attention_mask")))
