@@ -55,7 +55,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "with unlabelled rows": {"unlabeled": True},
     **{f"shrinkage {value:g}": {"SHRINKAGE": value} for value in (3.0, 30.0)},
     **{f"generic lead {value}": {"GENERIC_LEAD": value} for value in (0.7, 0.8, 1.0, 1.1, 1.3)},
-    "no rule for labels that suit any topic": {"GENERIC_LEAD_FOR_ANY_TOPIC": estimator.GENERIC_LEAD},
+    **{f"lead for any topic {value}": {"GENERIC_LEAD_FOR_ANY_TOPIC": value} for value in (-1.5, -0.5, 0.0, 0.9)},
     **{f"deviations {value}": {"DEVIATIONS": value} for value in (2.0, 2.7)},
     **{f"wording limit {value}": {"WORDING_LIMIT": value} for value in (0.0, 0.1, 0.2, 0.3)},
 }
@@ -163,7 +163,7 @@ def read_case(name: str, data: Path, work: Path) -> dict[str, Any]:
     known, pool = (pool, []) if name.endswith("_names") else (known, pool)
     return {
         "corpora": corpora,
-        "states": list(states_of(model, known, pool, [[], []] if corpora else stand_ins(model, known), DEPTHS, "auto")),
+        "states": list(states_of(model, known, pool, stand_ins(model, known), DEPTHS, "auto")),
         "scored": {part: read_states(model, as_rows(rows, []), DEPTHS, "auto") for part, rows in case.scored.items()},
         "is_topical": is_topical(spec),
     }

@@ -16,7 +16,7 @@ THRESHOLD = 3.0  # Both scores are shifted to reach it at their limits.
 SHRINKAGE = 10.0  # Added to a covariance, as a multiple of its mean variance.
 DEVIATIONS, DEVIATIONS_FOR_FEW = 2.35, 14.0  # How far past their mean the user's rows may lie.
 # However narrow the examples are, a row is in scope if it lies this many deviations nearer than generic texts do.
-GENERIC_LEAD, GENERIC_LEAD_FOR_ANY_TOPIC = 0.9, 0.0
+GENERIC_LEAD, GENERIC_LEAD_FOR_ANY_TOPIC = 0.9, -1.0
 WORDING_LIMIT = 0.15  # The probe's targets are -1 and 1.
 
 Tensors = Mapping[str, Tensor]
@@ -41,10 +41,12 @@ def estimate_novelty(states: States, rank: int, is_topical: bool, earlier: Tenso
         others = describe(topics[~is_held], members[~is_held], rank, earlier)
         held_out[is_held] = nearest_distances(topics[is_held], *others)
     found, wordings = {**earlier, "means": means, "usual": usual}, states.known[is_example, 1]
+    generic = nearest_distances(states.generic[:, :1], means, usual)
+    lead, deviation = GENERIC_LEAD if is_topical else GENERIC_LEAD_FOR_ANY_TOPIC, generic.std().clamp(min=1e-3)
+    # Tuning moves all rows away from earlier means, so the floor is measured each time.
+    bias = THRESHOLD - (generic.mean(0) - lead * deviation) @ found.setdefault("weight", 1 / deviation.view(1, 1))
+    found["bias"] = bias.minimum(earlier.get("bias", bias))
     if not earlier:
-        generic = nearest_distances(states.generic[:, :1], means, usual)
-        unit, lead = generic.std().clamp(min=1e-3), GENERIC_LEAD if is_topical else GENERIC_LEAD_FOR_ANY_TOPIC
-        found["weight"], found["bias"] = 1 / unit.view(1, 1), THRESHOLD + lead - generic.mean(0) / unit
         weight, bias = wording_probe(wordings, states.generic[:, 1], states.strays[:, 1])
         unit = (states.generic[:, 1] @ weight).std().clamp(min=1e-3)
         found["wording_weight"], found["wording_bias"] = weight / unit, THRESHOLD + (bias - WORDING_LIMIT) / unit

@@ -46,7 +46,8 @@ def fit_novelty(
     if len({row[:2] for row in known}) < (1 if is_carried else MIN_ROWS):
         return
     both = [*rules.novelty_depths, rules.novelty_wording_depth or 0]
-    states = states_of(model, known, pool, [[], []] if is_carried else stand_ins(model, known), both, precision)
+    generic, strays = stand_ins(model, known)
+    states = states_of(model, known, pool, [generic, [] if is_carried else strays], both, precision)
     tensors = estimate_novelty(states, config.rules["novelty_rank"], is_topical(config.spec), earlier)
     config.rules = config.rules | depths
     config.novelty_groups, config.novelty_threshold = tensors["means"].shape[1], THRESHOLD
