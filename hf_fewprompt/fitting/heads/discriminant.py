@@ -14,8 +14,8 @@ from .photos import photo_start, weigh_photos
 from .refining import refined
 
 MAX_OVERFIT = 10.0  # With one row of each label, held-out scores may not spread at all.
-# If a checkpoint is right about the labels, the examples add a little to it. If not, any reader may be the best.
-CARRIED_WEIGHT, ADDED_WEIGHT, WIDE_DEVIATION = 0.6, 0.2, 1.5
+# If a checkpoint is right about the labels, the examples add a little to it.
+CARRIED_WEIGHT, ADDED_WEIGHT = 0.6, 0.2
 # It may also know what the labels are about, while the user draws their borders elsewhere.
 BORDER_DEVIATION = 1.0
 PRIOR_ODDS = (4.0, 3.0, 1.0)  # That it is right, that it is right but for the borders, and that it is wrong.
@@ -79,5 +79,5 @@ def _weigh_texts(features: Mapping[str, Features], targets: Tensor) -> Heads:
 def _hypotheses(readers: int) -> dict[Prior, float]:
     """How a checkpoint, which is the last part, may stand to the examples, with the odds of each."""
     right = Prior((*[ADDED_WEIGHT] * readers, CARRIED_WEIGHT))
-    priors = right, right._replace(bias=BORDER_DEVIATION), Prior((*[1.0] * readers, 0.0), WIDE_DEVIATION)
+    priors = right, right._replace(bias=BORDER_DEVIATION), Prior((*[1.0] * readers, 0.0))
     return dict(zip(priors, PRIOR_ODDS, strict=True))
