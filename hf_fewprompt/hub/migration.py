@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _RULES: dict[str, Any] = {
     "cleaning": 1,
     "window_overlap": 1 / 8,
+    "plain_lean": 0.0,
     "lean_power": 4.0,
     "sharpness": 4.0,
     "novelty_depths": [0.5, 1.0],

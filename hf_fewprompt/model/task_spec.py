@@ -30,6 +30,7 @@ class Rules:
         catch_all: The id of the label, such as "Other", that out-of-scope rows are given.
         image: The size, crop and normalisation of photos.
         window_overlap: The share of a window that the next repeats, so that a sentence at a border is whole in one.
+        plain_lean: In logits. The less a row's median window leans, below this, the more it counts as plain text.
         lean_power: A window's weight grows with this power of how far it leans to some label.
         sharpness: How nearly a row takes the window with the highest odds of a label, where that decides.
         novelty_depths: Where a row's distance from the labels is measured, as shares of the encoder's depth.
@@ -45,6 +46,7 @@ class Rules:
     catch_all: int | None = None
     image: dict[str, Any] | None = None
     window_overlap: float = 1 / 8
+    plain_lean: float = 2.0
     lean_power: float = 4.0
     sharpness: float = 4.0
     novelty_depths: list[float] = field(default_factory=lambda: [0.9])

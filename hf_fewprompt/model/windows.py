@@ -74,7 +74,12 @@ class Windows:
         if self.spec.is_multi_label:
             salience = rules.sharpness * logits
         elif rules.background is None:
-            salience = rules.lean_power * np.log(logits.std(1, keepdims=True).clip(min=1e-9))
+            # Plain description leans a little too, so a verdict is measured from there, and not from zero.
+            centred = logits - logits.mean(1, keepdims=True)
+            typical = np.stack([np.median(centred[owners == row], 0) for row in range(owners.max() + 1)])
+            plainness = (1 - np.ptp(typical, axis=1, keepdims=True) / max(rules.plain_lean, 1e-9)).clip(min=0)
+            lean = (centred - (plainness * typical)[owners]).std(1, keepdims=True)
+            salience = rules.lean_power * np.log(lean.clip(min=1e-9))
         else:
             best_other = np.delete(logits, rules.background, 1).max(1, keepdims=True)
             salience = rules.sharpness * (best_other - logits[:, rules.background, None])

@@ -6,18 +6,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from hf_fewprompt.inference.loading import load_classifier
-from hf_fewprompt.model.batching import padded
-from hf_fewprompt.model.facts import FORMAT_VERSION
 from safetensors.torch import load_file
 
-from hf_fewprompt import FewPromptModel, fit
-from hf_fewprompt.hub.locating import described_by, locate_model
+from hf_fewprompt import FewPromptModel, fit, load
+from hf_fewprompt.hub.locating import locate_model
+from hf_fewprompt.model.task_spec import FORMAT_VERSION
 
 from .. import tiny
-from .test_checkpoints import INPUTS
 
 RELEASED = Path(__file__).parent.parent / "checkpoints"
+INPUTS = (["love it </s> [SEP]", "the film was bad"], ["battery life", ""], [tiny.photo("red"), None])
 
 
 def recorded(name):
@@ -29,7 +27,7 @@ def recorded(name):
 def test_checkpoints_open_and_save_with_the_same_scores(version, kind, monkeypatch, tmp_path):
     monkeypatch.chdir(RELEASED / f"format_{version}")  # A light one names its backbones relative to this folder.
     model = FewPromptModel.from_pretrained(kind)
-    assert locate_model(kind).task == described_by(model.config)
+    assert locate_model(kind).spec == model.config.spec
     model.save_pretrained(tmp_path)
     for loaded in (model, FewPromptModel.from_pretrained(tmp_path)):
         assert torch.allclose(tiny.logits(loaded, *INPUTS), recorded("logits.json"), atol=1e-3)
@@ -39,9 +37,9 @@ def test_checkpoints_open_and_save_with_the_same_scores(version, kind, monkeypat
 @pytest.mark.parametrize("kind", ["calibrated", "student", "onnx"])
 def test_a_fitted_model_its_student_and_its_export_keep_their_scores(kind, monkeypatch):
     monkeypatch.chdir(RELEASED / "format_1")
-    classifier = load_classifier(locate_model(kind), "cpu", "fp32")
-    found = classifier.read(padded(classifier.processor.tokenize(INPUTS[0]), classifier.processor.pad_id))[0]
-    assert torch.allclose(torch.as_tensor(found), recorded(f"{kind}_logits.json"), atol=1e-3)
+    answers = load(kind, device="cpu", precision="fp32").classify(INPUTS[0])
+    found = torch.tensor([list(answer["scores"].values()) for answer in answers])
+    assert torch.allclose(found, recorded(f"{kind}_logits.json").softmax(1), atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["student", "onnx"])

@@ -1,22 +1,28 @@
 """Long texts and pairs of texts."""
 
 import json
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from datasets import Dataset
-from hf_fewprompt.model.batching import Limits
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer, pipeline
 
 from hf_fewprompt import FewPromptError, FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments
+from hf_fewprompt.model.encoding import Limits, batches_by_length
+from hf_fewprompt.model.problem import SINGLE_LABEL
+from hf_fewprompt.model.task_spec import Rules, TaskSpec
 from hf_fewprompt.model.windows import Windows
 
 from .. import tiny
 
 FILLER = "the film the book the phone the food " * 12
 START, SEPARATOR = -1, -2
+SPEC = TaskSpec(("a", "b"), SINGLE_LABEL, ("text",), Rules(), {"start": START, "sep": SEPARATOR}, room=80, limit=300)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +40,7 @@ def folder(model, tmp_path_factory):
 
 @given(st.integers(0, 400), st.integers(0, 60), st.integers(20, 80), st.booleans())
 def test_windows_cover_the_text_and_fit_the_room(length, second, room, is_aspect):
-    windows = Windows(START, SEPARATOR, room, 300, (1, 16) if is_aspect else None)
+    windows = Windows(replace(SPEC, room=room, aspect_room=(1, 16) if is_aspect else None))
     row = [START, *range(length), SEPARATOR, *[1000] * second, *[SEPARATOR] * bool(second)]
     parts = windows.split(row)
     texts = [part[1 : part.index(SEPARATOR)] for part in parts]
@@ -51,12 +57,29 @@ def test_a_row_is_its_windows_weighted_by_how_far_they_lean(model):
     text = FILLER + "love love " + FILLER
     ids = model.processor.tokenize([text], ["screen"])[0]
     with torch.no_grad():
-        each = model(**model.processor.pad(model.processor.windows.split(ids))).logits
-    weights = (each[:, 0] - each[:, 1]).abs() ** 4
+        each = model(**model.processor.pad(Windows(model.config.spec).split(ids))).logits
+    leans = each[:, 1] - each[:, 0]
+    typical = leans.quantile(0.5)
+    weights = (leans - typical * max(0, 1 - abs(typical) / model.config.spec.rules.plain_lean)) ** 4
     assert len(each) > 5
     found = tiny.logits(model, ["love", text], ["", "screen"])
     assert torch.allclose(found[1], weights / weights.sum() @ each, atol=1e-4)
     assert torch.allclose(found[0], tiny.logits(model, "love")[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("leans", "sign"),
+    [
+        ([0.6, -0.5, 0.6], -1),
+        ([0.5] * 30 + [-0.9], -1),
+        ([-0.6, -0.7, 0.5], 1),
+        ([0.7, 0.9, 0.5], 1),
+        ([3, -2.5, 3], 1),
+    ],
+)
+def test_a_mild_verdict_outweighs_plain_text_and_not_a_clear_opinion(leans, sign):
+    logits, owners = np.array([[7, 7 + lean] for lean in [*leans, 5, -4]]), np.array([0] * len(leans) + [1, 1])
+    assert np.sign(Windows(SPEC).weights(logits, owners)[: len(leans), 0] @ leans) == sign
 
 
 @pytest.mark.parametrize("labels", [tiny.LABELS, [*tiny.LABELS, "neutral"]])
@@ -98,7 +121,9 @@ def test_training_reaches_the_end_of_a_text_in_flat_memory(make_model, monkeypat
         return embeddings.grad.clone()
 
     whole = gradient()
-    monkeypatch.setattr("hf_fewprompt.model.pooling.WINDOWS_AT_A_TIME", Limits(rows=2))
+    monkeypatch.setattr(
+        "hf_fewprompt.model.encoding.batches_by_length", partial(batches_by_length, limits=Limits(rows=2))
+    )
     assert whole[model.processor.tokenizer.convert_tokens_to_ids("music")].any()
     assert torch.allclose(gradient(), whole, atol=1e-5)
 
@@ -155,7 +180,7 @@ def test_pairs_train_predict_and_export(quick_fit, sentence_backbone, cli, write
 
 
 def test_a_second_text_is_never_dropped_in_silence(model, quick_fit):
-    with pytest.warns(UserWarning, match="text_pair column is left out"):
+    with pytest.warns(UserWarning, match="'text_pair' column is left out"):
         model.predict(pair_rows(2))
     with pytest.raises(FewPromptError, match="Leave out text_pairs"):
         model.predict(["love"], text_pairs=["hate"])

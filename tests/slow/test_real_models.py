@@ -1,14 +1,14 @@
 import pandas as pd
 import pytest
-from hf_fewprompt.model.image_backbones import load_vision_config
-from hf_fewprompt.model.presets import PHOTO_READER_BACKBONE
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModel
+from transformers import AutoConfig, AutoImageProcessor, AutoModel
 
 from hf_fewprompt import FewPromptModel, fit
+from hf_fewprompt.api.image_backbones import vision_config_of
 from hf_fewprompt.hub.locating import shipped_starters
 from hf_fewprompt.model.backbones import locate
-from hf_fewprompt.model.images import image_settings, load_pixels
+from hf_fewprompt.model.images import load_pixels
+from hf_fewprompt.tasks.presets import PHOTO_READER_BACKBONE
 
 from ..conftest import ROOT
 
@@ -21,8 +21,7 @@ def test_the_sample_trains_exports_and_scores_well(cli, tmp_path):
     assert cli("export", tmp_path / "model", "--output-dir", tmp_path / "int8", "--int8").status == 0
     for folder in ("model", "int8"):
         assert cli("evaluate", tmp_path / folder, DATA / "test.csv", "--json").rows()[0]["accuracy"] >= 0.85
-    # One of the six verdicts is only implied, and the plain text around it outweighs it.
-    assert cli("evaluate", tmp_path / "model", DATA / "long.csv", "--json").rows()[0]["accuracy"] > 0.8
+    assert cli("evaluate", tmp_path / "model", DATA / "long.csv", "--json").rows()[0]["accuracy"] == 1
 
 
 def test_two_examples_among_many_of_another_label_are_not_silenced():
@@ -47,7 +46,9 @@ def test_the_starters_classify_untrained():
 
 def test_siglip_is_given_the_pixels_of_its_own_processor():
     own, picture = AutoImageProcessor.from_pretrained(PHOTO_READER_BACKBONE), Image.open(DATA / "images" / "01.png")
-    settings = image_settings(load_vision_config(locate(PHOTO_READER_BACKBONE)))
+    settings = vision_config_of(
+        locate(PHOTO_READER_BACKBONE), AutoConfig.from_pretrained(PHOTO_READER_BACKBONE)
+    ).image_settings
     expected = own(picture.resize((500, 300)), return_tensors="np")["pixel_values"][0]
     assert abs(load_pixels(picture.resize((500, 300)), settings) - expected).max() < 0.02
 
