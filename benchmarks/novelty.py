@@ -42,8 +42,8 @@ STRAYS = ("off topic", "foreign", "gibberish")
 STARTERS = dict.fromkeys(("readme", "sst2", "twitter15", "mvsa_single"), "en")
 STARTERS |= {"eprstmt": "zh", "xlmt_spanish": "multilingual"}
 CASES = (
-    *("clinc150", "ten_intents", "ten_intents_templated", "snips", "snips_templated", "tickets", "readme_no_starter"),
-    *("trec", "subj", "emotion_ekman", "ag_news", *STARTERS, "snips_names", "nlupp_banking", "sick", "sib200_russian"),
+    *("clinc150", "ten_intents", "ten_intents_templated", "snips_templated", "tickets", "readme_no_starter"),
+    *("trec", "snips_names", *STARTERS),
 )
 VARIANTS: dict[str, dict[str, Any]] = {
     "chosen": {},
@@ -108,7 +108,7 @@ def ten_intents(data: Path, *parts: str) -> list[Rows]:
 def dev_case(name: str, data: Path) -> Case:
     task = name.removesuffix("_templated").removesuffix("_names").replace("ten_intents", "banking77")
     scored = {"gibberish": own("gibberish")} | ({"foreign": foreign(data)} if language_of(task) == "en" else {})
-    if task in ("clinc150", "banking77", "snips", "tickets", "nlupp_banking"):
+    if task in ("clinc150", "banking77", "snips", "tickets"):
         scored["off topic"] = read_rows(data / "clinc150" / "oos_dev.jsonl")
     if name == "tickets":
         rows = csv_rows(EXAMPLES / "data" / "tickets.csv")
@@ -121,11 +121,6 @@ def dev_case(name: str, data: Path) -> Case:
     if task == "banking77":
         train, dev, pool = ten_intents(data, "train_0", "dev", "pool")
         dev, pool = dev + pool[:100], pool[100:200]
-    if "text_pair" in train[0]:
-        scored = {
-            part: [{**row, "text_pair": rows[n - 1]["text"]} for n, row in enumerate(rows)]
-            for part, rows in scored.items()
-        }
     if name.endswith("_templated"):
         chance, ends = (
             random.Random(0),
