@@ -1,6 +1,7 @@
 """Times `fit_heads` on random features of the two English readers' widths: `python -m benchmarks.heads_speed`."""
 
 import statistics
+import time
 import timeit
 
 import torch
@@ -20,12 +21,15 @@ def milliseconds(rows: int, labels: int, is_carried: bool = False, is_multi_labe
         start = Linear(means + 0.15 * torch.randn_like(means), torch.zeros(labels))
         features[name] = Features((means[targets] + torch.randn(rows, width))[:, None], start, is_carried)
     targets = torch.eye(labels)[targets] if is_multi_label else targets
-    times = timeit.repeat(lambda: fit_heads(features, targets), number=1, repeat=15 if rows < 1000 else 3)
+    times = timeit.repeat(
+        lambda: fit_heads(features, targets), timer=time.process_time, number=1, repeat=15 if rows < 1000 else 3
+    )
     return 1000 * statistics.median(times)
 
 
 def main() -> None:
-    print(f"Milliseconds on {torch.get_num_threads()} thread(s).\n")
+    torch.set_num_threads(1)
+    print("Milliseconds of CPU time, on one thread.\n")
     print("| Rows | Labels | One label | From a checkpoint | Several labels |\n" + "| --- " * 5 + "|")
     for size in SIZES:
         times = milliseconds(*size), milliseconds(*size, is_carried=True), milliseconds(*size, is_multi_label=True)
