@@ -10,7 +10,7 @@ from hf_fewprompt.estimators.linear import Linear
 from hf_fewprompt.fitting.heads import Features, fit_heads
 
 WIDTHS = {"sentence": 384, "prompt": 768}
-SIZES = ((32, 2), (300, 20), (1000, 100), (2000, 1000))
+SIZES = ((32, 2), (300, 20), (1000, 100))
 
 
 def milliseconds(rows: int, labels: int, is_carried: bool = False, is_multi_label: bool = False) -> float:

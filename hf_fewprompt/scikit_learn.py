@@ -124,7 +124,7 @@ class FewPromptClassifier(ClassifierMixin, BaseEstimator):
         if len(names) == 2 or codes != {0, 1}:
             return names
         reading = {name: value for name, value in keywords.items() if name.endswith(_FOR_READING)}
-        model = fit(labels=self.labels, unlabeled_file=rows, **reading)
+        model = fit(labels=keywords["labels"], unlabeled_file=rows, **reading)
         chances, is_one = np.nan_to_num(model.predict_proba(rows)), np.array(targets) == 1
         best = model.config.labels[(chances[is_one].mean(0) - chances[~is_one].mean(0)).argmax()]
         return [f"not {best}", best]

@@ -115,7 +115,7 @@ def _load_source(name: str, recipe: Recipe, options: FitOptions) -> FewPromptMod
 def _take_finer_grades(starter: FewPromptModel) -> None:
     """Makes it answer with the five grades that it has learned beside its own labels."""
     for reader in starter.readers.values():
-        reader.verbalizer = reader.finer.verbalizer
+        reader.verbalizer = reader.get_submodule("finer.verbalizer")  # type: ignore[assignment]
     scale, starter.calibration = starter.calibration.scale, Calibration(len(starter.config.finer_labels))
     starter.calibration.scale.copy_(scale)
     starter.config.id2label = dict(enumerate(starter.config.finer_labels))

@@ -1,7 +1,5 @@
 """Fits what goes with the prompt's image tokens, without gradients: the centre of the features, and the probe."""
 
-from collections.abc import Mapping
-
 import torch
 from datasets import Dataset
 from torch import Tensor
@@ -9,7 +7,7 @@ from torch import Tensor
 from ..api.registration import FewPromptModel
 from ..estimators.probe import added_probe
 from ..training.photos import with_image_features
-from .heads.features import Features, Heads, total
+from .heads.features import Heads, total
 from .reading import column
 from .samples import balanced_part
 
@@ -36,15 +34,13 @@ def prepare_photo_modules(model: FewPromptModel, rows: Dataset) -> None:
         image.probe.zero_()
 
 
-def fit_photo_probe(
-    model: FewPromptModel, rows: Dataset, features: Mapping[str, Features], heads: Heads
-) -> Tensor | None:
+def fit_photo_probe(model: FewPromptModel, rows: Dataset, heads: Heads) -> Tensor | None:
     """A probe to add to the texts' held-out logits, if every label has a photo. Very many are judged alone."""
     config = model.config
     if not (_has_tokens(model, rows) and config.image_probe) or config.train_image_backbone or config.is_multi_label:
         return None
-    many, judged = balanced_part(rows, MAX_PROBE_PHOTOS, 0), next(iter(features.values())).judged
-    logits = total(heads.held_out) if len(many) == len(judged) else torch.zeros(len(many), len(config.labels))
+    many, logits = balanced_part(rows, MAX_PROBE_PHOTOS, 0), total(heads.held_out)
+    logits = logits if len(logits) == len(many) else torch.zeros(len(many), len(config.labels))
     present, labels = column(many, "image_mask").bool(), column(many, "labels")
     if len(labels[present].unique()) < len(config.labels):
         return None

@@ -59,7 +59,7 @@ def _install(start: Start, heads: Heads, features: Mapping[str, Features], task:
     scale = heads.scale or scale
     for name, head in heads.vectors.items():
         model.readers[name].verbalizer.assign(head.weight / scale, head.bias / scale, not model.config.is_multi_label)
-    if not recipe.is_zero_shot and (probe := fit_photo_probe(model, task.train, features, heads)) is not None:
+    if not recipe.is_zero_shot and (probe := fit_photo_probe(model, task.train, heads)) is not None:
         model.prompt.image.probe.copy_(probe / scale)
     # A checkpoint's bias made up for its lean, which is no longer this model's once it has learned or has a new mix.
     bias = bias * (recipe.answers_as_saved and task.class_prior is None) + heads.bias

@@ -111,7 +111,7 @@ class FitOptions:
         for name, kind in _NUMBERS.items():
             if not isinstance(value := getattr(self, name), kind | None):
                 raise FewPromptError(f"{name} must be a {'whole ' * (kind is Integral)}number, not {value!r}.")
-            if value is not None and not 0 <= value < math.inf:
+            if value is not None and not 0 <= float(value) < math.inf:
                 raise FewPromptError(f"{name} must be 0 or more, not {value}.")
         if (self.dropout or 0) >= 1:
             raise FewPromptError(f"dropout must be at least 0 and under 1, not {self.dropout}.")

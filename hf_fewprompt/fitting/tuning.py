@@ -40,18 +40,18 @@ TUNING_PENALTY, TUNING_SLOPE, TUNING_THRESHOLD = 2.0, 6.0, 0.4
 def tune_and_read(start: Start, task: Task, recipe: Recipe) -> dict[str, Features]:
     """The judged examples are read before tuning too, for held-out scores: afterwards the encoder has seen them."""
     judged = torch.tensor(balanced_places(task.train, MAX_JUDGED_ROWS, recipe.options.seed), dtype=torch.long)
-    unlabeled, found = rows_to_read(start.model, task, recipe), {}
+    found = {}
     for name, reader in start.model.readers.items():
         is_carried = name in start.carried
         vectors = label_vectors_of(start.model, name) * (start.calibration.scale if is_carried else 1.0)
-        blank = Features(NO_ROWS, vectors, is_carried, reader.embeds_text, reader.reads == "image", judged=judged)
+        blank = Features(NO_ROWS, vectors, is_carried, reader.embeds_text, reader.reads == "image")
         read = _read_photos if blank.reads_photos else _tune_and_read_texts
-        found[name] = read(start.model, name, blank, task, unlabeled, recipe)
+        found[name] = read(start.model, name, blank, task, judged, recipe)
     return found
 
 
 def _read_photos(
-    model: FewPromptModel, name: str, blank: Features, task: Task, unlabeled: Dataset, recipe: Recipe
+    model: FewPromptModel, name: str, blank: Features, task: Task, chosen: Tensor, recipe: Recipe
 ) -> Features:
     """The backbone is never tuned. With no examples, some unlabelled photos centre the scores."""
 
@@ -62,7 +62,7 @@ def _read_photos(
         return places, functional.normalize(column(rows, "image_features"))[places, None]
 
     places, features = photos(task.train)
-    is_judged, wanted = torch.isin(places, blank.judged), 0 if len(task.train) else PHOTOS_FOR_CENTRE
+    is_judged, wanted = torch.isin(places, chosen), 0 if len(task.train) else PHOTOS_FOR_CENTRE
     others = photos(with_image_features(model, as_dataset(task.unlabeled[:wanted])))[1]
     return replace(
         blank, examples=features, rows=places, judged=places[is_judged], untuned=features[is_judged], unlabeled=others
@@ -70,7 +70,7 @@ def _read_photos(
 
 
 def _tune_and_read_texts(
-    model: FewPromptModel, name: str, blank: Features, task: Task, unlabeled: Dataset, recipe: Recipe
+    model: FewPromptModel, name: str, blank: Features, task: Task, chosen: Tensor, recipe: Recipe
 ) -> Features:
     def read(rows: Dataset) -> Tensor:
         return read_views(model, rows, recipe.options.precision, name)
@@ -78,7 +78,7 @@ def _tune_and_read_texts(
     # Beside a photo reader, a row with no text is that reader's alone.
     has_say = [bool(text) or len(model.readers) == len(model.encoders) for text in task.train["text"]]
     rows, places = rows_where(task.train, has_say), torch.tensor(has_say).nonzero()[:, 0]
-    judged, targets = places[torch.isin(places, blank.judged)], targets_of(task.train, task.labels)
+    judged, targets = places[torch.isin(places, chosen)], targets_of(task.train, task.labels)
     found = replace(blank, examples=read(task.train.select(judged.tolist())), rows=judged, judged=judged)
     if recipe.estimator == "descriptions" and not (found.is_carried or model.config.spec.reads_pairs):
         found = replace(found, names=read(label_texts(model)), negation=negation_among(task))
@@ -94,7 +94,7 @@ def _tune_and_read_texts(
         found = replace(found, untuned=found.examples, examples=read(with_new_photo_features(model, rows)), rows=places)
     learns_tags = task.labels.is_multi_label and not (recipe.answers_as_saved or model.config.spec.reads_pairs)
     background = read(background_rows(task.language)) if learns_tags or found.negation is not None else NO_ROWS
-    return replace(found, unlabeled=read(unlabeled), background=background)
+    return replace(found, unlabeled=read(rows_to_read(model, task, recipe)), background=background)
 
 
 def _with_label_words(model: FewPromptModel, name: str, found: Features, targets: Tensor) -> Features:

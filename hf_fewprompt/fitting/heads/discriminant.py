@@ -45,7 +45,7 @@ def _discriminant(reader: Features, targets: Tensor) -> tuple[Linear, Tensor]:
     The vectors for tuned features are scaled to score the examples as widely as those for the earlier ones did.
     """
     first = Discriminant(reader.before_tuning, targets[reader.judged], reader.start.weight)
-    is_final = reader.before_tuning is reader.examples
+    is_final = reader.untuned is None
     last = first if is_final else Discriminant(reader.examples, targets[reader.rows], reader.start.weight)
     held_out = first.leave_one_out()
     overfit = min(MAX_OVERFIT, max(1.0, spread(first.head(reader.before_tuning)) / spread(held_out)))

@@ -27,9 +27,11 @@ def by_regression(features: Mapping[str, Features], targets: Tensor) -> Heads:
         is_judged[reader.judged] = True
         if len(reader.before_tuning) < 2:
             continue
-        held_out[name][reader.judged] = fit_ridge(reader.before_tuning, targets[reader.judged], reader.start.weight)[1]
-        rows, weight = joined(reader.examples, reader.background), BACKGROUND_WEIGHT * float(rates.mean())
-        vectors[name], _ = fit_ridge(rows, targets[reader.rows], reader.start.weight, extra_weight=weight)
+        first = fit_ridge(reader.before_tuning, targets[reader.judged], reader.start.weight)
+        vectors[name], held_out[name][reader.judged] = first
+        if reader.untuned is not None or len(reader.background):
+            rows, weight = joined(reader.examples, reader.background), BACKGROUND_WEIGHT * float(rates.mean())
+            vectors[name], _ = fit_ridge(rows, targets[reader.rows], reader.start.weight, extra_weight=weight)
 
     held_out = {name: found[is_judged] for name, found in held_out.items()}
     scores = torch.stack([*held_out.values(), (rates - rates.mean()).expand(int(is_judged.sum()), -1)], -1)
