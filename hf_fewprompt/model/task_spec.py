@@ -46,7 +46,7 @@ class Rules:
     catch_all: int | None = None
     image: dict[str, Any] | None = None
     window_overlap: float = 1 / 8
-    plain_lean: float = 2.0
+    plain_lean: float = 1.0
     lean_power: float = 4.0
     sharpness: float = 4.0
     novelty_depths: list[float] = field(default_factory=lambda: [0.9])
