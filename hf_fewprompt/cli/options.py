@@ -107,7 +107,7 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
 
 
 def add_none_label(add: Callable[..., object]) -> None:
-    add("--none-label", metavar="NAME", help="the answer for a row that is unlike the examples (default: a warning)")
+    add("--none-label", metavar="NAME", help="the answer for a row that is out of scope (default: a warning)")
 
 
 def share(text: str) -> float:

@@ -24,7 +24,7 @@ TITLES = {
     "macro_f1": "Macro-F1",
     "weighted_f1": "Weighted F1",
     "calibration_error": "Calibration error",
-    "marked": "Marked as unlike the examples",
+    "marked": "Flagged as out of scope",
 }
 
 

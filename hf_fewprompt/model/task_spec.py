@@ -157,7 +157,7 @@ class TaskSpec:
             raise FewPromptError(f"This model gives such rows its own label {own!r}, so leave out the none label.")
         if not self.marks_unlike_rows:
             raise FewPromptError(
-                "This model cannot tell which rows are unlike its examples, so it takes no none label. That needs a "
+                "This model cannot tell which rows are out of scope, so it takes no none label. That needs a "
                 "model straight from `fewprompt train`, with a dozen examples or more, or its export."
             )
         if not str(name).strip():

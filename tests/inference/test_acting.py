@@ -77,7 +77,7 @@ def test_it_works_from_a_starter_and_is_dropped_by_further_training(backbone, st
     assert model.config.training_summary["started_from"] == "tiny-en"
     assert model.predict([STRAYS[0], "Экран хороший, батарея плохая."], none_label="?") == ["?", "?"]
     model.train()(**model.processor(USUAL[:2]).to(model.device), labels=torch.tensor([0, 1], device=model.device))
-    with pytest.raises(FewPromptError, match="cannot tell which rows are unlike"):
+    with pytest.raises(FewPromptError, match="cannot tell which rows are out of scope"):
         model.predict(STRAYS, none_label="?")
 
 
