@@ -28,9 +28,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def seeded(request, monkeypatch):
-    """Quick tests run on one thread, which is fastest for tiny models, and cannot reach the real Hub."""
+    """Tests on tiny models run on one thread, which is fastest for them, and cannot reach the real Hub."""
     torch.manual_seed(0)
-    if not request.node.get_closest_marker("slow"):
+    if not request.node.get_closest_marker("slow") or request.path.parent.name != "slow":
         torch.set_num_threads(1)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -59,6 +59,7 @@ def test_a_papers_figure_stands_only_beside_the_same_score(capsys):
     assert "[" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_table_resumes_where_it_stopped(python, backbone, write_jsonl, tmp_path):
     (tmp_path / "sst2").mkdir()
     for seed, name in enumerate(["train_0", "train_1", "test", "unlabeled"]):

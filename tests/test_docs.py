@@ -86,6 +86,7 @@ def after_quick_start(shared, hub, backbone, sentence_backbone, image_text_model
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(snippets(page))], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_snippets_run(page, after_quick_start, cli):
     if page.name in ("README.md", "quick-start.md"):  # These start from nothing.
         shutil.rmtree("out")

@@ -52,6 +52,7 @@ def test_image_with_aspect(example, backbone, image_backbone):
     assert model.prompt.image.output.weight.any()
 
 
+@pytest.mark.slow
 def test_further_training_without_this_package(python, mixed_folder, tmp_path):
     code = f"sys.path.insert(0, {str(EXAMPLES)!r}); import run_further_training; run_further_training.main()"
     options = [

@@ -145,9 +145,10 @@ def _table(text: Text, dialect: Dialect, options: ReadOptions) -> Table:
 
 def _has_stray_quotes(text: Text) -> bool:
     """Research corpora are tab-separated with no quoting: an opening quote there must not swallow the next rows."""
-    tabs, is_open = set(), False
+    tabs, endings, is_open = set(), set(), False
     for line in filter(str.strip, text.lines()):
         tabs.add(line.count("\t"))
+        endings.add(line[len(line.rstrip("\r\n")) :])
         is_open = is_open or any(cell.startswith('"') and cell.count('"') % 2 for cell in line.split("\t"))
-    # A real line break or tab inside a quoted cell would leave the lines with different numbers of tabs.
-    return is_open and len(tabs) == 1
+    # A real line break or tab inside a quoted cell leaves the lines with different numbers of tabs, or endings.
+    return is_open and len(tabs) == len(endings - {""}) == 1

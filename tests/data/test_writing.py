@@ -43,6 +43,8 @@ def cells_in(path):
 @pytest.mark.parametrize("second", FORMATS)
 @given(first=st.sampled_from(FORMATS), texts=st.lists(TEXTS, min_size=1, max_size=4))
 @example(first=".csv", texts=[";\n;", "'=1", "_x000D_", "#N/A"])
+@example(first=".tsv", texts=["1\r\t"])
+@example(first=".tsv", texts=["a\nb\tc"])
 def test_texts_pass_through_every_pair_of_formats(tmp_path, passed, first, second, texts):
     rows = [{"id": "007", "text": text} for text in texts]
     write_selection(Output(tmp_path / f"in{first}"), open_table(rows), rows)

@@ -102,6 +102,7 @@ def test_the_commands_find_and_score_aspects(folder, cli, write_jsonl, tmp_path)
     assert (report["term_f1"], report["pair_f1"]) == pytest.approx((22 / 23, 20 / 23))
 
 
+@pytest.mark.slow
 def test_the_pipeline_runs_without_this_package(folder, python):
     code = f"""
 import json, transformers

@@ -1,7 +1,6 @@
-"""Rows that are out of scope: the estimator on made-up states, every kind of tiny model, and the README's model."""
+"""Rows that are out of scope: the estimator on made-up states, and every kind of tiny model."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +18,6 @@ from hf_fewprompt.model.task_spec import Rules
 
 from .. import tiny
 
-ROOT = Path(__file__).parents[2]
 STRAYS = ["zzz qqq 777 xxx jjj", "屏幕很好，电池很差。"]
 CENTRES = 3 * torch.eye(8)
 
@@ -141,32 +139,3 @@ def test_the_shipped_starters_have_todays_statistics():
             Rules().novelty_wording_depth,
         )
         assert (folder / "model.safetensors").stat().st_size < 10e6
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("file", "options", "ordinary"),
-    [
-        (
-            "train.csv",
-            {},
-            "Brilliant!|Hate it|Top notch|Not bad at all|Two stars|Cheap and nasty.|Lovely, cheers|works fine|"
-            "The plot drags, but the last act makes up for it.|We waited an hour for two cold pizzas. Never again.",
-        ),
-        (
-            "tickets.csv",
-            {"text_column": ["Subject", "Body"], "label_column": "Team", "backbone": "intfloat/e5-small-v2"},
-            "overcharged again|cant sign in|parcel lost?|I need a copy of last month's bill.|my password won't work",
-        ),
-    ],
-)
-def test_real_models_flag_other_languages_and_gibberish_but_not_short_rows(file, options, ordinary):
-    strays = [
-        "Llegó roto y nadie contesta.",
-        "Sehr gute Ware, gerne wieder.",
-        "Très déçu de cet achat.",
-        "包装很结实。",
-    ]
-    strays += ["Доставка была быстрой.", "kjsdf lkjwer oiu", "vvvvvv 8f7g6h"]
-    model, ordinary = fit(ROOT / "examples" / "data" / file, **options), ordinary.split("|")
-    assert flagged(model, [*strays, *ordinary]) == [True] * len(strays) + [False] * len(ordinary)

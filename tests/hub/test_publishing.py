@@ -41,6 +41,7 @@ def assert_complete_and_clean(files, *secrets):
         assert not [name for name, content in files.items() if str(secret).encode() in content]
 
 
+@pytest.mark.slow
 def test_push_then_predict_from_an_empty_cache_without_this_package(published_model, hub, python, tmp_path):
     published_model.push_to_hub("me/reviews")
     assert_complete_and_clean(hub.files("me/reviews"), tmp_path.parent)

@@ -147,6 +147,7 @@ def test_the_input_is_never_overwritten(cli, trained, write_jsonl, tmp_path):
     assert file.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_two_processes_write_what_one_writes(cli, trained, write_jsonl, two_processes):
     arguments = ("predict", trained, write_jsonl(ROWS * 45), "--device", "cpu")
     assert two_processes("-m", "hf_fewprompt", *arguments).stdout == cli(*arguments).out

@@ -6,7 +6,7 @@ import torch
 
 from hf_fewprompt import FewPromptModel, load
 from hf_fewprompt.inference.classifier import Classifier
-from hf_fewprompt.model.predictor import BatchScorer
+from hf_fewprompt.inference.windowed import WindowedScorer
 from hf_fewprompt.model.rows import Rows
 
 from .. import tiny
@@ -29,15 +29,15 @@ def test_reasons_are_those_of_the_new_message_and_keep_their_places(classifier, 
         assert [r["weight"] for r in reasons] == pytest.approx([r["weight"] for r in expected["reasons"]], abs=1e-4)
 
 
-class Counter(BatchScorer):
+class Counter(WindowedScorer):
     """Its logits for a window are how often it has "hate" and "love"."""
 
     tokens_read = 0
 
-    def read(self, batch, effort):
+    def read_window(self, batch, effort):
         self.tokens_read += batch["input_ids"].size
         words = self.encoder.tokenizer.convert_tokens_to_ids(["hate", "love"])
-        return self.in_windows(lambda part: [np.float32(part["input_ids"][..., None] == words).sum(1)], batch)
+        return [np.float32(batch["input_ids"][..., None] == words).sum(1)]
 
 
 def test_a_long_text_costs_one_window_for_each_removal_and_its_verdict_is_found(classifier):

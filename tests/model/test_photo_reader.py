@@ -72,6 +72,7 @@ def test_a_row_is_the_sum_of_what_it_has(model):
     assert torch.allclose(tiny.logits(model, "love")[0], both[1].cpu(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_holds_no_text_tower_and_a_light_one_no_tower_at_all(model, python, tmp_path):
     expected = tiny.logits(tiny.perturb(model), ["love", "a", ""], None, PHOTOS)
     model.save_pretrained(tmp_path / "light")

@@ -89,6 +89,7 @@ def test_saving_merging_pickling_and_export_keep_the_scores(
         assert torch.allclose(torch.from_numpy(found), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_stock_transformers_runs_and_trains_both_readers_without_this_package(two_readers, tmp_path, python):
     model = two_readers().cpu()
     model.save_pretrained(tmp_path / "model")

@@ -120,6 +120,7 @@ def test_saving_refuses_by_name(make_model, tmp_path, argument):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_pickled_model_scores_the_same_in_another_process(mixed_folder, tmp_path, python):
     model = AutoModel.from_pretrained(mixed_folder)
     (tmp_path / "model.pkl").write_bytes(pickle.dumps(model))

@@ -37,7 +37,7 @@ def test_on_windows_a_loaded_checkpoint_is_not_held_open(make_model, tmp_path, m
     saved = make_model(tuning=tuning)
     saved.save_pretrained(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "os", SimpleNamespace(**{**vars(os), "name": "nt"}))
+        patch.setattr(checkpoints, "sys", SimpleNamespace(platform="win32"))
         loaded = FewPromptModel.from_pretrained(tmp_path)
     gc.collect()
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()

@@ -178,6 +178,7 @@ def test_the_best_model_is_restored(make_model, make_trainer, tuning):
     assert restored != pytest.approx(last, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_match_one(make_model, tmp_path, two_processes):
     script = tmp_path / "train.py"
     # One long row makes one process split its batch, and not the other.
