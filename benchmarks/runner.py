@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from sklearn.metrics import accuracy_score, f1_score
 
+from hf_fewprompt import __version__
 from hf_fewprompt.evaluation.metrics import calibration_error, multi_label_scores
 
 from .data import OUT_OF_SCOPE, Rows, few_shot
@@ -85,7 +86,8 @@ def measure(data: Path, run: Run, timed: bool) -> dict[str, Any]:
     started = time.perf_counter()
     predict = run.system.train(rows, backbone=run.backbone, seed=run.sample, **options)
     cost = {"train_seconds": round(time.perf_counter() - started, 1), "train_peak_gb": peak_memory_gb()}
-    record = {**dict(zip(KEY, run.key, strict=True)), "device": "cuda" if torch.cuda.is_available() else "cpu"}
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    record = {**dict(zip(KEY, run.key, strict=True)), "device": device, "version": __version__}
     return {**record, **scores(predict(test), test), **(cost if timed else {})}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import data, speed
+from benchmarks import ablations, data, speed
 from benchmarks.__main__ import cell, main
 from benchmarks.runner import KEY, RESULTS, Answers, scores
 from benchmarks.tables import TABLES
@@ -29,6 +29,11 @@ def test_the_manual_shows_what_the_committed_results_give(table, capsys):
 def test_the_manual_shows_the_committed_speeds(capsys):
     speed.main([])
     assert all(table in PAGES for table in capsys.readouterr().out.split("\n\n"))
+
+
+def test_the_manual_shows_the_committed_ablations():
+    results = json.loads(ablations.RESULTS.read_bytes())
+    assert all(ablations.table(title, results[title]) in PAGES for title in ablations.TABLES)
 
 
 def test_no_run_is_committed_twice():
