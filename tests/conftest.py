@@ -10,6 +10,7 @@ import huggingface_hub
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from transformers.utils.hub import hf_api
 
 from hf_fewprompt import FewPromptModel, fit
 from hf_fewprompt.cli.main import main
@@ -152,7 +153,6 @@ def two_processes(python):
 
 @pytest.fixture(scope="session")
 def hub_server():
-    """One for all tests, because transformers remembers the first endpoint that it meets."""
     with Hub() as server:
         yield server
         server.shutdown()
@@ -171,9 +171,10 @@ def hub(hub_server, seeded, monkeypatch, tmp_path):
         "HF_HUB_DISABLE_XET": True,
         "HF_HUB_OFFLINE": False,
     }
+    for client in (huggingface_hub.hf_api.api, hf_api()):  # Each keeps the endpoint that it was made with.
+        monkeypatch.setattr(client, "endpoint", server.url)
     for name, value in constants.items():
         monkeypatch.setattr(huggingface_hub.constants, name, value)
-    monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
     variables = {
         "HF_ENDPOINT": server.url,
         "HF_HOME": str(tmp_path / "home"),
