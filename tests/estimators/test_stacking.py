@@ -85,6 +85,6 @@ def test_with_many_rows_and_several_labels_it_is_logistic_regression():
 
 def test_no_threshold_has_a_much_better_micro_f1():
     logits = 1.5 * torch.randn(50_000) - 3
-    targets = torch.rand(50_000) < logits.sigmoid()
-    best = max(f1_score(targets, logits > cut) for cut in np.arange(-3, 1, 0.25))
-    assert f1_score(targets, logits > best_threshold(logits)) > best - 0.005
+    targets = (torch.rand(50_000) < logits.sigmoid()).numpy()
+    best = max(f1_score(targets, (logits > cut).numpy()) for cut in np.arange(-3, 1, 0.25))
+    assert f1_score(targets, (logits > best_threshold(logits)).numpy()) > best - 0.005

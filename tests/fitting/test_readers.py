@@ -9,6 +9,7 @@ import torch
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
 from hf_fewprompt.fitting import cross_validation
+from hf_fewprompt.hub import locating
 from hf_fewprompt.tasks.grades import grade_positions, rating_direction
 
 from .. import tiny
@@ -29,6 +30,20 @@ def graded(count, labels, seed=0):
     return [
         {"text": " ".join([*chance.choices(fillers, k=2), words[n % 3]]), "label": labels[n % 3]} for n in range(count)
     ]
+
+
+@pytest.fixture(scope="module")
+def knows_grades(quick_fit):
+    model = quick_fit(graded(60, ["negative", "neutral", "positive"], seed=7), epochs=20)
+    model.config.training_summary["rows"] = 10_000
+    return model
+
+
+@pytest.fixture
+def graded_starter(knows_grades, tmp_path, monkeypatch):
+    """Unlike the usual tiny starter, it has seen a middle grade."""
+    knows_grades.save_pretrained(tmp_path / "starters" / "tiny-en")
+    monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
 
 
 def test_both_readers_learn_and_share_the_weight(default_fit):
@@ -140,13 +155,13 @@ def test_labels_that_only_sound_like_sentiment_are_learned_from_the_examples(def
 
 
 @pytest.mark.parametrize(("labels", "worst"), [([1, 3, 5], "1"), ([3, 2, 1], "3"), ([0, 2, 1], None)])
-def test_the_examples_show_whether_numbers_are_ratings_and_which_way(default_fit, starters, labels, worst):
+def test_the_examples_show_whether_numbers_are_ratings_and_which_way(default_fit, graded_starter, labels, worst):
     model = default_fit(graded(30, labels), tuning="prompt")
     assert {meaning: label for label, meaning in model.config.label_map.items()}.get("negative") == worst
     assert accuracy(model, graded(21, labels, seed=9)) >= 0.85
 
 
-def test_reports_on_grades_give_the_mean_error_in_grades(default_fit, starters, cli, write_jsonl, tmp_path):
+def test_reports_on_grades_give_the_mean_error_in_grades(default_fit, graded_starter, cli, write_jsonl, tmp_path):
     model = default_fit(graded(30, [1, 3, 5]), tuning="prompt", output_dir=tmp_path / "model")
     rows = graded(12, [5, 3, 1], seed=4)
     expected = np.mean([abs(answer - row["label"]) for answer, row in zip(model.predict(rows), rows, strict=True)])

@@ -169,8 +169,9 @@ def test_resuming_matches_an_unbroken_run(make_model, make_trainer, tmp_path, tu
 @pytest.mark.parametrize("tuning", ["prompt", "lora", "full"])
 def test_the_best_model_is_restored(make_model, make_trainer, tuning):
     model = make_model(method="aprd", tuning=tuning)
-    best = {"load_best_model_at_end": True, "metric_for_best_model": "earliness", "learning_rate": 1e-3}
-    trainer = make_trainer(model, num_train_epochs=3, save_strategy="epoch", eval_strategy="epoch", **best)
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "earliness"}
+    rate = {"prompt_learning_rate": 0.05} if tuning == "prompt" else {"learning_rate": 1e-3}
+    trainer = make_trainer(model, num_train_epochs=3, save_strategy="epoch", eval_strategy="epoch", **best, **rate)
     trainer.compute_metrics = lambda output: {"earliness": -trainer.state.global_step}
     trainer.train()
     first, _, last, restored = (entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry)
