@@ -22,22 +22,26 @@ def embedded(model: FewPromptModel, rows: Rows) -> tuple[Layout, Tensor]:
         return layout, model.prompt.embed(layout, model.get_input_embeddings(), batch)
 
 
-def nearest_tokens(model: FewPromptModel, row: Rows, slot: str, count: int = 3) -> list[list[str]]:
+def nearest_tokens(model: FewPromptModel, row: Rows, slot: str, count: int) -> list[list[str]]:
     layout, embeddings = embedded(model, row)
     if slot not in VECTOR_SLOTS or slot not in layout.positions:
         raise FewPromptError(f"The template {model.config.template!r} has no {{{slot}:n}} slot.")
     positions = layout.positions[slot][0]
-    similarity = token_similarity(embeddings[0, positions[positions >= 0]], model.get_input_embeddings().weight)
+    return _nearest(model, embeddings[0, positions[positions >= 0]], count)
+
+
+def _nearest(model: FewPromptModel, vectors: Tensor, count: int = 3) -> list[list[str]]:
+    similarity = token_similarity(vectors, model.get_input_embeddings().weight)
     decode = model.processor.tokenizer.decode
     return [[decode([token]).strip() for token in tokens] for tokens in similarity.topk(count).indices.tolist()]
 
 
 def shown_prompt(model: FewPromptModel, row: Rows, plain: bool) -> str:
-    layout, _ = embedded(model, row)
+    layout, embeddings = embedded(model, row)
     shown = dict.fromkeys(layout.positions["mask"][0].tolist(), "____") if plain else {}
     for slot in layout.positions.keys() & VECTOR_SLOTS:
         places = [position for position in layout.positions[slot][0].tolist() if position >= 0]
-        for position, tokens in zip(places, nearest_tokens(model, row, slot), strict=True):
+        for position, tokens in zip(places, _nearest(model, embeddings[0, places]), strict=True):
             name = "[the photo]" if slot == "image" else "[learned words]"
             shown[position] = name * (position - 1 not in places) if plain else f"⟨{slot}: {' '.join(tokens)}⟩"
     ids, parts, start = layout.input_ids[0].tolist(), [], 0
