@@ -14,8 +14,8 @@ from ..inference.sources import Column, Columns, Data, Labelled, Reading, score_
 from ..model.errors import FewPromptError
 from ..model.predictor import Predictor
 from ..model.rows import Rows
-from ..model.task_spec import Effort
-from .loading import Loader, Model, Precision
+from ..model.task_spec import Effort, Precision
+from .loading import Loader, Model
 
 if TYPE_CHECKING:
     from ..evaluation.report import Report

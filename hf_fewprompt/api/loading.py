@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, TypeAlias
 
 from ..hub.locating import LocatedModel, local_backbones, locate_model
 from ..inference.bag import Bag, BagScorer
@@ -18,13 +18,12 @@ from ..model.encoding import Limits
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.predictor import BatchScorer
 from ..model.safe_folder import BAG
-from ..model.task_spec import EFFORTS, Effort
+from ..model.task_spec import EFFORTS, PRECISIONS, Effort, Precision
 
 if TYPE_CHECKING:
     from .modeling import FewPromptModel
 
 Model: TypeAlias = "str | os.PathLike[str] | Classifier | FewPromptModel"
-Precision = Literal["auto", "fp32", "bf16"]
 
 
 def load(
@@ -68,7 +67,7 @@ class Loader:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        require_choice("precision", self.precision, get_args(Precision))
+        require_choice("precision", self.precision, PRECISIONS)
         require_choice("effort", self.effort, (None, *EFFORTS))
         Limits.of(self.batch_size)
         self.ready, self.located = self._loaded(), None

@@ -9,8 +9,8 @@ from ..inference.classifier import Requests, Watcher, counting
 from ..inference.sources import Column, Columns, Data, Reading, open_output
 from ..inference.streaming import FileJob, Team
 from ..model.errors import FewPromptError
-from ..model.task_spec import Effort
-from .loading import Loader, Model, Precision
+from ..model.task_spec import Effort, Precision
+from .loading import Loader, Model
 
 
 def classify_file(

@@ -10,7 +10,8 @@ from ..data.writers import write_selection
 from ..inference.sources import Column, Columns, Data, Reading, open_output
 from ..inference.suggestion import draw_at_random, draw_unlabeled, pick_rows, rows_to_label
 from ..model.errors import FewPromptError
-from .loading import Loader, Model, Precision
+from ..model.task_spec import Precision
+from .loading import Loader, Model
 
 logger = logging.getLogger(__name__)
 

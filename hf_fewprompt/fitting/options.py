@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from ..data.names import ROLES
 from ..model.errors import FewPromptError, require_choice
 from ..model.problem import MULTI_LABEL, PROBLEMS
+from ..model.task_spec import PRECISIONS
 from ..model.template import Template
 from ..tasks.presets import METHODS, PROMPT_LEARNING_RATE
 
@@ -99,7 +100,7 @@ class FitOptions:
             raise FewPromptError(f"Unknown settings: {name!r}." + "".join(f" Is it {own!r}?" for own in alike))
         require_choice("method", self.method, METHODS)
         require_choice("tuning", self.tuning, (None, "prompt", "lora", "full"))
-        require_choice("precision", self.precision, ("auto", "fp32", "bf16"))
+        require_choice("precision", self.precision, PRECISIONS)
         if not (device := _DEVICE.fullmatch(str(self.device or "auto"))):
             raise FewPromptError(f"The device {self.device!r} cannot be used: name one such as 'cpu', 'cuda' or 'mps'.")
         if index := int(device[2] or 0):

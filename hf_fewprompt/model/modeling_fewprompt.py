@@ -26,7 +26,7 @@ from .predictor import Answer, BatchScorer, Found, Predictor
 from .prompt_layout import Batch
 from .readers import PhotoReader, PromptReader, Reader, SentenceReader, encode_images
 from .rows import Rows, cannot_read
-from .task_spec import PATIENCE, Effort
+from .task_spec import PATIENCE, PRECISIONS, Effort
 
 READERS = (SentenceReader, PromptReader, PhotoReader)  # From the fastest to the slowest.
 
@@ -336,7 +336,7 @@ def as_tensors(batch: Mapping[str, np.ndarray | Tensor], device: torch.device | 
 
 def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
     """`auto` wants bf16 in hardware: emulated, it is several times slower than fp32."""
-    require_choice("precision", precision, ("auto", "fp32", "bf16"))
+    require_choice("precision", precision, PRECISIONS)
     if precision != "auto":
         return precision == "bf16"
     if device.type == "cuda":

@@ -14,6 +14,8 @@ MIN_TEXT_TOKENS = 4
 
 Effort = Literal["low", "auto", "high"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
+Precision = Literal["auto", "fp32", "bf16"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 # What each effort adds to the margin that a row needs in order to stop early.
 PATIENCE = {"low": -1e9, "auto": 0.0, "high": 1e9}
 LABEL_TYPES: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float, "bool": "True".__eq__}

@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..api.loading import Loader, Model, Precision
+from ..api.loading import Loader, Model
 from ..inference.sources import Column, Columns, Data, Reading
 from ..inference.suggestion import draw_unlabeled
 from ..model.errors import FewPromptError
 from ..model.safe_folder import check_folder
+from ..model.task_spec import Precision
 
 if TYPE_CHECKING:
     from .chaining import Distilled
