@@ -92,12 +92,20 @@ def trained(quick_fit, tmp_path_factory):
 
 
 @pytest.fixture
-def starters(trained, tmp_path, monkeypatch):
-    """Ships the tiny trained model as the English starter."""
-    starter = FewPromptModel.from_pretrained(trained)
-    starter.config.training_summary["rows"] = 10_000
-    starter.save_pretrained(tmp_path / "starters" / "tiny-en")
-    monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
+def ship_starter(tmp_path, monkeypatch):
+    """Makes a model the English starter."""
+
+    def ship(model):
+        model.config.training_summary["rows"] = 10_000
+        model.save_pretrained(tmp_path / "starters" / "tiny-en")
+        monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
+
+    return ship
+
+
+@pytest.fixture
+def starters(trained, ship_starter):
+    ship_starter(FewPromptModel.from_pretrained(trained))
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,6 @@ import torch
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
 from hf_fewprompt.fitting import cross_validation
-from hf_fewprompt.hub import locating
 from hf_fewprompt.tasks.grades import grade_positions, rating_direction
 
 from .. import tiny
@@ -34,16 +33,13 @@ def graded(count, labels, seed=0):
 
 @pytest.fixture(scope="module")
 def knows_grades(quick_fit):
-    model = quick_fit(graded(60, ["negative", "neutral", "positive"], seed=7), epochs=20)
-    model.config.training_summary["rows"] = 10_000
-    return model
+    return quick_fit(graded(60, ["negative", "neutral", "positive"], seed=7), epochs=20)
 
 
 @pytest.fixture
-def graded_starter(knows_grades, tmp_path, monkeypatch):
+def graded_starter(knows_grades, ship_starter):
     """Unlike the usual tiny starter, it has seen a middle grade."""
-    knows_grades.save_pretrained(tmp_path / "starters" / "tiny-en")
-    monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
+    ship_starter(knows_grades)
 
 
 def test_both_readers_learn_and_share_the_weight(default_fit):

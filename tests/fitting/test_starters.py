@@ -19,12 +19,11 @@ TEXTS = ["love the film", "hate the food", "the book"]
 
 
 @pytest.fixture
-def starter(make_model, sentence_backbone, tmp_path, monkeypatch):
+def starter(make_model, sentence_backbone, tmp_path, ship_starter):
     encoder = shutil.copytree(sentence_backbone, tmp_path / "own-e5")
     model = make_model(labels=SCALES[3], aspect=True, sentence_backbone=encoder, finer_labels=list(SCALES[5]))
-    model.config.training_summary.update(rows=10_000, weights={"prompt": 0.5, "sentence": 0.5})
-    tiny.perturb(model).cpu().save_pretrained(tmp_path / "starters" / "tiny-en")
-    monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
+    model.config.training_summary.update(weights={"prompt": 0.5, "sentence": 0.5})
+    ship_starter(tiny.perturb(model).cpu())
     return model
 
 
