@@ -9,6 +9,7 @@ from itertools import islice
 from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError, listed
 from ..model.rows import ASPECT_PLACEHOLDER, cannot_read, fold, title_roles
+from .added_columns import added_columns
 from .names import ID_NAMES, ROLES, TITLE_NAMES, columns_for, usual_names
 from .table import Table
 
@@ -91,7 +92,7 @@ def find_columns(
         titles = _usual_titles(table, unused, remembered)
         if titles and chosen["text"] is None and "text" not in remembered:
             chosen["text"] = titles.pop()
-    may_hide = _may_hide_a_role(set(unused) - set(titles), remembered)
+    may_hide = _may_hide_a_role(set(unused) - {*titles, *added_columns(table.columns).values()}, remembered)
     photos_suffice = chosen.get("image") and (not may_hide or (remembered and "text" not in remembered))
     for role in required:
         if chosen[role] is None and not (role == "text" and photos_suffice):
@@ -158,6 +159,7 @@ def _is_wordy(cells: Sequence[str], words: int) -> bool:
 
 def point_out_prose(table: Table, used: Collection[str]) -> None:
     """Names the columns of prose that training leaves out."""
+    used = {*used, *added_columns(table.columns).values()}
     unused = {column: _first_cells(table, column) for column in table.columns if column not in used}
     if prose := [name for name, cells in unused.items() if _is_wordy(cells, PROSE_WORDS) and not _repeats(cells)]:
         logger.warning(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError
 from ..model.rows import as_photo, text_and_aspect, title_roles, with_titles
+from .added_columns import NOT_RANDOM, PICKED_AS, added_columns, picked_as
 from .aspect_lists import one_row_for_each_aspect
 from .cells import UnsavedFormula
 from .columns import NO_COLUMN, Given, find_columns, flag_columns, names_in
@@ -29,6 +30,12 @@ class Example(NamedTuple):
     image: Any
     label: Any  # None when blank. Where a row may have several, a tuple.
     text_pair: str = ""
+    picked_as: str = ""  # How `suggest` or a person came to this row, if its file says.
+
+    @property
+    def is_picked(self) -> bool:
+        """Whether it is known to be no part of a random sample."""
+        return self.picked_as in NOT_RANDOM
 
     @property
     def second(self) -> str:
@@ -99,6 +106,11 @@ class Source:
         """The columns of the labels, if each has its own."""
         return list(flag_columns(self.columns).values())
 
+    @cached_property
+    def added(self) -> dict[str, str]:
+        """The columns that `discover`, `suggest` or `audit` added, by their usual names."""
+        return added_columns(self.table.columns)
+
     @property
     def has_labels(self) -> bool:
         return "label" in self.columns or bool(self.flags)
@@ -133,7 +145,8 @@ class Source:
             pair = as_text(cells.get("text_pair"), "second text")
         except FewPromptError as error:
             raise FewPromptError(f"{self.table.name}, row {number}: t{str(error)[1:]}") from error
-        return Example(number, text, aspect, as_photo(cells.get("image"), self.table.folder), label, pair)
+        photo = as_photo(cells.get("image"), self.table.folder)
+        return Example(number, text, aspect, photo, label, pair, picked_as(row.get(self.added.get(PICKED_AS, ""))))
 
 
 def as_dataset(examples: Sequence[Example], targets: Sequence[object] | None = None) -> "Dataset":
@@ -143,6 +156,8 @@ def as_dataset(examples: Sequence[Example], targets: Sequence[object] | None = N
     features = {"number": Value("int64"), **dict.fromkeys(("text", "aspect", "text_pair"), Value("string"))}
     if any(example.image is not None for example in examples):
         features["image"] = Image(decode=False)
+    if any(example.is_picked for example in examples):
+        features["is_picked"] = Value("bool")
     columns = {name: [getattr(example, name) for example in examples] for name in features}
     if targets is not None:
         is_list = bool(targets) and isinstance(targets[0], list)

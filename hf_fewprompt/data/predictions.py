@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError, listed
 from ..model.rows import fold
+from .added_columns import usual_name
 from .label_cells import LabelLists, flagged, label_key
 from .table import ROWS_EXAMINED, Row, Table
 
-PREFIX = "fewprompt_"  # Put in front of a column of ours if the user has one by that name.
 _SCORE = "score_"
 
 
@@ -121,9 +121,7 @@ class Predictions:
 
 
 def _usual_name(column: str) -> str:
-    name = column.strip()
-    while fold(name).startswith(PREFIX):
-        name = name[len(PREFIX) :]
+    name = usual_name(column)
     return _SCORE + name[len(_SCORE) :] if fold(name).startswith(_SCORE) else fold(name)
 
 

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..data.added_columns import free_name
 from ..data.label_cells import JOINER
-from ..data.predictions import PREFIX
 from ..data.table import Row
 from ..model.predictor import Answer, Scores
-from ..model.rows import fold
 from .classifier import Classifier, Requests
 
 
@@ -49,12 +48,8 @@ class AnswerColumns:
     """`names` maps the usual name of each column of ours to the one that it gets in this file."""
 
     def __init__(self, user_columns: Sequence[str], typical: Answer, is_flat: bool) -> None:
-        self.is_flat, self.names, taken = is_flat, dict[str, str](), set(map(fold, user_columns))
-        for usual in _flattened(typical)[0] if is_flat else typical:
-            name = usual
-            while fold(name) in taken:
-                name = PREFIX + name
-            self.names[usual] = name
+        self.is_flat, usual_names = is_flat, _flattened(typical)[0] if is_flat else typical
+        self.names = {usual: free_name(usual, user_columns) for usual in usual_names}
         self.typical = self.lines({}, typical)[0]
 
     def lines(self, row: Row, answer: Answer) -> list[Row]:

@@ -1,0 +1,1 @@
+"""Helps to label rows: their groups, which to label next, and which labels look wrong."""
