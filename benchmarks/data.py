@@ -64,12 +64,6 @@ def fewer_scored(data: Path, task: str, sample: int, split: str) -> Splits:
     return train, random.Random(0).sample(test, min(len(test), NLI_SCORED_ROWS)), unlabeled
 
 
-def twice_the_rows(data: Path, task: str, sample: int, split: str) -> Splits:
-    """The second paper's 2% setting: a sample together with its validation set of the same size."""
-    train, test, unlabeled = few_shot(data, task, sample, split)
-    return train + read_rows(data / task / f"dev_{sample}.jsonl"), test, unlabeled
-
-
 def labelled_pool(data: Path, task: str, sample: int, split: str) -> Splits:
     """In place of unlabelled rows, rows whose labels can be revealed: the dev set."""
     train, test, _ = few_shot(data, task, sample, split)

@@ -1,7 +1,7 @@
 """What each table compares, with the papers' own figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,6 @@ from .systems import (
 )
 from .trials import with_class_mix, with_self_training
 
-ABLATED = TWEETS[1:]  # The second paper's Table 4 leaves Twitter-15 out.
 ENGLISH = SENTIMENT[1:]
 SETFIT_BACKBONES = {
     "en": "sentence-transformers/all-mpnet-base-v2",
@@ -270,92 +269,6 @@ def _aprd_parts() -> list[Line]:
     ]
 
 
-def _as_published(name: str, method: str = "hybrid", load: Any = data.few_shot, **options: Any) -> System:
-    """The second paper's models have image tokens and no probe."""
-    return prompted(f"{name}, as published", method, load, image_probe=False, **options)
-
-
-def _with_templates(title: str, aspect: str, sentence: str, published: dict[str, str], **options: Any) -> list[Line]:
-    return [
-        Line(title, _as_published(title, template=aspect, **options), ABLATED[:1], published),
-        Line(title, _as_published(title, template=sentence, **options), ABLATED[1:], published),
-    ]
-
-
-PUBLISHED_HYBRID = Line("Hybrid", _as_published("hybrid"), TWEETS, METHODS[3].published)
-ABLATED_HYBRID = replace(PUBLISHED_HYBRID, tasks=ABLATED)
-HYBRID_MAIN = [
-    Line(
-        "Plain fine-tuning",
-        System("fine-tuning", fine_tuning),
-        TWEETS,
-        by_tweet_task("50.81 / 32.80", "47.91 / 44.18", "50.29 / 37.91"),
-    ),
-    Line(
-        "Text-only prompt",
-        prompted("pet, no photos", "pet", image_column="none"),
-        TWEETS,
-        by_tweet_task("59.26 / 41.16", "51.05 / 49.14", "61.89 / 49.20"),
-    ),
-    Line(
-        "PVLM", _as_published("pvlm", "pvlm"), TWEETS, by_tweet_task("60.85 / 47.65", "52.29 / 51.14", "63.24 / 49.96")
-    ),
-    PUBLISHED_HYBRID,
-    Line(
-        "PVLM, twice the rows",
-        _as_published("pvlm 2%", "pvlm", data.twice_the_rows),
-        TWEETS[2:],
-        {"mvsa_single": "64.45 / 54.52"},
-    ),
-    Line(
-        "Hybrid, twice the rows",
-        _as_published("hybrid 2%", load=data.twice_the_rows),
-        TWEETS[2:],
-        {"mvsa_single": "67.31 / 60.24"},
-    ),
-]
-_NO_ATTENTION = {"use_biaffine": False, "use_self_attention": False}
-HYBRID_PARTS = [
-    ABLATED_HYBRID,
-    Line(
-        "No biaffine attention",
-        _as_published("no biaffine", use_biaffine=False),
-        ABLATED,
-        by_tweet_task("", "53.01 / 52.27", "65.21 / 57.15"),
-    ),
-    Line(
-        "Neither attention",
-        _as_published("no attention", **_NO_ATTENTION),
-        ABLATED,
-        by_tweet_task("", "52.63 / 51.29", "64.84 / 55.13"),
-    ),
-    *_with_templates(
-        "Neither, and one template",
-        "{soft:1} {text} {soft:1} {aspect} was {mask}. {soft:1}",
-        "{soft:1} {image:3} {sep} {soft:1} {text} {soft:1} It was {mask}. {soft:1}",
-        by_tweet_task("", "52.01 / 51.43", "64.53 / 54.24"),
-        **_NO_ATTENTION,
-    ),
-    *_with_templates(
-        "No soft tokens",
-        "How {mask}! {text} {aspect} was {mask}.",
-        "{image:3} {sep} How {mask}! {text} It was {mask}.",
-        by_tweet_task("", "51.02 / 50.24", "63.54 / 53.83"),
-    ),
-]
-HYBRID_STUDIES = [
-    ABLATED_HYBRID,
-    Line("No photos", HYBRID_TEXT, TWEETS[2:]),
-    *(
-        Line(title, _as_published(title, template=template), TWEETS[2:])
-        for title, template in {
-            "Soft tokens at the text only": "{image:3} {sep} " + preset("hybrid", "en", True, False, False).template,
-            "Soft tokens at the image only": "{soft:1} {image:3} {sep} How {mask}! {text} It was {mask}.",
-        }.items()
-    ),
-    Line("Attentions in parallel", _as_published("parallel", attention_arrangement="parallel"), ABLATED),
-]
-
 SUGGESTIONS = [
     Line("The sample alone", AUTO, ("sst2", "twitter17")),
     *(
@@ -396,8 +309,5 @@ TABLES = {
     "aprd-fixed-lm": _fixed_lm(),
     "aprd-migration": _migration(),
     "aprd-parts": _aprd_parts(),
-    "hybrid-main": HYBRID_MAIN,
-    "hybrid-parts": HYBRID_PARTS,
-    "hybrid-studies": HYBRID_STUDIES,
     "suggest": SUGGESTIONS,
 }

@@ -60,7 +60,7 @@ def test_a_cell_gives_the_spread_and_admits_to_missing_samples():
 
 
 def test_a_papers_figure_stands_only_beside_the_same_score(capsys):
-    main(["hybrid-main", "--metrics", "weighted_f1"])
+    main(["methods", "--metrics", "weighted_f1"])
     assert "[" not in capsys.readouterr().out
 
 
