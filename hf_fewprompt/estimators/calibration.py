@@ -1,20 +1,47 @@
-"""Temperature scaling, the threshold for several labels, and the correction for a known mix of labels."""
+"""Corrects logits on held-out rows or for a known mix of labels, and finds the threshold for several labels."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .stacking import Prior, fit_stack
+from .linear import balanced_weights
+from .stacking import Prior, average_stacks, fit_stack
 
 ROUNDS = 200
+BIAS_DEVIATION, INTERCEPT_DEVIATION = 1.0, 3.0
+# The true mix would silence a rare label, so a row counts as its label's rarity to this power.
+BALANCE = 0.3
 SURE_MARGIN = 2.5
 PSEUDO_ROWS = 20  # For each label: imagined rows that keep a small pool from moving the bias far.
 
 
-def fit_scale(logits: Tensor, labels: Tensor, offset: Tensor | float = 0.0) -> float:
-    """The factor on `logits` that best fits held-out rows, with `offset` added after it."""
-    targets = functional.one_hot(labels, logits.shape[1])
-    return float(fit_stack(logits[..., None], targets, Prior([1.0], shared=0.0), offset).weights)
+class Correction(NamedTuple):
+    factor: float
+    bias: Tensor  # [labels]
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        return self.factor * logits + self.bias
+
+
+def fit_correction(logits: Tensor, targets: Tensor, is_natural_mix: bool, offset: Tensor | float = 0.0) -> Correction:
+    """The temperature that best fits held-out rows, and if they come in the labels' natural mix, each label's bias.
+
+    The biases count as far as the rows are more probable with them than without. `offset` is added to the corrected
+    logits. With several labels a row, the bias also puts the best threshold at zero.
+    """
+    if not len(targets):
+        return Correction(1.0, torch.zeros(logits.shape[1]))
+    is_multi_label = targets.ndim == 2
+    if not is_multi_label:
+        weights = balanced_weights(targets) ** (BALANCE * is_natural_mix)
+        targets = functional.one_hot(targets, logits.shape[1]) * (weights / weights.mean())[:, None]
+    plain = Prior([1.0], shared=0.0, intercept=INTERCEPT_DEVIATION * is_multi_label)
+    priors = [plain, plain._replace(bias=BIAS_DEVIATION)][: 1 + is_natural_mix]
+    stacks = [fit_stack(logits[..., None], targets, prior, offset, is_multi_label) for prior in priors]
+    factor, bias, _ = average_stacks(stacks, [1.0] * len(stacks))
+    return Correction(float(factor), bias - best_threshold(factor * logits + bias) if is_multi_label else bias)
 
 
 def best_threshold(logits: Tensor) -> float:

@@ -8,7 +8,9 @@ from .linear import Linear, directions, ridge_solve, standardized
 # Added to the within-label scatter of features whose mean squared length is 1.
 SHRINKAGE = 1.0
 # A label's prior direction counts as this many of its examples.
-PRIOR_ROWS = 2.0
+PRIOR_ROWS = 1.0
+# The variance within a label, as if this many rows had shown it: labels with one row each show none.
+USUAL_VARIANCE, VARIANCE_ROWS = 0.9, 4
 # A label with no example lies along its prior direction, at this share of the others' distance from their centre.
 UNSEEN_LENGTH = 0.6
 # Added to the covariance of features whose mean squared length is 1, when every label is a guess.
@@ -54,7 +56,7 @@ class Discriminant:
         # A mean of few rows lies further out than the true one, which would silence a rare label. Its expected excess
         # is the variance of an unseen row over the count, and leave-one-out leverages give that variance.
         self.leverages = torch.linalg.vecdot(self.solved, self.residuals)
-        self.variance = _unseen_variance(self.leverages, counts)
+        self.variance = _unseen_variance(self.leverages, counts, self.shrinkage)
         excess = self.variance * torch.bincount(labels[:known], minlength=len(prior)) / counts.clamp(min=1).square()
         self.bias = (excess - torch.linalg.vecdot(self.weight, self.means)) / 2
         self.head = restore(self.weight, self.bias - self.weight @ self.centre)
@@ -78,8 +80,9 @@ class Discriminant:
         return (scores - scores.mean(1, keepdim=True)).float()
 
 
-def _unseen_variance(leverages: Tensor, counts: Tensor) -> Tensor:
-    return (leverages / (1 - leverages).clamp(min=1e-6)).sum() / (counts - 1).clamp(min=0).sum().clamp(min=1)
+def _unseen_variance(leverages: Tensor, counts: Tensor, shrinkage: float) -> Tensor:
+    found = (leverages / (1 - leverages).clamp(min=1e-6)).sum() + VARIANCE_ROWS * USUAL_VARIANCE / shrinkage
+    return found / ((counts - 1).clamp(min=0).sum() + VARIANCE_ROWS)
 
 
 def fit_soft_discriminant(features: Tensor, probabilities: Tensor) -> Linear:

@@ -6,43 +6,45 @@ from datasets import Dataset
 from torch import Tensor
 
 from ..api.registration import FewPromptModel
-from ..estimators.calibration import best_threshold, bias_for_mix, fit_scale
-from ..estimators.stacking import Prior, fit_stack
+from ..estimators.calibration import Correction, bias_for_mix, fit_correction
 from .heads.features import unlabeled_texts
-from .heads.regression import INTERCEPT_DEVIATION
 from .learning import Learned
 from .options import FitOptions
-from .reading import column, read
+from .reading import column, read, targets_of
+from .samples import assign_folds, is_drawn_at_random
 from .task import Task
+
+FOLDS = 5
 
 
 def calibrate(learned: Learned, task: Task, cross_validated: Tensor | None, options: FitOptions) -> Tensor | None:
-    """Returns the validation rows' logits. With several labels they are from before, or they would flatter."""
-    calibration, held_out, factor = learned.model.calibration, [], 1.0
-    offset = (calibration.bias + calibration.log_prior).cpu()
-    validated = None if task.validation is None else _validation_logits(learned.model, task.validation, options)
+    """Returns the validation rows' logits, each as it is corrected by the other folds, since its own would flatter."""
+    model, validated = learned.model, None
+    calibration, log_prior = model.calibration, model.calibration.log_prior.cpu()
+
+    def correct(correction: Correction) -> None:
+        calibration.scale *= correction.factor
+        calibration.bias.copy_(correction(calibration.bias.cpu()))
+
     if cross_validated is not None:
-        held_out.append((cross_validated, column(task.train, "labels"), torch.zeros_like(offset)))
-    if validated is not None:
-        held_out.append((validated, column(task.validation, "labels"), offset))
-    if task.labels.is_multi_label:
-        if held_out:
-            _move_thresholds(learned.model, *(torch.cat([part[n] for part in held_out]) for n in (0, 1)))
-        return validated
-    for logits, labels, own in held_out:
-        factor *= fit_scale(factor * (logits - own), labels, own)
-    calibration.scale *= factor
+        is_random = is_drawn_at_random(task.train)
+        correct(fit_correction(cross_validated[is_random], targets_of(task.train, task.labels)[is_random], False))
+    if (rows := task.validation) is not None:
+        logits, targets = _validation_logits(model, rows, options) - log_prior, targets_of(rows, task.labels)
+
+        def fitted(is_used: Tensor) -> Correction:
+            return fit_correction(logits[is_used], targets[is_used], task.class_prior is None, log_prior)
+
+        is_random, folds = is_drawn_at_random(rows), assign_folds(rows, FOLDS, options.seed)
+        validated = torch.zeros_like(logits)
+        for is_held in folds.unique()[:, None] == folds:
+            validated[is_held] = fitted(is_random & ~is_held)(logits[is_held]) + log_prior
+        correct(fitted(is_random))
     if task.class_prior is not None and (pool := unlabeled_texts(learned.features)):
-        calibration.bias.copy_(bias_for_mix(torch.tensor(task.class_prior), factor * learned.heads(pool)))
-    new_offset = (calibration.bias + calibration.log_prior).cpu()
-    return None if validated is None else factor * (validated - offset) + new_offset
-
-
-def _move_thresholds(model: FewPromptModel, logits: Tensor, targets: Tensor) -> None:
-    prior = Prior([1.0], shared=0.0, intercept=INTERCEPT_DEVIATION)
-    factor, intercept, _ = fit_stack(logits[..., None], targets, prior, is_multi_label=True)
-    model.calibration.scale *= float(factor)
-    model.calibration.bias.mul_(float(factor)).add_(float(intercept[0]) - best_threshold(factor * logits + intercept))
+        logits, earlier = learned.heads(pool) * float(calibration.scale) / learned.scale, calibration.bias.cpu().clone()
+        calibration.bias.copy_(bias := bias_for_mix(torch.tensor(task.class_prior), logits))
+        return None if validated is None else validated + bias - earlier
+    return validated
 
 
 def _validation_logits(model: FewPromptModel, rows: Dataset, options: FitOptions) -> Tensor:

@@ -1,7 +1,6 @@
 """Runs the model over prepared rows, without training it."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from datasets import Dataset
@@ -51,10 +50,13 @@ def label_texts(model: FewPromptModel) -> Dataset:
     return as_dataset([example for example, _ in named], [target for _, target in named])
 
 
-def _outputs(
-    model: FewPromptModel, rows: Dataset, precision: str, photos: Mapping[str, Tensor], **options: Any
-) -> list[Tensor]:
-    """Photos count if the rows hold their `image_features` and `image_mask`, or if those are given."""
+def read(
+    model: FewPromptModel, rows: Dataset, precision: str = "auto", reader: str | None = None, **photos: Tensor
+) -> Readings:
+    """With one `reader`, or with all: no row stops early.
+
+    Photos count if the rows hold their `image_features` and `image_mask`, or if those are given.
+    """
     ids = model.processor.tokenize(list(rows["text"]), second_texts(rows), {})
     held = {name: column(rows, name) for name in ("image_features", "image_mask") if name in rows.column_names}
     batches, parts = list(batches_by_length([len(row) for row in ids])), []
@@ -62,22 +64,10 @@ def _outputs(
         for batch in tqdm(batches, "Reading rows", unit="batch", delay=5, leave=False):
             inputs = model.processor.pad([ids[row] for row in batch])
             inputs.update({name: tensor[batch] for name, tensor in {**held, **photos}.items()})
-            output = model(**as_tensors(inputs, model.device), **options)
-            parts.append([output[name].float().cpu() for name in _FIELDS if name in output])
+            output = model(**as_tensors(inputs, model.device), output_masks=True, reader=reader)
+            parts.append([output[name].float().cpu() for name in _FIELDS])
     order = torch.tensor([row for batch in batches for row in batch]).argsort()
-    return [torch.cat(tensors)[order] for tensors in zip(*parts, strict=True)]
-
-
-def read(
-    model: FewPromptModel, rows: Dataset, precision: str = "auto", reader: str | None = None, **photos: Tensor
-) -> Readings:
-    """With one `reader`, or with all: no row stops early."""
-    return Readings(*_outputs(model, rows, precision, photos, output_masks=True, reader=reader))
-
-
-def answer_logits(model: FewPromptModel, rows: Dataset, precision: str) -> Tensor:
-    """As the finished model answers."""
-    return _outputs(model, rows, precision, {})[0]
+    return Readings(*(torch.cat(tensors)[order] for tensors in zip(*parts, strict=True)))
 
 
 def read_views(model: FewPromptModel, rows: Dataset, precision: str, reader: str) -> Tensor:

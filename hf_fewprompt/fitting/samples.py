@@ -53,5 +53,11 @@ def assign_folds(rows: Dataset, folds: int, seed: int) -> Tensor:
     return torch.tensor([fold_of[key] for key in keys])
 
 
+def is_drawn_at_random(rows: Dataset) -> Tensor:
+    """Rows that were picked, as typical ones or close calls, are easier or harder than those still to come."""
+    is_picked = rows["is_picked"][:] if "is_picked" in rows.column_names else [False] * len(rows)
+    return ~torch.tensor(is_picked, dtype=torch.bool)
+
+
 def rows_where(rows: Dataset, is_kept: Iterable[object]) -> Dataset:
     return rows.select([row for row, kept in enumerate(is_kept) if kept])

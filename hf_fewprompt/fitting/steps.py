@@ -17,7 +17,6 @@ from .learning import Learned, learn
 from .novelty import fit_novelty
 from .options import MEASURED, FitOptions
 from .probing import probe
-from .reading import answer_logits
 from .recipe import Recipe, resolve_recipe
 from .stopping import learn_where_to_stop, unseen_scores
 from .summary import summarize
@@ -58,8 +57,6 @@ def _finish(learned: Learned, task: Task, recipe: Recipe, folds: Tensor | None) 
     if not recipe.answers_as_saved or model.config.stop_margin is None or task.class_prior is not None:
         learn_where_to_stop(model, unseen_scores(learned))
     model.config.update({name: options.settings[name] for name in MEASURED if name in options.settings})
-    if task.validation and len(model.readers) > 1 and not task.labels.is_multi_label:
-        validated = answer_logits(model, task.validation, options.precision)
     if model.finder is not None and teaches_finder(task, options):
         model.finder.load_state_dict(fit_finder(model, task, options.precision))
         model.config.finder_is_stale = False

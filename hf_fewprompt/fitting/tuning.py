@@ -80,8 +80,10 @@ def _tune_and_read_texts(
     rows, places = rows_where(task.train, has_say), torch.tensor(has_say).nonzero()[:, 0]
     judged, targets = places[torch.isin(places, chosen)], targets_of(task.train, task.labels)
     found = replace(blank, examples=read(task.train.select(judged.tolist())), rows=judged, judged=judged)
-    if recipe.estimator == "descriptions" and not (found.is_carried or model.config.spec.reads_pairs):
-        found = replace(found, names=read(label_texts(model)), negation=negation_among(task))
+    has_every_label = recipe.estimator != "discriminant" or len(targets.unique()) == len(model.config.labels)
+    needs_names = recipe.estimator == "descriptions" or not has_every_label
+    if needs_names and not (found.is_carried or model.config.spec.reads_pairs):
+        found = replace(found, names=read(label_texts(model)), negation=None if len(targets) else negation_among(task))
     if model.readers[name].has_label_words and not found.is_carried and not all(model.config.label_words.values()):
         found = _with_label_words(model, name, found, targets)
     epochs = recipe.schedule(model.readers[name]).epochs if len(targets[judged].unique()) > 1 else 0
@@ -103,6 +105,7 @@ def _with_label_words(model: FewPromptModel, name: str, found: Features, targets
         model.set_label_words(find_label_words(model, found.names, torch.arange(len(found.names))))
     elif targets.ndim == 1 and len(found.examples):
         model.set_label_words(find_label_words(model, found.examples, targets[found.rows]))
+        found = replace(found, has_seen_examples=True)
     return replace(found, start=label_vectors_of(model, name))
 
 

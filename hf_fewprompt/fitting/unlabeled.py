@@ -15,7 +15,6 @@ TEMPLATE_TOKENS = 6
 def why_unused(task: Task, recipe: Recipe) -> str | None:
     """Why this recipe has no use for unlabelled rows, if it has none."""
     reasons = {
-        "they are not learned from where a row has several labels": recipe.estimator == "regression",
         "nothing trains in 0 epochs": recipe.estimator == "names",
         "the checkpoint knows these labels": recipe.answers_as_saved,
     }

@@ -4,10 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics.pairwise import cosine_distances
 
 from hf_fewprompt.estimators import probe as ridge
-from hf_fewprompt.estimators.calibration import bias_for_mix, fit_scale
+from hf_fewprompt.estimators.calibration import bias_for_mix, fit_correction
+from hf_fewprompt.estimators.neighbours import nearest_rows, smoothed
 from hf_fewprompt.evaluation.metrics import calibration_error, classification_scores
 from hf_fewprompt.evaluation.report import wilson_interval
 
@@ -50,7 +52,27 @@ def test_a_known_mix_also_removes_the_models_lean():
 
 def test_the_temperature_undoes_overconfidence():
     logits, labels = gaussian_logits(2000, 2000)
-    assert fit_scale(4 * logits, labels) == pytest.approx(0.25, abs=0.03)
+    assert fit_correction(4 * logits, labels, False).factor == pytest.approx(0.25, abs=0.03)
+
+
+def test_rows_in_the_natural_mix_set_the_biases_as_a_weighted_logistic_regression_does():
+    logits, labels = gaussian_logits(3600, 400)
+    leaning = 2 * logits + torch.tensor([0.0, 1.0])
+    weights = (1 / np.bincount(labels.numpy()))[labels.numpy()] ** 0.3
+    expected = LogisticRegression(C=1e6).fit(leaning.diff().numpy(), labels.numpy(), weights)
+    found = fit_correction(leaning, labels, is_natural_mix=True)
+    assert found.factor == pytest.approx(expected.coef_.item(), abs=0.01)
+    assert found.bias.diff().item() == pytest.approx(expected.intercept_.item(), abs=0.03)
+    assert not fit_correction(leaning, labels, is_natural_mix=False).bias.any()
+
+
+def test_neighbours_match_scikit_learns():
+    spaces = [np.random.default_rng(seed).normal(size=(1100, 1, 5)).astype("float32") for seed in range(2)]
+    distances = sum(cosine_distances(space[:, 0] - space.mean((0, 1))) for space in spaces)
+    found = nearest_rows(map(torch.from_numpy, spaces), rows_per_label=30)
+    assert (found.numpy() == distances.argsort(1)[:, :4]).mean() > 0.999
+    chances = torch.from_numpy(spaces[0][:, 0])
+    assert torch.allclose(smoothed(chances, found), chances[found].mean(1), atol=1e-6)
 
 
 def test_scores_match_a_count_by_hand():

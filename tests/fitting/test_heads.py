@@ -56,10 +56,27 @@ def test_a_reader_that_knows_more_counts_more_and_held_out_logits_are_as_good_as
     found = fit_heads({"good": Features(good, start()), "noise": Features(noise, start())}, labels)
     (unseen, truth), (more_noise, _) = clusters([500] * 3, SIZE, 2, seed=2), clusters([500] * 3, SIZE, 0, seed=3)
     loss = torch.nn.functional.cross_entropy
-    assert found.shares["good"] > 0.8
+    assert found.shares["good"] > 4 * found.shares["noise"]
     assert loss(total(found.held_out), labels).item() == pytest.approx(
         loss(found({"good": unseen, "noise": more_noise}), truth).item(), abs=0.12
     )
+
+
+@pytest.mark.parametrize("counts", [[1, 1, 0, 0, 0], [2, 1, 0, 1, 0], [3, 0, 0, 1, 1]])
+def test_a_few_uneven_examples_leave_good_names_good(counts):
+    (known, labels), (unseen, truth) = clusters(counts, SIZE, 4), clusters([100] * 5, SIZE, 4, seed=1)
+    reader = Features(known, start(5), embeds_text=True, names=4 * AXES[:5, None])
+    accuracy = (fit_heads({"a": reader}, labels)({"a": unseen}).argmax(1) == truth).float().mean()
+    assert accuracy > 0.8
+
+
+def test_names_count_only_if_the_examples_bear_them_out_and_did_not_make_them():
+    known, labels = clusters([20] * 3, SIZE, 4)
+    misleading = Linear(start().weight.roll(1, 0), torch.zeros(3))
+    readers = Features(known, start()), Features(known, misleading), Features(known, start(), has_seen_examples=True)
+    right, wrong, learned = (fit_heads({"a": reader}, labels).shares.get("names", 0.0) for reader in readers)
+    assert right > 0.2 > 0.02 > wrong
+    assert learned == 0
 
 
 def test_held_out_scores_come_from_before_tuning():
@@ -68,14 +85,27 @@ def test_held_out_scores_come_from_before_tuning():
     assert (found.held_out["a"].argmax(1) == labels).float().mean() < 0.6
 
 
-def test_unlabelled_rows_improve_noisy_label_vectors():
+@pytest.mark.parametrize("mix", [(100, 100, 100), (240, 45, 15)], ids=["even", "skewed"])
+def test_unlabelled_rows_improve_noisy_label_vectors(mix):
     def accuracies(seed):
-        (known, labels), (pool, _), (unseen, truth) = (clusters([n] * 3, SIZE, 3, 10 * seed + n) for n in (3, 100, 200))
+        sizes = enumerate(([3] * 3, mix, [2 * rows for rows in mix]))
+        (known, labels), (pool, _), (unseen, truth) = (clusters(own, SIZE, 3, 10 * seed + n) for n, own in sizes)
         fits = (fit_heads({"a": Features(known, start(length=0), unlabeled=rows)}, labels) for rows in (NO_ROWS, pool))
         return [(found({"a": unseen}).argmax(1) == truth).float().mean() for found in fits]
 
     before, after = np.mean([accuracies(seed) for seed in range(5)], 0)
     assert after > before + 0.02
+
+
+def test_unlabelled_rows_improve_tags_too():
+    def errors(seed):
+        (known, labels), (pool, _), (unseen, truth) = (clusters([n] * 3, SIZE, 4, 10 * seed + n) for n in (2, 150, 200))
+        reader, tags = Features(known, start(length=0)), torch.eye(3)
+        fits = (fit_heads({"a": replace(reader, unlabeled=rows)}, tags[labels]) for rows in (NO_ROWS, pool))
+        return [((found({"a": unseen}) > 0) != tags[truth]).float().mean() for found in fits]
+
+    before, after = np.mean([errors(seed) for seed in range(5)], 0)
+    assert after < 0.85 * before
 
 
 @pytest.mark.parametrize("rows", [0, 18])

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ...estimators.discriminant import Discriminant
-from ...estimators.linear import Linear, spread
+from ...estimators.linear import Linear, directions, spread
 from ...estimators.stacking import Prior, average_stacks, balanced_targets, fit_stack
-from .features import Features, Heads, of_photos, of_texts, total
+from .features import Features, Heads, joined, of_photos, of_texts, total
 from .photos import photo_start, weigh_photos
 from .refining import refined
 
@@ -19,6 +19,7 @@ CARRIED_WEIGHT, ADDED_WEIGHT = 0.6, 0.2
 # It may also know what the labels are about, while the user draws their borders elsewhere.
 BORDER_DEVIATION = 1.0
 PRIOR_ODDS = (4.0, 3.0, 1.0)  # That it is right, that it is right but for the borders, and that it is wrong.
+NAMES_WEIGHT, ODDS_OF_NAMES = 0.5, 3.0  # The weight to expect on the names, and the odds that they mean anything.
 
 
 def by_discriminant(features: Mapping[str, Features], targets: Tensor) -> Heads:
@@ -53,31 +54,57 @@ def _discriminant(reader: Features, targets: Tensor) -> tuple[Linear, Tensor]:
 
 
 def _weigh_texts(features: Mapping[str, Features], targets: Tensor) -> Heads:
+    """The last part of the stack is what was known before the examples: a checkpoint's scores, or else the names'."""
     fits = {name: _discriminant(reader, targets) for name, reader in features.items()}
-    carried = {name: reader.start(reader.before_tuning) for name, reader in features.items() if reader.is_carried}
+    carried = {name: _carried(reader) for name, reader in features.items() if reader.is_carried}
+    known, source = (carried, "checkpoint") if carried else (_named(features, targets), "names")
     parts = [held_out for _, held_out in fits.values()]
-    scores = torch.stack([*parts, total(carried)] if carried else parts, -1)
+    scores = torch.stack([*parts, total({name: found for name, (_, found) in known.items()})] if known else parts, -1)
     labels = targets[next(iter(features.values())).judged]
-    priors = _hypotheses(len(fits)) if carried else {Prior((1.0,) * len(fits)): 1.0}
+    priors = _hypotheses(len(fits), bool(carried)) if known else {Prior((1.0,) * len(fits)): 1.0}
     stacks = [fit_stack(scores, balanced_targets(labels, scores.shape[1]), prior) for prior in priors]
     stack = average_stacks(stacks, list(priors.values()))
-    weights, scale = dict(zip([*fits, "checkpoint"], stack.weights.tolist(), strict=False)), float(stack.weights.sum())
+    weights, scale = dict(zip([*fits, source], stack.weights.tolist(), strict=False)), float(stack.weights.sum())
 
     learned = {name: head * weights[name] for name, (head, _) in fits.items()}
     vectors, held_out = dict(learned), {name: found * weights[name] for name, (_, found) in fits.items()}
-    for name, found in carried.items():
-        reader = features[name]
-        own = (reader.tuned or reader.start).with_spread(spread(found), reader.examples)
-        vectors[name] += own * weights["checkpoint"]
-        held_out[name] += found * weights["checkpoint"]
+    for name, (head, found) in known.items():
+        vectors[name] += head * weights[source]
+        held_out[name] += found * weights[source]
     last = list(features)[-1]
     vectors[last], held_out[last] = vectors[last].shifted(stack.bias), held_out[last] + stack.bias
     shares = {name: weight / scale for name, weight in weights.items() if weight}
     return refined(Heads(vectors, held_out, scale, 0.0, shares, stack.log_evidence), learned, features, targets)
 
 
-def _hypotheses(readers: int) -> dict[Prior, float]:
-    """How a checkpoint, which is the last part, may stand to the examples, with the odds of each."""
+def _carried(reader: Features) -> tuple[Linear, Tensor]:
+    found = reader.start(reader.before_tuning)
+    return (reader.tuned or reader.start).with_spread(spread(found), reader.examples), found
+
+
+def _named(features: Mapping[str, Features], targets: Tensor) -> dict[str, tuple[Linear, Tensor]]:
+    """The names' vectors, and their scores of the judged rows, which add up to a spread of 1."""
+    found = {}
+    for name, reader in features.items():
+        if not reader.has_seen_examples and reader.start.weight.std(0).any():
+            first = _centred_names(reader, reader.before_tuning, targets[reader.judged])
+            found[name] = _centred_names(reader, reader.examples, targets[reader.rows]), first(reader.before_tuning)
+    size = spread(total({name: scores for name, (_, scores) in found.items()})) if found else 1.0
+    return {name: (head * (1 / size), scores / size) for name, (head, scores) in found.items()}
+
+
+def _centred_names(reader: Features, rows: Tensor, labels: Tensor) -> Linear:
+    """The mean label scores zero. Its name stands in for a label that has no example."""
+    lacking = (torch.bincount(labels, minlength=len(reader.start.bias)) == 0).nonzero()[:, 0]
+    lacking = lacking[: len(lacking) * (len(reader.names) == len(reader.start.bias))]
+    head = Linear(directions(reader.start.weight).float(), reader.start.bias)
+    return head.centred(joined(rows, reader.names[lacking]), torch.cat([labels, lacking])).with_spread(1.0, rows)
+
+
+def _hypotheses(readers: int, is_carried: bool) -> dict[Prior, float]:
+    """How the last part may stand to the examples, with the odds of each."""
+    wrong = Prior((*[1.0] * readers, 0.0))
+    if not is_carried:
+        return {Prior((*[1.0] * readers, NAMES_WEIGHT)): ODDS_OF_NAMES, wrong: 1.0}
     right = Prior((*[ADDED_WEIGHT] * readers, CARRIED_WEIGHT))
-    priors = right, right._replace(bias=BORDER_DEVIATION), Prior((*[1.0] * readers, 0.0))
-    return dict(zip(priors, PRIOR_ODDS, strict=True))
+    return dict(zip((right, right._replace(bias=BORDER_DEVIATION), wrong), PRIOR_ODDS, strict=True))

@@ -22,6 +22,7 @@ class Features:
     is_carried: bool = False  # `start` is a checkpoint's.
     embeds_text: bool = False  # A label's name lies among its examples.
     reads_photos: bool = False
+    has_seen_examples: bool = False  # `start` was found from them, so it has no held-out scores.
     rows: Tensor | slice = field(default_factory=lambda: slice(None))  # The places of `examples` among the targets.
     judged: Tensor | slice = field(default_factory=lambda: slice(None))  # Those of the ones to score as held out.
     untuned: Tensor | None = None  # The judged examples before tuning, after which the encoder has seen every row.

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from ...estimators.calibration import best_threshold
+from ...estimators.calibration import INTERCEPT_DEVIATION, best_threshold
 from ...estimators.linear import spread
 from ...estimators.ridge import fit_ridge
 from ...estimators.stacking import Prior, fit_stack
 from .features import Features, Heads, joined, of_texts
+from .refining import refined_tags
 
 # The weights to expect, which turn a regression's scores into logits: for each unit of say, and on the labels' rates.
 EXPECTED_WEIGHT, RATES_WEIGHT = 2.0, 6.0
-INTERCEPT_DEVIATION = 3.0
 # A text that has nothing to do with the examples would get each label's rate, so a row of background counts as this
 # many examples times the mean rate.
 BACKGROUND_WEIGHT = 0.3
@@ -41,10 +41,11 @@ def by_regression(features: Mapping[str, Features], targets: Tensor) -> Heads:
     threshold = best_threshold(scores @ stack.weights + stack.bias + offset)
     by_reader = dict(zip(features, stack.weights.tolist(), strict=False))
     says = {name: weight * spread(held_out[name]) for name, weight in by_reader.items()}
-    return Heads(
+    heads = Heads(
         vectors={name: vectors[name] * weight for name, weight in by_reader.items()},
         held_out={name: held_out[name] * by_reader[name] for name in of_texts(features)},
         scale=sum(by_reader.values()),
         bias=stack.weights[-1] * (rates - rates.mean()) + stack.bias + offset - threshold,
         shares={name: say / sum(says.values()) for name, say in says.items()},
     )
+    return refined_tags(heads, features, targets)
