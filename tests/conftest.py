@@ -95,9 +95,9 @@ def trained(quick_fit, tmp_path_factory):
 def ship_starter(tmp_path, monkeypatch):
     """Makes a model the English starter."""
 
-    def ship(model):
+    def ship(model, name="tiny-en"):
         model.config.training_summary["rows"] = 10_000
-        model.save_pretrained(tmp_path / "starters" / "tiny-en")
+        model.save_pretrained(tmp_path / "starters" / name)
         monkeypatch.setattr(locating, "STARTERS", tmp_path / "starters")
 
     return ship

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedTokenizerFast
 
 from ..model.backbones import Options
+from ..model.cascade import Calibration
 from ..model.errors import FewPromptError
 from ..model.modeling_fewprompt import FewPromptModel, as_tensors
 from ..model.readers import PhotoReader, PromptReader, Reader, SentenceReader, Verbalizer
@@ -91,6 +92,14 @@ def start_from_captions(model: FewPromptModel, reader: Reader, hub_options: Opti
         captions = phrase_vectors(config.image_backbone, phrases, **hub_options)
         point_at(reader.verbalizer, captions, captions.any(1))
         reader.verbalizer.bias.data.zero_()  # Photos lie far from all captions, so their centre is no guide.
+
+
+def drop_labels(model: FewPromptModel) -> None:
+    """Leaves a starter for any task: the encoders and the prompt, with no label vectors."""
+    model.config.id2label, model.config.label2id, model.config.label_words = {}, {}, {}
+    model.calibration = Calibration(0)
+    for reader in model.readers.values():
+        reader.verbalizer = Verbalizer(0, reader.verbalizer.weight.shape[1])
 
 
 # Any other reader starts at random.

@@ -18,7 +18,7 @@ from ..model.encoding import Limits
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.predictor import BatchScorer
 from ..model.safe_folder import BAG
-from ..model.task_spec import EFFORTS, PRECISIONS, Effort, Precision
+from ..model.task_spec import EFFORTS, PRECISIONS, Effort, Precision, require_labels
 
 if TYPE_CHECKING:
     from .modeling import FewPromptModel
@@ -80,6 +80,7 @@ class Loader:
             if module is not None:
                 self.reads += map(Path, filter(None, [module.name_or_path]))
                 self.reads += local_backbones(module.config.to_dict())
+        require_labels(self.spec.labels)
 
     def _loaded(self) -> Classifier | None:
         if isinstance(self.model, str | os.PathLike):

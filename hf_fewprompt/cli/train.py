@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ..api.modeling import FewPromptModel
 
 SUSPECT_CONFIDENCE = 0.7
+_NUMBERS = set(map(str, range(-1, 6)))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -97,7 +98,7 @@ def _summary(model: "FewPromptModel", folder: str) -> str:
         "Rows": f"{facts['rows']} labelled, {facts.get('unlabeled_rows', 0)} unlabelled",
     }
     parts = [f"Saved the model to {folder}.", aligned([[name, value] for name, value in choices.items() if value], 200)]
-    if not config.label_map and not facts["started_from"] and set(config.labels) <= set(map(str, range(-1, 6))):
+    if not config.label_map and "checkpoint" not in facts["weights"] and set(config.labels) <= _NUMBERS:
         example = """--label-map '{"0": "negative", ...}'"""
         parts.append(f"If these labels are sentiments, say so for a better model: {example}")
     if reports.validation:

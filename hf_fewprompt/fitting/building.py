@@ -107,7 +107,8 @@ def _load_source(name: str, recipe: Recipe, options: FitOptions) -> FewPromptMod
     for encoder_config in known.encoder_configs:
         set_dropout(encoder_config, options.dropout)
     source = FewPromptModel.from_pretrained(resolve_checkpoint(name), config=known, dtype="float32", **unread)
-    if unread and name in shipped_starters():  # Its prompt reader was calibrated alone before it was weighed.
+    # A starter's prompt reader was calibrated alone before it was weighed.
+    if unread and recipe.knows_labels and name in shipped_starters():
         source.calibration.scale /= sum(known.training_summary["weights"][left] for left in source.encoders)
     return source.merge_and_unload() if recipe.tuning == "full" and known.lora_rank else source
 

@@ -9,6 +9,7 @@ import torch
 from ..api.building import has_image_slot
 from ..data.label_set import LabelSet
 from ..hub.locating import shipped_starters
+from ..hub.starters import matching_starter
 from ..tasks.grades import rating_direction, rating_map
 from .heads.features import Heads, total
 from .learning import learn
@@ -26,9 +27,11 @@ BAYES_FACTOR = 20
 
 
 def probe(task: Task, options: FitOptions) -> tuple[Task, FitOptions]:
-    """The task with its ratings named as grades, and the options without a starter that does not suit it."""
+    """The task with its ratings named as grades, and the options without a sentiment starter that does not suit it."""
     task = _with_ratings_named(task, options)
-    return task, replace(options, start_from="none") if _rejects_starter(task, options) else options
+    if not _rejects_starter(task, options):
+        return task, options
+    return task, replace(options, start_from=matching_starter(task.language, options.backbone, False) or "none")
 
 
 def _texts_alone(task: Task, seed: int) -> Task:
@@ -69,9 +72,9 @@ def _with_ratings_named(task: Task, options: FitOptions) -> Task:
 def _rejects_starter(task: Task, options: FitOptions) -> bool:
     """Whether a plain sentence encoder tells these labels apart far better, as it does "good" sales leads."""
     recipe = resolve_recipe(task, options)
-    if options.start_from is not None or recipe.checkpoint is None or recipe.estimator != "discriminant":
+    if options.start_from is not None or not recipe.knows_labels or recipe.estimator != "discriminant":
         return False
-    own = recipe.keeps_sentence_reader and checkpoint_config(recipe.checkpoint).sentence_backbone
+    own = recipe.keeps_sentence_reader and checkpoint_config(str(recipe.checkpoint)).sentence_backbone
     encoder, task = own["name"] if own else recipe.sentence_backbone, _texts_alone(task, options.seed)
     if encoder is None or len(set(task.train["labels"])) < 2:
         return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -38,16 +39,17 @@ def write_card(config: FewPromptConfig, readers: Sequence[str], model_id: str) -
     name = re.sub(r"[^\w.-]+", "-", model_id.rsplit("/", 1)[-1])
     summary = config.training_summary
     sections = {
-        "Use": _usage(config, model_id),
-        "Labels": _labels(config),
+        "Use": _usage(config, model_id) if config.labels else _starting(model_id),
+        "Labels": config.labels and _labels(config),
         "Method": _method(config, readers),
-        "Results": _results(summary.get("scores", [])),
+        "Results": config.labels and _results(summary.get("scores", [])),
         "Training data": summary.get("data_notes"),
-        "Limits": _limits(config),
+        "Limits": config.labels and _limits(config),
         "Papers": _PAPERS,
     }
     body = "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items() if text)
-    opening = f"# {name}\n\nA few-shot classifier with {config.num_labels} labels, made with hf_fewprompt."
+    kind = f"A few-shot classifier with {config.num_labels} labels" if config.labels else "A starter with no labels"
+    opening = f"# {name}\n\n{kind}, made with hf_fewprompt."
     opening = f"{opening} {summary.get('introduction') or ''}".strip()
     return stamped(str(ModelCard(f"---\n{_metadata(config, name).to_yaml()}\n---\n\n{opening}\n\n{body}\n")))
 
@@ -108,6 +110,10 @@ from transformers import pipeline
 classify = pipeline("{task}", model={json.dumps(model_id, ensure_ascii=False)}, trust_remote_code=True)
 print(classify({row!r}{", top_k=None" * config.is_multi_label})){note}
 ```"""
+
+
+def _starting(model_id: str) -> str:
+    return f"```bash\nfewprompt train YOUR_ROWS --start-from {shlex.quote(model_id)} --output-dir YOUR_MODEL\n```"
 
 
 def _labels(config: FewPromptConfig) -> str:

@@ -35,9 +35,13 @@ def same_backbone(first: str | Path, second: str | Path) -> bool:
     return str(first) == str(second) or str(first) == str(second).rpartition("/")[2]
 
 
-def matching_starter(language: str, backbone: str | Path | None) -> str | None:
-    """The language's own starter, or else a multilingual one, on the named backbone or the language's usual one."""
+def matching_starter(language: str, backbone: str | Path | None, is_sentiment: bool = True) -> str | None:
+    """The language's own starter, or else a multilingual one, on the named backbone or the language's usual one.
+
+    One for sentiment has labels, and a general one has none.
+    """
     configs = {name: json.loads((folder / "config.json").read_bytes()) for name, folder in shipped_starters().items()}
+    configs = {name: config for name, config in configs.items() if bool(config["id2label"]) == is_sentiment}
     for wanted, on in ((language, backbone), (MULTILINGUAL, backbone or phrases_for(language).backbone)):
         for name, config in configs.items():
             if config["language"] == wanted and (on is None or same_backbone(on, config["backbone"]["name"])):

@@ -26,7 +26,7 @@ from .predictor import Answer, BatchScorer, Found, Predictor
 from .prompt_layout import Batch
 from .readers import PhotoReader, PromptReader, Reader, SentenceReader, encode_images
 from .rows import Rows, cannot_read
-from .task_spec import PATIENCE, PRECISIONS, Effort
+from .task_spec import PATIENCE, PRECISIONS, Effort, require_labels
 
 READERS = (SentenceReader, PromptReader, PhotoReader)  # From the fastest to the slowest.
 
@@ -160,6 +160,7 @@ class FewPromptModel(FewPromptPreTrainedModel):
         self, reader: str | None = None, effort: Effort | None = None, **options: Unpack[ForwardOptions]
     ) -> Cascade:
         """The pass that `forward` makes with these arguments."""
+        require_labels(self.config.labels)
         require_choice("reader", reader, (None, *self.readers))
         require_choice("effort", effort, (None, *PATIENCE))
         config, spec = self.config, self.config.spec

@@ -174,6 +174,11 @@ def check_format(version: int) -> None:
         )
 
 
+def require_labels(labels: Sequence[str]) -> None:
+    if not labels:
+        raise FewPromptError("This starter has no labels of its own: train a model from it, with --start-from.")
+
+
 def check_labels(labels: Sequence[str]) -> None:
     if len(set(labels)) < 2:
         raise FewPromptError(f"A classifier needs at least two labels, and there is only {listed(labels) or 'none'}.")
