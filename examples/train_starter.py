@@ -29,7 +29,6 @@ The result serves as `fewprompt train --start-from OUT`.
 import copy
 import hashlib
 import json
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,15 +38,14 @@ from datasets import Dataset
 from safetensors.torch import load_file, save_file
 from starter_corpora import GRADES, Corpus, Row, held_out_texts, read_corpus
 from starter_scope import fit_scope
-from torch import Tensor, nn
+from starter_stages import StarterArguments, train_stage, without_dropout
+from torch import Tensor
 from transformers import HfArgumentParser, Trainer, set_seed
-from transformers.trainer_utils import get_last_checkpoint
 
 from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
 from hf_fewprompt.estimators.linear import minimize
 from hf_fewprompt.fitting.reading import read
 from hf_fewprompt.fitting.stopping import learn_where_to_stop
-from hf_fewprompt.model.modeling_fewprompt import uses_bf16
 from hf_fewprompt.model.safe_folder import WEIGHTS
 from hf_fewprompt.tasks.labels import sentiment_grades
 from hf_fewprompt.training.sampler import SimilarLengthSampler
@@ -59,12 +57,6 @@ SENTENCE_RATES = {"learning_rate": 1e-3, "label_learning_rate": 3e-3}
 # which the sentence reader does better than on other dev data.
 EXPECTED_WEIGHTS, WEIGHT_DEVIATION = {"prompt": 0.85, "sentence": 0.15}, 0.1
 ROWS_TAUGHT_AT_A_TIME = 2000
-
-
-@dataclass
-class StarterArguments:
-    recipe: Path = field(metadata={"help": "The recipe, a JSON file."})
-    data_dir: Path = field(metadata={"help": "The folder that the recipe's paths are relative to."})
 
 
 def mixed_loss(logits: Tensor, labels: list[str], target: Tensor, log_prior: Tensor, is_finer: Tensor) -> Tensor:
@@ -105,40 +97,29 @@ class MixedCorporaTrainer(FewPromptTrainer):
 
 
 def new_model(recipe: dict[str, Any], has_finer: bool) -> Any:
-    """Dropout buys nothing in a single pass, and on a CPU eager attention trains a fifth faster."""
+    """On a CPU, eager attention trains a fifth faster."""
     settings = {"language": recipe["language"], "aspect": True, "sentence_backbone": recipe.get("sentence_backbone")}
     build = partial(FewPromptModel.from_backbone, recipe["backbone"], attn_implementation="eager", **settings)
     finer = {name: reader.verbalizer for name, reader in build(GRADES).readers.items()} if has_finer else {}
     model = build(recipe["labels"], finer_labels=list(GRADES) if has_finer else [])
     for name, verbalizer in finer.items():
         model.readers[name].finer.verbalizer = verbalizer
-    for module in model.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = 0.0
-    return model
+    return without_dropout(model)
 
 
 def train_reader(model: Any, reader: str, rows: list[Row], arguments: Any, folder: Path) -> None:
-    """Trains one reader, or takes up what an earlier run left in `folder`."""
-    if (folder / WEIGHTS).exists():
-        model.load_state_dict(load_file(folder / WEIGHTS), strict=False)
-        return
-    arguments = copy.copy(arguments)
-    vars(arguments).update(reader=reader, output_dir=str(folder), **(SENTENCE_RATES if reader == "sentence" else {}))
-    if uses_bf16(arguments.device) and arguments.bf16:  # Otherwise each step would convert the frozen weights anew.
-        for layer in model.encoders[reader].base_model.modules():
-            if isinstance(layer, nn.Linear) and not layer.weight.requires_grad:
-                layer.bfloat16()
-    trainer = MixedCorporaTrainer(
-        model, arguments, train_dataset=Dataset.from_list(rows).add_column("labels", [0] * len(rows))
-    )
-    collate = trainer.data_collator
-    trainer.data_collator = lambda batch: {
-        **collate(batch),
-        **{name: torch.tensor([row[name] for row in batch]) for name in TARGET_COLUMNS},
-    }
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(folder) if folder.is_dir() else None)
-    trainer.save_model()
+    def trainer(own_arguments: Any) -> Trainer:
+        vars(own_arguments).update(SENTENCE_RATES if reader == "sentence" else {})
+        dataset = Dataset.from_list(rows).add_column("labels", [0] * len(rows))
+        made = MixedCorporaTrainer(model, own_arguments, train_dataset=dataset)
+        collate = made.data_collator
+        made.data_collator = lambda batch: {
+            **collate(batch),
+            **{name: torch.tensor([row[name] for row in batch]) for name in TARGET_COLUMNS},
+        }
+        return made
+
+    train_stage(model, reader, trainer, arguments, folder)
 
 
 def weigh_readers(model: Any, rows: list[Row], features: dict[str, Tensor]) -> dict[str, float]:

@@ -88,6 +88,24 @@ def test_a_starter_is_built_without_the_held_out_texts(example, backbone, write_
     assert model.config.training_summary["data_notes"] == "- Made up: 10 rows."
 
 
+@pytest.mark.slow
+def test_a_general_starter_is_resumed_and_has_no_labels(example, backbone, sentence_backbone, write_jsonl, tmp_path):
+    write_jsonl([{"text": f"the {word}", "label": tiny.WORDS[n % 4]} for n, word in enumerate(tiny.WORDS)], "one.jsonl")
+    write_jsonl([{**row, "text_pair": "the film"} for row in tiny.rows()], "pairs.jsonl")
+    write_jsonl([{"text": f"The {tiny.WORDS[0]}!"}], "test.jsonl")
+    tasks = [{"file": f"{name}.jsonl", "credit": "Made up", "terms": "CC0"} for name in ("one", "pairs")]
+    recipe = {"backbone": backbone(), "sentence_backbone": sentence_backbone, "tasks": tasks, "held_out": ["test*"]}
+    file = write_jsonl([{**recipe, "arguments": {"max_steps": 6, "learning_rate": 0.01}}], "recipe.json")
+    options = "train_general_starter.py", "--recipe", file, "--data_dir", file.parent
+    half, whole = example(*options, "--reader", "sentence"), example(*options)
+    assert whole.config.labels == []
+    assert f"| one | {len(tiny.WORDS) - 1} | Made up | CC0 |" in whole.config.training_summary["data_notes"]
+    trained = [{name: t for name, t in m.state_dict().items() if "lora_B" in name and t.any()} for m in (half, whole)]
+    assert {name.partition(".")[0] for name in trained[1]} == {"sentence_model", "language_model"}
+    assert trained[0]
+    assert all(torch.equal(tensor, trained[1][name]) for name, tensor in trained[0].items())
+
+
 def test_the_samples_are_what_their_script_writes(tmp_path):
     write_samples(tmp_path)
     assert all(file.read_bytes() == (DATA / file.name).read_bytes() for file in tmp_path.glob("*.csv"))
