@@ -99,7 +99,7 @@ def test_unlabelled_rows_improve_noisy_label_vectors(mix):
 
 def test_unlabelled_rows_improve_tags_too():
     def errors(seed):
-        (known, labels), (pool, _), (unseen, truth) = (clusters([n] * 3, SIZE, 4, 10 * seed + n) for n in (2, 150, 200))
+        (known, labels), (pool, _), (unseen, truth) = (clusters([n] * 3, SIZE, 4, 10 * seed + n) for n in (6, 150, 200))
         reader, tags = Features(known, start(length=0)), torch.eye(3)
         fits = (fit_heads({"a": replace(reader, unlabeled=rows)}, tags[labels]) for rows in (NO_ROWS, pool))
         return [((found({"a": unseen}) > 0) != tags[truth]).float().mean() for found in fits]
