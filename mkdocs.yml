@@ -55,6 +55,7 @@ nav:
       - files.md
       - training.md
       - evaluating.md
+      - comparing.md
       - acting.md
       - large-files.md
       - sharing.md

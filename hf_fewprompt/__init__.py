@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .api.comparing import compare as compare
     from .api.evaluating import evaluate as evaluate
     from .api.loading import load as load
     from .api.predicting import classify_file as classify_file
@@ -44,6 +45,7 @@ _MODULES = {
     "FewPromptTrainer": "training.trainer",
     "FewPromptTrainingArguments": "training.arguments",
     "classify_file": "api.predicting",
+    "compare": "api.comparing",
     "distill": "training.distilling",
     "evaluate": "api.evaluating",
     "export": "exporting.exporter",

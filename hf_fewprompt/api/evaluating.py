@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data.label_cells import Label
 from ..evaluation.drawing import REPORT_PLOTS, plot_files
+from ..evaluation.picked_rows import point_out_scored
 from ..inference.sources import Column, Columns, Data, Labelled, Reading, score_examples
 from ..model.errors import FewPromptError
 from ..model.predictor import Predictor
@@ -102,6 +103,7 @@ def _report(predictor: Predictor, labelled: Labelled, none_label: Label | None) 
     from ..tasks.reporting import report_for  # Late, because scikit-learn is slow to import.
 
     source, labels, examples, targets = labelled
+    point_out_scored(examples, labelled.name)
     scores = score_examples(predictor, examples)
     probabilities, is_unlike = scores.probabilities, np.array(scores.details["is_unlike"])
     if not (scored := np.flatnonzero(~np.isnan(probabilities[:, 0])).tolist()):

@@ -1,4 +1,4 @@
-"""Give each label's share of a file of predictions."""
+"""Give each label's share of a file of predictions, and say whether it has drifted."""
 
 import argparse
 import json
@@ -10,6 +10,7 @@ from .options import add_file, add_overwrite, json_labels, json_object, keywords
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file(parser, "what predict wrote, perhaps with true labels in some random rows")
     add = parser.add_argument_group("the summary").add_argument
+    add("--against", metavar="EARLIER", help="the same model's predictions for earlier rows, to look for drift from")
     add("--by", metavar="COLUMN", help="give the shares for each value of this column too, or each month of its dates")
     add("--checked", metavar="FILE", help="random rows of those, with their true labels, to correct the shares with")
     add("--label-map", metavar="JSON", type=json_object, help="other names for the labels, as given in training")

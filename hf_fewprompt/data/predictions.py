@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError, listed
+from ..model.predictor import UNLIKE
 from ..model.rows import fold
 from .added_columns import usual_name
 from .label_cells import LabelLists, flagged, label_key
@@ -22,6 +23,7 @@ class Answer(NamedTuple):
     confidence: float
     scores: Mapping[str, float]
     aspect: str
+    is_unlike: bool = False  # Flagged as out of scope, by a warning or by the none label.
 
 
 class Predictions:
@@ -56,6 +58,20 @@ class Predictions:
     @property
     def has_found_aspects(self) -> bool:
         return bool(self.columns.keys() & {"term", "aspects"})
+
+    @property
+    def has_confidence(self) -> bool:
+        return bool(self.columns.keys() & {"confidence", "aspects"})
+
+    @property
+    def shows_scope(self) -> bool:
+        """A sheet has a column for warnings unless it was deleted. Nested rows have one only where there is one."""
+        return not self.table.headings or bool(self.columns.keys() & {"warning", "scores", "aspects"})
+
+    @property
+    def own(self) -> Table:
+        """With the user's own columns alone."""
+        return self.table.without({*self.columns.values(), *self.score_columns.values()})
 
     def has_label_marks(self) -> bool:
         """Whether the user has a column of 1 and 0 for each label, and not just columns by those names."""
@@ -108,8 +124,14 @@ class Predictions:
 
     def _answers(self, row: Row, lists: LabelLists, aspect_column: str | None) -> list[Answer]:
         cells = {name: row.get(column) for name, column in self.columns.items()}
+        is_warned = UNLIKE in str(cells.get("warning"))
         if "aspects" in cells:
-            return [Answer(_labels(a["label"], lists), 1.0, {}, a["term"]) for a in _nested(cells["aspects"]) or ()]
+            return [
+                Answer(
+                    _labels(found["label"], lists), _number(found.get("confidence", 1)), {}, found["term"], is_warned
+                )
+                for found in _nested(cells["aspects"]) or ()
+            ]
         prediction, confidence = cells["prediction"], cells.get("confidence")
         aspect = as_text(cells.get("term", row.get(aspect_column or "")), "aspect")
         if is_blank(prediction) and is_blank(confidence):
@@ -117,7 +139,8 @@ class Predictions:
         typed = _nested(cells.get("scores")) or {label: row.get(name) for label, name in self.score_columns.items()}
         scores = {str(label): _number(cell) for label, cell in typed.items() if not is_blank(cell)}
         sureness = 0.0 if is_blank(confidence) else _number(confidence)
-        return [Answer(_labels(prediction, lists), sureness, scores, aspect)]
+        has_none_label = "confidence" in cells and is_blank(confidence)
+        return [Answer(_labels(prediction, lists), sureness, scores, aspect, is_warned or has_none_label)]
 
 
 def _usual_name(column: str) -> str:

@@ -12,7 +12,7 @@ from sklearn.metrics import confusion_matrix
 from ..estimators.intervals import wilson_interval
 from ..model.problem import SINGLE_LABEL, Problem
 from .metrics import calibration_error, classification_scores
-from .text import aligned
+from .text import aligned, as_cell
 
 ACCEPTED_SHARES = (0.25, 0.5, 0.75, 0.9, 1.0)
 RESAMPLES = 1000
@@ -156,9 +156,6 @@ class Report:
             interval = scores.get(f"{name}_interval")
             return f"{scores[name]:.1%}" + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")
 
-        def shown(answer: Any) -> str:
-            return "; ".join(answer) or "none" if isinstance(answer, list) else answer
-
         titles = TITLES | ({"accuracy": "Rows wholly right"} if "micro_f1" in report else {})
         overall = [["Rows", str(report["rows"])], *([t, ranged(report, n)] for n, t in titles.items() if n in report)]
         if "mean_grade_error" in report:
@@ -177,7 +174,7 @@ class Report:
         parts.append(aligned([["Rows accepted", "Least confidence", "Their accuracy"], *surest]))
         if worst := self.mistakes(mistakes, min_confidence):
             rows = [
-                [str(m["row"]), shown(m["label"]), shown(m["prediction"]), f"{m['confidence']:.0%}", m["text"]]
+                [str(m["row"]), as_cell(m["label"]), as_cell(m["prediction"]), f"{m['confidence']:.0%}", m["text"]]
                 for m in worst
             ]
             parts.append(f"{mistakes_title}:\n" + aligned([["Row", "Label", "Predicted", "Confidence", "Text"], *rows]))

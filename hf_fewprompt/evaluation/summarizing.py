@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from ..data.added_columns import is_picked
 from ..data.columns import find_columns, flag_roles, named_column, names_in
 from ..data.examples import Source
 from ..data.groups import Group, group_names, group_of
@@ -15,11 +16,14 @@ from ..data.matching import match_rows
 from ..data.names import ID_NAMES
 from ..data.predictions import Predictions
 from ..data.readers import open_table
+from ..data.table import Table
 from ..data.true_labels import TrueLabels
 from ..model.cleaning import is_blank
 from ..model.errors import FewPromptError
 from ..model.task_spec import MAX_LABELS
 from .drawing import plot_files
+from .drift import find_drift
+from .picked_rows import point_out_unused, without_picked
 from .sampling import SampleCheck
 from .summary import Summary, Tally
 from .summary_plots import FILE_NAMES, save_summary_plots
@@ -35,6 +39,7 @@ OTHER_ASPECTS = "(all further aspects)"
 def summarize(
     predictions: str | os.PathLike[str] | Iterable[object],
     *,
+    against: str | os.PathLike[str] | Iterable[object] | None = None,
     by: str | None = None,
     checked: str | os.PathLike[str] | Iterable[object] | None = None,
     label_map: Mapping[str, str] | None = None,
@@ -54,16 +59,18 @@ def summarize(
 
     Args:
         predictions: What `predict` wrote or `classify` returned: a path, a list of dicts, a DataFrame or a Dataset.
+        against: The same model's predictions for earlier rows, in any of those forms, to look for drift from.
         by: A column for each of whose values the shares are given too. Dates are grouped by month.
         checked: Random rows of those with their true labels, in any of the same forms. Each is matched to its own
             row by the columns that the two share. By default, true labels are read from `predictions`.
         label_map: Other names for the labels, as given in training, such as `{"0": "negative"}`.
         labels: True labels that the model never gives. Any other unknown label is refused as a typo.
-        text_column: The column or columns of text, to match `checked` by. Usual names are found by themselves.
+        text_column: The column or columns of text, to match `checked` by and to tell repeated rows by for `against`.
+            Usual names are found by themselves.
         label_column: The column of true labels, or "none" to ignore them.
         aspect_column: The column of aspects, for each of which the shares are given too.
-        pair_column: The column of second texts, to match `checked` by.
-        image_column: The column of photos, to match `checked` by.
+        pair_column: The column of second texts, likewise.
+        image_column: The column of photos, likewise.
         encoding: The files' encoding. By default it is detected.
         sheet: The workbook's sheet that holds the predictions.
         no_header: Whether the file's first row is data.
@@ -75,6 +82,9 @@ def summarize(
         each label its `share` from 0 to 1, the `low` and `high` ends of its 95% interval or `None`, and how often it
         was `predicted`. `by` and `aspects` hold the same for each group. It also counts `unanswered_rows`,
         `rows_with_no_label` and `rows_with_warnings`. `unit` is "aspects" if the model found them, and else "rows".
+        With `against`, `drift` says whether any was `found`. Each of its `shares`, its `confidence` and its
+        `out_of_scope` has the value `earlier` and `now`, the `low` and `high` ends of an interval for the change,
+        and whether it `moved`.
 
     Example:
         >>> from hf_fewprompt import summarize
@@ -82,25 +92,31 @@ def summarize(
         >>> summary = summarize(rows, by="shop")
         >>> summary["shares"]["good"]["share"], summary["by"]["south"]["rows"]
         (0.75, 1)
+        >>> summarize(rows * 50, against=[{"prediction": "good"}] * 200)["drift"]["found"]
+        True
     """
     if overwrite and plots is None:
         raise FewPromptError("--overwrite needs --plots.")
     matched = {"text": text_column, "text_pair": pair_column, "image": image_column}
-    if checked is None and any(name not in (None, "none") for name in matched.values()):
-        raise FewPromptError("summarize reads texts and photos only to match the rows of --checked.")
+    if checked is None and against is None and any(name not in (None, "none") for name in matched.values()):
+        raise FewPromptError("summarize reads texts and photos only to match rows, for --checked or --against.")
     files = [] if plots is None else plot_files(Path(plots), FILE_NAMES, overwrite)
     given = {**matched, "aspect": aspect_column, "label": label_column}
     names = ("prediction", "confidence", "aspects", *filter(None, [by]), *names_in(given, "label"))
     reading = ReadOptions(names, encoding, sheet, no_header, reads_labels=checked is None and label_column != "none")
     answers = Predictions(open_table(predictions, reading, "test"))
     by = by and named_column(answers.table, "group", by)
-    own = answers.table.without({*answers.columns.values(), *answers.score_columns.values()})
+    own = answers.own
+    earlier = None
+    if against is not None:
+        options = ReadOptions(names, encoding, is_extra=True, reads_labels=False)
+        earlier = Predictions(_extra_table(against, "earlier", options, "test"))
     flags = flag_roles(answers.scored_labels) if checked is not None or answers.has_label_marks() else {}
     truth = None
     if checked is not None:
         columns = find_columns(own, [*matched, "aspect"], [], given)
-        table = open_table(checked, ReadOptions((*names, *ID_NAMES, *columns.values()), encoding, is_extra=True))
-        table.name = table.name if isinstance(checked, str | os.PathLike) else "the checked data"
+        options = ReadOptions((*names, *ID_NAMES, *columns.values()), encoding, is_extra=True)
+        table = without_picked(_extra_table(checked, "checked", options))
         truth = TrueLabels(answers, table.name, label_map, labels)
         truth.cells = match_rows(Source(own, columns), table, given, flags, by)
     else:
@@ -110,9 +126,17 @@ def summarize(
         elif label_map or labels:
             raise FewPromptError("--label-map and --labels are for true labels, and there are none; see --checked.")
     summary = _count(answers, truth, by, columns.get("aspect"))
+    if earlier is not None:
+        summary["drift"] = find_drift(earlier, answers, matched)
     if files:
         logger.info(f"Saved {', '.join(str(file.path) for file in save_summary_plots(summary, files))}.")
     return summary
+
+
+def _extra_table(rows: object, kind: str, options: ReadOptions, split: str = "train") -> Table:
+    table = open_table(rows, options, split)
+    table.name = table.name if isinstance(rows, str | os.PathLike) else f"the {kind} data"
+    return table
 
 
 def _count(predictions: Predictions, truth: TrueLabels | None, by: str | None, aspect_column: str | None) -> Summary:
@@ -121,6 +145,8 @@ def _count(predictions: Predictions, truth: TrueLabels | None, by: str | None, a
     groups, aspects = defaultdict[Group, Tally](Tally), defaultdict[str, Tally](Tally)
     for number, (row, answers) in predictions.rows(aspect_column):
         true = truth.of(number, row) if truth else None
+        if true is not None and truth and truth.source and is_picked(row):
+            true, noted["picked"] = None, noted["picked"] + 1
         noted["warned"] += max(1, len(answers)) * (not is_blank(row.get(predictions.columns.get("warning", ""))))
         noted["no label"] += sum(answer.labels == () for answer in answers) + (not answers)
         for answer in answers:
@@ -141,6 +167,7 @@ def _count(predictions: Predictions, truth: TrueLabels | None, by: str | None, a
     merged = _merged(groups, by or "")
     if not overall.rows and not noted["no label"]:
         raise FewPromptError(f"{predictions.table.name} has no predictions.")
+    point_out_unused(noted["picked"], predictions.table.name)
     sample.require_random(truth.name if truth else "")
     names, is_exclusive = list(spellings.values()), truth is not None and not truth.labels.is_multi_label
     summary: Summary = {

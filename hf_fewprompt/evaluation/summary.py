@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data.predictions import Answer
 from ..estimators.intervals import Sums, powered_intervals
+from .drift import Drift, drift_text
 from .text import aligned
 
 MIN_CHECKED_ROWS = 10
@@ -38,6 +39,7 @@ class Summary(Shares):
     by_column: NotRequired[str]
     by: NotRequired[dict[str, Shares]]
     aspects: NotRequired[dict[str, Shares]]
+    drift: NotRequired[Drift]
 
 
 class Tally:
@@ -122,4 +124,5 @@ def summary_text(summary: Summary) -> str:
     for title, groups in ((summary.get("by_column", ""), summary.get("by")), ("Aspect", summary.get("aspects"))):
         if groups:
             parts.append(_group_table(title, groups, labels))
-    return "\n\n".join([*parts, explanation(summary)])
+    drift = [drift_text(summary["drift"])] if "drift" in summary else []
+    return "\n\n".join([*parts, explanation(summary), *drift])
