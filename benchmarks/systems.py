@@ -1,6 +1,5 @@
 """The systems that are compared: ours, plain fine-tuning, SetFit and the zero-shot NLI pipeline."""
 
-import random
 import tempfile
 from collections import Counter
 from typing import Any
@@ -21,7 +20,6 @@ from transformers import (
 import hf_fewprompt
 from hf_fewprompt import Classifier
 from hf_fewprompt.evaluation.metrics import aspect_scores
-from hf_fewprompt.inference.suggestion import uncertain_and_varied
 from hf_fewprompt.model.checkpoints import choose_device
 from hf_fewprompt.model.modeling_fewprompt import TorchScorer, as_tensors, uses_bf16
 from hf_fewprompt.tasks.presets import ANY_LANGUAGE, PHRASES
@@ -29,7 +27,6 @@ from hf_fewprompt.tasks.presets import ANY_LANGUAGE, PHRASES
 from .data import Rows
 from .runner import Answers, Predictor
 
-SUGGESTION_POOL = 400
 SETFIT_MAX_STEPS = 500
 
 
@@ -95,17 +92,6 @@ def commonest_label(rows: Rows, **options: Any) -> Predictor:
         return Answers(list(labels), np.tile(counts / counts.sum(), (len(test), 1)))
 
     return predict
-
-
-def with_more_labels(rows: Rows, unlabeled_file: Rows, pick: str, count: int = 30, **options: Any) -> Predictor:
-    """Adds `count` rows of a pool, picked at "random" or as `fewprompt suggest` would, and trains again."""
-    pool = random.Random(0).sample(unlabeled_file, min(SUGGESTION_POOL, len(unlabeled_file)))
-    if pick == "suggest":
-        chances = answers_of(fitted(rows, **options), pool).probabilities
-        pool = [pool[row] for row in uncertain_and_varied([row["text"] for row in pool], chances, count)]
-    else:
-        pool = random.Random(options["seed"]).sample(pool, count)
-    return ours(rows + pool[:count], **options)
 
 
 def peer_texts(rows: Rows) -> list[str]:

@@ -20,7 +20,6 @@ from .systems import (
     ours,
     setfit_defaults,
     with_known_mix,
-    with_more_labels,
     zero_shot_nli,
 )
 from .trials import with_class_mix, with_self_training
@@ -269,18 +268,6 @@ def _aprd_parts() -> list[Line]:
     ]
 
 
-SUGGESTIONS = [
-    Line("The sample alone", AUTO, ("sst2", "twitter17")),
-    *(
-        Line(
-            title,
-            System(f"30 more, {pick}", with_more_labels, {"pick": pick}, data.labelled_pool, uses_unlabeled=True),
-            ("sst2", "twitter17"),
-        )
-        for title, pick in (("30 more, at random", "random"), ("30 more, suggested", "suggest"))
-    ),
-]
-
 TABLES = {
     "defaults": DEFAULTS,
     "topics": _with_peers(TOPICS),
@@ -309,5 +296,4 @@ TABLES = {
     "aprd-fixed-lm": _fixed_lm(),
     "aprd-migration": _migration(),
     "aprd-parts": _aprd_parts(),
-    "suggest": SUGGESTIONS,
 }

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from .api.registration import FewPromptModel as FewPromptModel
     from .api.registration import FewPromptPipeline as FewPromptPipeline
     from .api.registration import FewPromptProcessor as FewPromptProcessor
-    from .api.suggesting import suggest as suggest
     from .evaluation.summarizing import summarize as summarize
     from .exporting.exporter import export as export
     from .fitting.fit import fit as fit
     from .inference.classifier import Cancelled as Cancelled
     from .inference.classifier import Classifier as Classifier
+    from .labelling.auditing import audit as audit
+    from .labelling.discovering import discover as discover
+    from .labelling.suggesting import suggest as suggest
     from .model.errors import FewPromptError as FewPromptError
     from .scikit_learn import FewPromptClassifier as FewPromptClassifier
     from .training.arguments import FewPromptTrainingArguments as FewPromptTrainingArguments
@@ -44,14 +46,16 @@ _MODULES = {
     "FewPromptProcessor": "api.registration",
     "FewPromptTrainer": "training.trainer",
     "FewPromptTrainingArguments": "training.arguments",
+    "audit": "labelling.auditing",
     "classify_file": "api.predicting",
     "compare": "api.comparing",
+    "discover": "labelling.discovering",
     "distill": "training.distilling",
     "evaluate": "api.evaluating",
     "export": "exporting.exporter",
     "fit": "fitting.fit",
     "load": "api.loading",
-    "suggest": "api.suggesting",
+    "suggest": "labelling.suggesting",
     "summarize": "evaluation.summarizing",
 }
 __all__ = list(_MODULES)

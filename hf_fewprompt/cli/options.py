@@ -70,12 +70,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model's folder or Hub id, or a starter such as sentiment-en")
 
 
-def add_file(parser: argparse.ArgumentParser, holding: str, is_optional: bool = False) -> None:
+def add_file(parser: argparse.ArgumentParser, holding: str, is_optional: bool = False) -> argparse.Action:
     kinds = (
         "CSV, TSV, Excel, ODS, JSON, JSON Lines, Parquet or text, compressed or not; - for standard input; "
         "an image folder; or a Hub data set, NAME[:SUBSET]:SPLIT"
     )
-    parser.add_argument("file", metavar="FILE", nargs="?" if is_optional else None, help=f"{holding}: {kinds}")
+    file = parser.add_argument("file", metavar="FILE", nargs="?" if is_optional else None, help=f"{holding}: {kinds}")
     group = parser.add_argument_group(
         "reading the file",
         "Columns with usual names are found by themselves, and a model remembers those that it was trained with. "
@@ -87,6 +87,7 @@ def add_file(parser: argparse.ArgumentParser, holding: str, is_optional: bool = 
     group.add_argument("--encoding", help="the file's encoding, such as shift_jis (default: detected)")
     group.add_argument("--sheet", metavar="NAME", help="the workbook's sheet to read, if several have rows")
     group.add_argument("--no-header", action="store_true", help="the first row is data; give columns by position")
+    return file
 
 
 def add_overwrite(add: Callable[..., object]) -> None:
@@ -98,6 +99,20 @@ def add_hardware(parser: argparse.ArgumentParser) -> Callable[..., object]:
     add("--device", help="cpu, cuda or mps (default: a GPU if there is one)")
     add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="default: bf16 where the hardware has it")
     return add
+
+
+def add_labels(add: Callable[..., object]) -> None:
+    add("--labels", metavar="JSON", type=json_labels, help="a list of names, or {name: description}")
+    add("--multi-label", action="store_true", help='a row has any number of labels (default: if cells are like "a; b")')
+    add("--no-multi-label", action="store_false", dest="multi_label", help="a row has one label, whatever its cell")
+
+
+def add_encoders(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("comparing rows").add_argument
+    add("--sentence-backbone", metavar="NAME", help="the sentence encoder (default: the model's, or the language's)")
+    add("--image-backbone", metavar="NAME", help="for the photos: SigLIP (default) or CLIP")
+    add("--keep-quotes", action="store_true", help="read an e-mail's quoted replies, signature and disclaimer too")
+    add_hardware(parser)
 
 
 def add_scoring(parser: argparse.ArgumentParser) -> None:

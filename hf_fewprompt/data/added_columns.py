@@ -1,5 +1,6 @@
 """The columns that `discover`, `suggest` and `audit` add to a user's rows, and how they are known again."""
 
+import functools
 from collections.abc import Collection, Mapping
 
 from ..model.rows import fold
@@ -42,10 +43,17 @@ def names_to_add(names: Collection[str], columns: Collection[str]) -> dict[str, 
     return {name: earlier.get(name) or free_name(name, columns) for name in names}
 
 
-def picked_as(cell: object) -> str:
-    return _REASONS.get(fold(cell), "") if isinstance(cell, str) else ""
+def picked_as(row: Mapping[str, object], added: Mapping[str, str]) -> str:
+    """How a row came to be labelled, or nothing if its `added` columns do not say."""
+    if not added:
+        return ""
+    reason, is_typical = (fold(row.get(added.get(name, ""))) for name in (PICKED_AS, TYPICAL))
+    return _REASONS.get(reason, TYPICAL if is_typical in ("true", "1") else "")
 
 
 def is_picked(row: Mapping[str, object]) -> bool:
     """Whether a table's row is known to be no part of a random sample."""
-    return any(picked_as(cell) in NOT_RANDOM for name, cell in row.items() if name.casefold().endswith(PICKED_AS))
+    return picked_as(row, _added_to(tuple(row))) in NOT_RANDOM
+
+
+_added_to = functools.lru_cache(16)(added_columns)  # Rows mostly have the same columns.

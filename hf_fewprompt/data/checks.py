@@ -38,7 +38,7 @@ def usable(examples: Iterable[Example], name: str) -> list[Example]:
     """Leaves out rows with neither text nor photo, totals and repeated headers, and says which labelled ones."""
     kept, skipped = [], []
     for example in examples:
-        if example.text or example.image is not None:
+        if not example.is_blank:
             kept.append(example)
         elif example.label is not None:
             skipped.append(example.number)
@@ -76,8 +76,7 @@ def _totals_and_headers(labelled: Sequence[Example]) -> set[int]:
 def point_out_conflicts(examples: Iterable[Example], ids: Iterable[Sequence[int]], name: str) -> None:
     rows: dict[tuple[object, ...], dict[frozenset[int], int]] = defaultdict(dict)
     for example, labels in zip(examples, ids, strict=True):
-        photo = example.image if isinstance(example.image, str | bytes | None) else id(example.image)
-        rows[*example.wording, photo].setdefault(frozenset(labels), example.number)
+        rows[example.content].setdefault(frozenset(labels), example.number)
     clashes = [(key[0], numbers.values()) for key, numbers in rows.items() if len(numbers) > 1]
     if clashes:
         shown = "; ".join(f"rows {listed(numbers)} ({listed([text])})" for text, numbers in clashes[:5])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..model.cleaning import as_text, is_blank
 from ..model.errors import FewPromptError
 from ..model.rows import as_photo, text_and_aspect, title_roles, with_titles
-from .added_columns import NOT_RANDOM, PICKED_AS, added_columns, picked_as
+from .added_columns import NOT_RANDOM, added_columns, picked_as
 from .aspect_lists import one_row_for_each_aspect
 from .cells import UnsavedFormula
 from .columns import NO_COLUMN, Given, find_columns, flag_columns, names_in
@@ -49,6 +49,15 @@ class Example(NamedTuple):
     @property
     def wording(self) -> tuple[str, str]:
         return wording(self.text, self.second)
+
+    @property
+    def content(self) -> tuple[object, ...]:
+        """The same for copies of a row, photo and all."""
+        return *self.wording, self.image if isinstance(self.image, str | bytes | None) else id(self.image)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.text and self.image is None
 
 
 def wording(text: str, second: str) -> tuple[str, str]:
@@ -146,7 +155,7 @@ class Source:
         except FewPromptError as error:
             raise FewPromptError(f"{self.table.name}, row {number}: t{str(error)[1:]}") from error
         photo = as_photo(cells.get("image"), self.table.folder)
-        return Example(number, text, aspect, photo, label, pair, picked_as(row.get(self.added.get(PICKED_AS, ""))))
+        return Example(number, text, aspect, photo, label, pair, picked_as(row, self.added))
 
 
 def as_dataset(examples: Sequence[Example], targets: Sequence[object] | None = None) -> "Dataset":

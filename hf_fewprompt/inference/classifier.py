@@ -61,7 +61,8 @@ class Requests:
         if checked is None:
             reading.point_out_unused_labels()
         else:
-            self.checked = Labelled.read(reading.open(checked, spec, "required", is_extra=True), spec, self.none_label)
+            source = reading.open(checked, spec, "required", is_extra=True)
+            self.checked = Labelled.read(source, spec, self.none_label).without_picked()
 
     def review_below(self, predictor: Predictor, count: int, take: Callable[[list[int]], Rows]) -> float | None:
         """The least confidence to accept among `count` rows, of which `take` gives those at some places."""

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -56,6 +56,11 @@ class Reading(NamedTuple):
     sheet: str | None = None
     no_header: bool = False
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The columns by role."""
+        return dict(zip(("text", "label", "aspect", "text_pair", "image"), self, strict=False))
+
     def open(
         self,
         rows: object,
@@ -65,8 +70,7 @@ class Reading(NamedTuple):
         is_extra: bool = False,
     ) -> Source:
         """Extra rows, such as checked ones, share the columns' names that were given, as far as they have them."""
-        given = dict(zip(("text", "label", "aspect", "text_pair", "image"), self, strict=False))
-        given, known = ({}, remembering(spec.columns, given)) if is_extra else (given, spec.columns)
+        given, known = ({}, remembering(spec.columns, self.given)) if is_extra else (self.given, spec.columns)
         roles = [*spec.roles, *["label"] * (labels != "ignored")]
         required = ["text", *["label"] * (labels == "required"), *["text_pair"] * spec.reads_pairs]
         layout: dict[str, Any] = {"sheet": self.sheet, "no_header": self.no_header, "finds_aspects": spec.finds_aspects}
@@ -118,6 +122,18 @@ class Labelled(NamedTuple):
             logger.warning(f"{name}: left out {left_out} row(s) with no label.{advice}")
         return cls(source, labels, examples, targets)
 
+    def without_picked(self) -> Self:
+        """For a promise about other rows, which only a random sample can back."""
+        if not (kept := [place for place, example in enumerate(self.examples) if not example.is_picked]):
+            raise FewPromptError(
+                f"The rows of {self.name} were picked, and not drawn at random. "
+                "Draw some with `fewprompt suggest --random`."
+            )
+        if left_out := len(self.examples) - len(kept):
+            logger.warning(f"{self.name}: left out {left_out} row(s) that were picked, and not drawn at random.")
+        examples, targets = ([cells[place] for place in kept] for cells in (self.examples, self.targets))
+        return self._replace(examples=examples, targets=targets)  # type: ignore[arg-type]
+
 
 def rows_in(source: Source, chunk: Chunk) -> Rows:
     """A text stays as it was typed, so that the places of reasons and aspects are counted in the user's own cell."""
@@ -133,8 +149,12 @@ def rows_of(examples: Sequence[Example]) -> Rows:
 
 
 def score_examples(predictor: Predictor, examples: Sequence[Example]) -> Scores:
-    """Also says how many had a problem, and which was the first."""
-    if (scores := predictor.score(rows_of(examples))).warnings:
-        row, problem = min(scores.warnings.items())
-        logger.warning(f"{len(scores.warnings)} row(s) had a problem. First, row {examples[row].number}: {problem}.")
+    point_out_problems((scores := predictor.score(rows_of(examples))).warnings, examples)
     return scores
+
+
+def point_out_problems(problems: Mapping[int, str], examples: Sequence[Example]) -> None:
+    """Says how many of the examples had a problem, and which was the first."""
+    if problems:
+        row, problem = min(problems.items())
+        logger.warning(f"{len(problems)} row(s) had a problem. First, row {examples[row].number}: {problem}.")

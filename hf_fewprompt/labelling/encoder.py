@@ -51,8 +51,9 @@ class Encoder:
         keep_quotes: bool = False,
         device: str | None = None,
         precision: str = "auto",
+        revision: str | None = None,
     ) -> None:
-        place, fields = choose_device(device), describe_sentence_encoder(sentence_backbone, None, None)
+        place, fields = choose_device(device), describe_sentence_encoder(sentence_backbone, revision, None)
         if reads_photos:
             fields |= describe_image_backbone(image_backbone, "auto", {})
         tokenizer = load_tokenizer(fields["sentence_backbone"])
@@ -74,6 +75,7 @@ class Encoder:
         device: str | None = None,
         precision: str = "auto",
         keep_quotes: bool = False,
+        revision: str | None = None,
     ) -> Self:
         """One that reads all that these rows hold, by default with their language's sentence encoder."""
         if sentence_backbone is None:
@@ -82,7 +84,7 @@ class Encoder:
         has_pairs, has_photos = any(row.text_pair for row in examples), any(row.image is not None for row in examples)
         if image_backbone is not None and not has_photos:
             raise FewPromptError("An image backbone is named, but the rows have no photos; see --image-column.")
-        return cls(sentence_backbone, image_backbone, has_pairs, has_photos, keep_quotes, device, precision)
+        return cls(sentence_backbone, image_backbone, has_pairs, has_photos, keep_quotes, device, precision, revision)
 
     def encode(self, examples: Sequence[Example], problems: dict[int, str] | None = None) -> np.ndarray:
         """`[rows, width]`. A text that is cut, or a photo that cannot be used, is noted in `problems` by its index."""
@@ -119,7 +121,8 @@ class Encoder:
 
     def _with_captions(self, blocks: list[np.ndarray], captions: Sequence[Sequence[str]]) -> np.ndarray:
         if source := self._model.config.image_backbone:
-            blocks = [*blocks, phrase_vectors(source, captions).numpy()]
+            with self._lock:
+                blocks = [*blocks, phrase_vectors(source, captions).numpy()]
         return np.hstack(blocks, dtype=np.float32)
 
     def _texts(self, cells: Rows, problems: dict[int, str]) -> np.ndarray:

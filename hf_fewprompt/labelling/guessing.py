@@ -1,7 +1,7 @@
 """Fits label vectors to frozen vectors, in milliseconds, to guess the labels of other rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -34,6 +34,7 @@ def fit_guesser(
     is_multi_label: bool = False,
     parts: Sequence[int] = (),
     pool: np.ndarray | None = None,
+    start: Guesser | None = None,
 ) -> Guesser:
     """Learns from any number of rows, and from the names alone until the rows' labels differ.
 
@@ -41,25 +42,32 @@ def fit_guesser(
         vectors, targets: `[rows, width]`, and `[rows, labels]` of 0 and 1.
         names: `[labels, width]`, from `Encoder.encode_labels`.
         parts: The encoder's.
-        pool: Unlabelled rows' vectors, which show where the names stand among real rows.
+        pool: Unlabelled rows' vectors, which show where the names stand while there is nothing else to learn from.
+        start: What `fit_names` gave for these names. It counts for as much as the labelled rows bear it out.
     """
     vectors, targets = np.reshape(vectors, (-1, names.shape[1])), np.reshape(targets, (-1, len(names)))
     learns = bool((targets != targets[:1]).any())
-    pool = vectors[:0] if learns or pool is None else pool
+    pool = vectors[:0] if learns or pool is None or start else pool
+    if start and not learns:
+        return replace(start, held_out=start.probabilities(vectors))
     at_hand = blocks_of(np.vstack([vectors, pool]), parts)
-    centres = list(map(centre_of, at_hand))
+    centres = start.centres if start else list(map(centre_of, at_hand))
     examples, unlabeled, named = (_filled(rows, centres) for rows in (vectors, pool, names))
-    features = {}
-    for (name, own), block, start in zip(named.items(), at_hand, blocks_of(names, parts), strict=True):
+    carried, features = start.heads.vectors if start and names.any() and not is_multi_label else {}, {}
+    for name, block, own in zip(named, at_hand, blocks_of(names, parts), strict=True):
         if block.any() or (not features and not any(map(np.any, at_hand))):
-            is_named = start.any(1, keepdims=True)
-            weight = torch.from_numpy(np.where(is_named, start, centre_of(start)))
-            head = Linear(weight, torch.zeros(len(names)))
-            features[name] = Features(examples[name], head, embeds_text=True, unlabeled=unlabeled[name], names=own)
+            towards = Linear(torch.from_numpy(centred(own, centre_of(own)) + centre_of(own)), torch.zeros(len(names)))
+            others = {"embeds_text": True, "unlabeled": unlabeled[name], "names": named[name]}
+            features[name] = Features(examples[name], carried.get(name, towards), name in carried, **others)  # type: ignore[arg-type]
     truth = torch.tensor(targets, dtype=torch.float32)
     heads = fit_heads(features, truth if is_multi_label else truth.argmax(1), None if learns else "descriptions")
     held_out = sum(heads.held_out.values()) + heads.bias if learns else heads({n: examples[n] for n in features})
     return Guesser(heads, centres, is_multi_label, _probabilities(held_out, is_multi_label))
+
+
+def fit_names(names: np.ndarray, pool: np.ndarray, is_multi_label: bool = False, parts: Sequence[int] = ()) -> Guesser:
+    """Guesses from the names and some unlabelled rows alone. It takes a tenth of a second, and can be kept."""
+    return fit_guesser(pool[:0], np.zeros((0, len(names))), names, is_multi_label, parts, pool)
 
 
 def guessed(probabilities: np.ndarray, is_multi_label: bool) -> np.ndarray:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..api.loading import Loader, Model
+from ..data.draws import draw_unlabeled
 from ..inference.sources import Column, Columns, Data, Reading
-from ..inference.suggestion import draw_unlabeled
 from ..model.errors import FewPromptError
 from ..model.safe_folder import check_folder
 from ..model.task_spec import Precision

@@ -143,12 +143,13 @@ def test_each_label_may_have_a_column_of_its_own(cli, backbone, write_jsonl, tmp
     (scores,) = cli("evaluate", model, file, "--json", *columns).rows()
     assert {label: counts["rows"] for label, counts in scores["classes"].items()} == {"Cost": 6, "Speed": 4}
     suggested = cli("suggest", model, write_jsonl([{"text": "hello"}], "new.jsonl"), "--include", file).rows()
-    assert suggested == [*rows, {"text": "hello", "Cost": "", "Speed": ""}]
+    assert {*suggested[-1].pop("guess").split("; ")} <= {"Cost", "Speed", "none"}
+    assert suggested == [*rows, {"text": "hello", "Cost": "", "Speed": "", "picked_as": "close call"}]
 
 
 def test_each_option_is_a_parameter_of_its_function():
     commands = build_parser()._subparsers._group_actions[0].choices
-    for name in ("predict", "evaluate", "suggest", "export", "distill"):
+    for name in ("predict", "evaluate", "discover", "suggest", "audit", "export", "distill"):
         function = getattr(hf_fewprompt, "classify_file" if name == "predict" else name)
         options = {action.dest for action in commands[name]._actions} - {"help", "file", "json"}
         assert options == inspect.signature(function).parameters.keys() - {"rows", "progress"}
