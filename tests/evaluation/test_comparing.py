@@ -4,7 +4,6 @@ import dataclasses
 import io
 import json
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 import pytest
 from datasets import Dataset
 
+from benchmarks import comparing as benchmark
 from hf_fewprompt import Classifier, FewPromptError, compare, evaluate, load
 from hf_fewprompt.api import comparing
 from hf_fewprompt.data.readers import open_table
@@ -19,7 +19,9 @@ from hf_fewprompt.model.predictor import Scores
 from hf_fewprompt.model.problem import MULTI_LABEL, SINGLE_LABEL
 from hf_fewprompt.model.task_spec import Rules, TaskSpec
 
-CHECKPOINTS = Path(__file__).parent.parent / "checkpoints"
+from ..conftest import ROOT
+
+CHECKPOINTS = ROOT / "tests" / "checkpoints"
 SPEC = TaskSpec(("a", "b", "c"), SINGLE_LABEL, ("text",), Rules(), {}, 64, 64)
 
 
@@ -223,6 +225,12 @@ def test_the_command_reads_standard_input_and_spares_its_files(cli, write_jsonl,
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(file.read_bytes())))
     assert cli("compare", model, model, "-").out == f"{compare(model, model, file)}\n"
     assert "is the input file" in cli("compare", model, model, file, "--output", file, "--overwrite").err
+
+
+def test_the_manual_shows_the_committed_measurements(capsys):
+    benchmark.main([])
+    tables, page = capsys.readouterr().out.split("\n\n"), (ROOT / "docs" / "comparing.md").read_text(encoding="utf-8")
+    assert [table in page for table in tables] == [True] * 3
 
 
 @pytest.mark.slow
