@@ -27,6 +27,13 @@ def is_url(source: object) -> bool:
 
 def load_pixels(source: object, settings: Mapping[str, Any]) -> np.ndarray:
     """A path, bytes or a PIL image, as normalised `[3, height, width]`."""
+    picture = _crop(load_picture(source, 4 * max(settings["size"])), settings)
+    pixels = (np.asarray(picture, dtype=np.float32) / 255 - settings["mean"]) / settings["std"]
+    return pixels.transpose(2, 0, 1).astype(np.float32)
+
+
+def load_picture(source: object, side: int) -> "Image.Image":
+    """Upright, in RGB. A large JPEG is decoded at a smaller scale, which is faster, down to `side` pixels."""
     if Image is None:
         raise ImportError("Images need Pillow: pip install pillow")
     if is_url(source):
@@ -36,20 +43,17 @@ def load_pixels(source: object, settings: Mapping[str, Any]) -> np.ndarray:
         raise FewPromptError(f"{named} is missing")
     try:
         if isinstance(source, Image.Image):
-            picture = _crop(_upright_rgb(source, named), settings)
-        else:
-            with _opened(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:  # type: ignore[arg-type]
-                if opened.width * opened.height <= MAX_PIXELS:
-                    opened.draft(None, (4 * max(settings["size"]),) * 2)  # JPEG decodes faster at a smaller scale.
-                picture = _crop(_upright_rgb(opened, named), settings)
+            return _upright_rgb(source, named)
+        with _opened(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:  # type: ignore[arg-type]
+            if opened.width * opened.height <= MAX_PIXELS:
+                opened.draft(None, (side, side))
+            return _upright_rgb(opened, named)
     except FewPromptError:
         raise
     except Image.DecompressionBombError as error:
         raise _too_large(named) from error
     except (OSError, ValueError, SyntaxError, AttributeError, EOFError, RuntimeError) as error:
         raise FewPromptError(f"{named} is corrupt or not an image ({first_line(error).split(' <')[0]})") from error
-    pixels = (np.asarray(picture, dtype=np.float32) / 255 - settings["mean"]) / settings["std"]
-    return pixels.transpose(2, 0, 1).astype(np.float32)
 
 
 def _opened(file: str | io.BytesIO) -> "Image.Image":
