@@ -53,6 +53,7 @@ nav:
   - quick-start.md
   - Guides:
       - files.md
+      - labelling-page.md
       - labelling.md
       - training.md
       - evaluating.md

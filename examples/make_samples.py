@@ -3,6 +3,7 @@
     python examples/make_samples.py
 
 A language model wrote and labelled the sentences. They show the commands at work, and measure nothing.
+The unlabelled messages in inbox.csv were written in the same way, and are kept as they are.
 """
 
 import csv

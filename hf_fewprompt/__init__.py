@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .api.registration import FewPromptModel as FewPromptModel
     from .api.registration import FewPromptPipeline as FewPromptPipeline
     from .api.registration import FewPromptProcessor as FewPromptProcessor
+    from .apps.labelling_page import label as label
     from .evaluation.summarizing import summarize as summarize
     from .exporting.exporter import export as export
     from .fitting.fit import fit as fit
@@ -54,6 +55,7 @@ _MODULES = {
     "evaluate": "api.evaluating",
     "export": "exporting.exporter",
     "fit": "fitting.fit",
+    "label": "apps.labelling_page",
     "load": "api.loading",
     "suggest": "labelling.suggesting",
     "summarize": "evaluation.summarizing",

@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import os
-import shutil
 import socket
 import threading
 import time
@@ -21,24 +20,6 @@ from ..conftest import ROOT
 
 pytestmark = pytest.mark.slow
 DATA = ROOT / "examples" / "data"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    if not shutil.which("chromedriver"):
-        pytest.skip("needs chromium and chromedriver")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    as_root = ["--no-sandbox"] * (os.geteuid() == 0)
-    for flag in ("--headless", "--disable-gpu", "--no-first-run", only_loopback, *quiet, *as_root):
-        options.add_argument(flag)
-    options.add_argument(f"--user-data-dir={tmp_path_factory.mktemp('profile')}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        driver.implicitly_wait(30)
-        yield driver
 
 
 @contextlib.contextmanager

@@ -1,0 +1,148 @@
+"""The labelling loop. One thread encodes rows and another learns, so that no answer waits for either.
+
+The next row was picked while the last one was on the screen. Each answer is learned while the next row is read.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data.added_columns import CLOSE_CALL, RANDOM, TYPICAL
+from ...model.errors import first_line
+from .answers import Answers
+from .features import Features
+from .labels import Labels
+from .learner import CANDIDATES, MAX_EXAMPLES, Learner, Lesson, Pick
+from .store import Store
+
+logger = logging.getLogger(__name__)
+
+PICKS_BEFORE_CHECKS, PICKS_FOR_A_CHECK = 10, 4
+MAX_TABS = 20
+
+
+@dataclass
+class Asking:
+    tab: str
+    only_random: bool = False
+
+
+class Question(NamedTuple):
+    """`chances` has each label's probability by its id, and `guess` the labels. A random row has neither."""
+
+    row: int
+    picked_as: str
+    chances: dict[int, float] | None = None
+    guess: list[int] | None = None
+
+
+class Loop:
+    def __init__(self, store: Store, labels: Labels, answers: Answers, features: Features) -> None:
+        self._store, self._labels, self._answers, self._features = store, labels, answers, features
+        self.learner, self.error = Learner(features, answers), ""
+        self.accuracy: dict[str, float] | None = None
+        self._lesson: Lesson | None = None
+        self._picks: list[Pick] = []
+        self._shown: dict[str, int] = {}  # The row that each tab has in front of it.
+        self._progress, self._changes, self._learned, self._is_closed = threading.Condition(), 1, 0, False
+        self._started = time.monotonic(), features.count
+        jobs = self._encode, self._learn
+        self._threads = [threading.Thread(target=self._guarded, args=[job], daemon=True) for job in jobs]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        with self._progress:
+            self._is_closed = True
+            self._progress.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def notice_change(self) -> None:
+        with self._progress:
+            self._changes += 1
+            self._progress.notify_all()
+
+    def lesson(self) -> Lesson | None:
+        """Waits for one that has learned from every change so far."""
+        with self._progress:
+            wanted = self._changes
+            self._progress.wait_for(lambda: self._learned >= wanted or self.error or self._is_closed)
+            return self._lesson
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Until all the rows are encoded."""
+        (started, cached), done, total = self._started, self._features.count, len(self._features.ids)
+        return (time.monotonic() - started) * (total - done) / (done - cached) if done > cached else None
+
+    def next_question(self, asking: Asking) -> Question | None:
+        """Tabs get different rows, as long as there are enough."""
+        asked, tab, only_random = self._answers.asked, asking.tab, asking.only_random
+        is_due = asked[TYPICAL] + asked[CLOSE_CALL] >= PICKS_BEFORE_CHECKS + PICKS_FOR_A_CHECK * asked[RANDOM]
+        is_check = only_random or (is_due and len(self._labels.in_use) > 1)
+        with self._progress:
+            self._shown.pop(tab, None)
+            taken = {*self._shown.values()}
+            question = (None if is_check else self._picked(taken)) or self._drawn(taken) or self._drawn(set())
+            if question:
+                self._shown = dict([*self._shown.items()][1 - MAX_TABS :]) | {tab: question.row}
+            return question
+
+    def _drawn(self, taken: set[int]) -> Question | None:
+        rows = (row for row in map(int, self._features.rows) if self._answers.is_open(row) and row not in taken)
+        return next((Question(row, RANDOM) for row in rows), None)
+
+    def _picked(self, taken: set[int]) -> Question | None:
+        pick = next((pick for pick in self._picks if self._answers.is_open(pick.row) and pick.row not in taken), None)
+        if pick is None or (lesson := self._lesson) is None:
+            return None
+        is_current = lesson.is_multi_label == self._answers.is_multi_label
+        if (
+            pick.probabilities is None
+            or not is_current
+            or {*lesson.labels} - {label.id for label in self._labels.in_use}
+        ):
+            return Question(pick.row, pick.reason)
+        guess = np.array(lesson.labels)[lesson.guesses(pick.probabilities[None])[0]].tolist()
+        return Question(
+            pick.row, pick.reason, dict(zip(lesson.labels, pick.probabilities.tolist(), strict=True)), guess
+        )
+
+    def _guarded(self, job: Callable[[], None]) -> None:
+        """Answers can still be given and kept, so the page goes on and says what has stopped."""
+        try:
+            job()
+        except Exception as error:
+            logger.exception("Guessing has stopped.")
+            with self._progress:
+                self.error = first_line(error)
+                self._progress.notify_all()
+
+    def _encode(self) -> None:
+        features = self._features
+        while not self._is_closed and features.count < len(features.ids):
+            had_answers = features.encode_round(self._answers.latest(MAX_EXAMPLES))
+            if had_answers or features.count < 2 * CANDIDATES or features.count == len(features.ids):
+                self.notice_change()
+
+    def _learn(self) -> None:
+        while True:
+            with self._progress:
+                self._progress.wait_for(lambda: self._learned < self._changes or self._is_closed)
+                if self._is_closed:
+                    return
+                changes, shown = self._changes, [*self._shown.values()]
+            with self._store.lock:
+                labels, is_multi_label = self._labels.in_use, self._answers.is_multi_label
+                rows = {row: own for row in self._answers.latest(MAX_EXAMPLES)[::-1] if (own := self._answers.of(row))}
+            lesson = self.learner.learn(labels, rows, is_multi_label)
+            picks, accuracy = self.learner.pick(lesson, shown), lesson.held_out_accuracy()
+            with self._progress:
+                self._lesson, self._picks, self.accuracy, self._learned = lesson, picks, accuracy, changes
+                self._progress.notify_all()
