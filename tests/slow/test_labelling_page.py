@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import httpx
 import pytest
@@ -92,11 +91,11 @@ def test_from_groups_through_the_keyboard_to_a_review(browser, sentence_backbone
             is_right = page.texts("button.proposal bdi") == [name]
             page.answer(Keys.ENTER if is_right else str(NAMES.index(name) + 1) if name in NAMES else "s")
         assert (page.texts(".reason"), page.texts("button.proposal")) == (["Random check"], [])
-        drawn, before = page.row, page.counts
+        drawn, before = page.row, page.texts(".figure strong")[0]
         page.keys(Keys.ENTER)  # There is no guess to accept.
         page.answer("s")
         page.answer("u")
-        assert (page.row, page.texts("button.proposal"), page.counts) == (drawn, [], before)
+        assert (page.row, page.texts("button.proposal"), page.texts(".figure strong")[0]) == (drawn, [], before)
         page.answer(str(NAMES.index(drawn.split()[0]) + 1))
         page.keys("a")
         page.shows("main", "from 1 random row.")
@@ -143,7 +142,7 @@ def test_several_labels_photos_and_long_chinese_texts_on_a_phone(
         page.wait(lambda: page.find("img.photo").get_property("naturalWidth") == 40)
         page.answer("1", "2", Keys.ENTER)
         page.answer("2", "2", Keys.ENTER)
-        assert page.counts == {"屏幕": 1, "电池": 1}
+        page.wait(lambda: page.counts == {"屏幕": 1, "电池": 1})
         for key, selector in {"g": ".group", "f": ".primary", "a": ".verdict", "l": ".question", "/": ".rows"}.items():
             page.keys(key)
             page.find(f"main {selector}")
@@ -204,7 +203,7 @@ def test_a_kill_loses_no_answer_that_was_confirmed(sentence_backbone, write_json
             process.kill()
     for tab in tabs:
         tab.join()
-    assert Path(folder, "project.sqlite-wal").exists()  # It had no time to tidy up.
+    assert (folder / "project.sqlite-wal").exists()  # It had no time to tidy up.
     with label(file, folder, port=0, block=False, sentence_backbone=sentence_backbone) as served:
         found = [httpx.get(f"{served.url}/api/rows?among=labelled&start={n}", trust_env=False) for n in (0, 30)]
     kept = {row["id"]: row["labels"] for reply in found for row in reply.json()["rows"]}

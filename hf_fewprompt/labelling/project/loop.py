@@ -3,7 +3,10 @@
 The next row was picked while the last one was on the screen. Each answer is learned while the next row is read.
 """
 
+import contextlib
 import logging
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -24,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 PICKS_BEFORE_CHECKS, PICKS_FOR_A_CHECK = 10, 4
 MAX_TABS = 20
+NICENESS = 5  # The background yields to the requests and to the browser.
 
 
 @dataclass
@@ -52,7 +56,7 @@ class Loop:
         self._progress, self._changes, self._learned, self._is_closed = threading.Condition(), 1, 0, False
         self._started = time.monotonic(), features.count
         jobs = self._encode, self._learn
-        self._threads = [threading.Thread(target=self._guarded, args=[job], daemon=True) for job in jobs]
+        self._threads = [threading.Thread(target=self._in_background, args=[job], daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
 
@@ -114,8 +118,11 @@ class Loop:
             pick.row, pick.reason, dict(zip(lesson.labels, pick.probabilities.tolist(), strict=True)), guess
         )
 
-    def _guarded(self, job: Callable[[], None]) -> None:
-        """Answers can still be given and kept, so the page goes on and says what has stopped."""
+    def _in_background(self, job: Callable[[], None]) -> None:
+        """If it fails, answers can still be given and kept, so the page goes on and says what has stopped."""
+        if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
+            with contextlib.suppress(OSError):
+                os.nice(NICENESS)
         try:
             job()
         except Exception as error:

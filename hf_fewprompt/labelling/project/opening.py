@@ -12,6 +12,7 @@ from ...data.examples import Source
 from ...data.label_cells import Label, LabelLists, find_label_reader
 from ...fitting.labels import listed_labels
 from ...fitting.options import FitOptions
+from ...inference.kernel_caches import limit_kernel_caches
 from ...inference.sources import Data, Reading
 from ..embedding import Embedding
 from ..sheets import LabelList, open_rows
@@ -53,6 +54,7 @@ def open_project(
         from .features import Features
         from .project import Project
 
+        limit_kernel_caches()
         sample = [*store.examples(row for (row,) in store.read(_SAMPLE))]
         features = Features(store, embedding.encoder(sample))
         with contextlib.closing(Project(store, source, own, answers, features, embedding)) as project:
