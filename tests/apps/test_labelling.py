@@ -118,7 +118,8 @@ def test_undo_brings_back_the_answer_before_and_two_tabs_lose_none(visit):
     for _ in range(2):  # A request may be sent twice.
         second.ask("POST", "undo", {"action": other["action"]})
     assert first.labels_by_text() == {row["text"]: ["food"]}
-    assert second.answer(row, "music")["action"] > other["action"]
+    assert second.answer(row, skip=True, picked_as="chosen")["action"] > other["action"]
+    assert (first.labels_by_text(), first.state["skipped"]) == ({}, 1)
 
 
 def test_answers_from_many_threads_are_all_kept(visit):

@@ -206,7 +206,7 @@ def test_training_shows_its_progress_and_how_it_ended(tmp_path, monkeypatch, end
     (package := tmp_path / "hf_fewprompt").mkdir()
     (package / "__init__.py").touch()
     (package / "__main__.py").write_text(f"print('很好\\n\\rTuning:  40%|##  | 2/5\\r', flush=True)\n{ending}", "utf-8")
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     training = finishing.Training([])
     while not training.share or (state != "stopped" and training.state == "running"):
         time.sleep(0.01)

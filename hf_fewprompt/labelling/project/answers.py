@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from ...data.added_columns import RANDOM
+from ...data.added_columns import CHOSEN, RANDOM
 from ...model.errors import FewPromptError
-from .labels import Labels
+from .labels import Label, Labels
 from .store import Store
 
 FROM_FILE = 0  # The action of a label that came in the user's file.
@@ -30,6 +30,14 @@ class Labelled(NamedTuple):
     blind: Ids | None
     picked_as: str
     is_reviewed: bool
+
+
+class Snapshot(NamedTuple):
+    """The labels and the labelled rows at one moment. The row that was answered last comes last."""
+
+    labels: list[Label]
+    rows: dict[int, Labelled]
+    is_multi_label: bool
 
 
 class Tally(NamedTuple):
@@ -55,13 +63,14 @@ class Answers:
             self._append(row, Answer(action, cell and tuple(json.loads(cell)), picked_as))
 
     def give(self, rows: Collection[int], labels: Iterable[int] | None, picked_as: str) -> int:
-        """Returns the action, by which it can be undone. A skip leaves a row's labels as they are."""
+        """Returns the action, by which it can be undone. A skip clears only a row that the user sought out."""
         ids = None if labels is None else tuple(sorted({*labels}))
         with self._store.lock:
             self._labels.check(ids or ())
             if ids is not None and len(ids) != 1 and not self.is_multi_label:
                 raise FewPromptError("In this project, each row has one label.")
-            rows = [row for row in {*rows} if ids is not None or not self.of(row)]
+            may_replace = ids is not None or picked_as in (CHOSEN, REVIEWED)  # Another tab may have labelled a pick.
+            rows = [row for row in {*rows} if may_replace or not self.of(row)]
             with self._store.writing() as database:
                 # An action's number is never used again, so that another tab's undo cannot hit a later answer.
                 ((action,),) = database.execute("SELECT coalesce(max(action), 0) + 1 FROM answers")
@@ -113,6 +122,11 @@ class Answers:
         """The rows that were ever answered or skipped, the last first."""
         with self._store.lock:
             return list(islice(reversed(self._history), limit))
+
+    def snapshot(self, limit: int | None = None) -> Snapshot:
+        with self._store.lock:
+            rows = {row: answer for row in self.latest(limit)[::-1] if (answer := self.of(row))}
+            return Snapshot(self._labels.in_use, rows, self.is_multi_label)
 
     def tally(self) -> Tally:
         with self._store.lock:

@@ -22,9 +22,8 @@ from ...model.images import is_url
 from ...model.rows import title_roles
 from ..embedding import Embedding
 from ..sheets import label_cells
-from .answers import REVIEWED, Answers, Labelled
+from .answers import REVIEWED, Labelled, Snapshot
 from .importing import identified
-from .labels import Label
 
 MODEL_FOLDER = "model"
 ROWS_IN_A_CHUNK = 1000
@@ -32,9 +31,9 @@ _NEAREST_FORMAT = {".xls": ".xlsx", ".xlsm": ".xlsx", ".xlsb": ".xlsx", ".ods": 
 _BAR = re.compile(r"(?:(.*): +)?(\d+)%\|")
 
 
-def write_labelled(source: Source, labels: Sequence[Label], answers: Answers, folder: Path) -> tuple[Path, list[str]]:
+def write_labelled(source: Source, answers: Snapshot, folder: Path) -> tuple[Path, list[str]]:
     """Writes every row of the user's, with its labels and how it was picked. Returns the file and its label columns."""
-    table, names = source.table, {label.id: label.name for label in labels}
+    table, names = source.table, {label.id: label.name for label in answers.labels}
     if table.scanned().checksum != table.checksum:
         raise FewPromptError(f"{table.name} has changed. Your answers are kept: run the command again to read it anew.")
     others = [column for column in table.columns if column not in source.flags]
@@ -54,7 +53,7 @@ def write_labelled(source: Source, labels: Sequence[Label], answers: Answers, fo
     def rows() -> Iterator[tuple[int, Row]]:
         for own, _, example, cells in identified(source):
             row = {name: cells.get(name) for name in others} | dict.fromkeys([*columns, mark])
-            if answer := answers.of(own):
+            if answer := answers.rows.get(own):
                 row |= cells_of(answer)
             if isinstance(example.image, str) and not is_url(example.image):
                 row[source.columns["image"]] = os.path.relpath(example.image, folder.resolve())
@@ -88,9 +87,9 @@ def _free_output(folder: Path, suffix: str, read: Path | None) -> Output:
     return Output(path)
 
 
-def training_options(source: Source, label_columns: Sequence[str], labels: Sequence[Label], several: bool) -> list[str]:
+def training_options(source: Source, label_columns: Sequence[str], answers: Snapshot) -> list[str]:
     """The options of `fewprompt train` that read the labelled file as the project does."""
-    columns, described = source.columns, {label.name: label.description for label in labels}
+    columns, described = source.columns, {label.name: label.description for label in answers.labels}
     texts = [columns[role] for role in (*title_roles(columns), "text") if role in columns]
     others = {"aspect": "aspect", "pair": "text_pair", "image": "image"}
     return [
@@ -98,7 +97,7 @@ def training_options(source: Source, label_columns: Sequence[str], labels: Seque
         *(f"--label-column={column}" for column in label_columns),
         *(f"--{name}-column={columns.get(role, 'none')}" for name, role in others.items()),
         f"--labels={json.dumps(described if any(described.values()) else [*described], ensure_ascii=False)}",
-        "--multi-label" if several else "--no-multi-label",
+        "--multi-label" if answers.is_multi_label else "--no-multi-label",
     ]
 
 
@@ -115,13 +114,14 @@ class Training:
     def __init__(self, arguments: Sequence[str]) -> None:
         self.state, self.step, self.share, self.lines = "running", "", 0.0, list[str]()
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "hf_fewprompt", "train", *arguments],
+            [sys.executable, "-P", "-m", "hf_fewprompt", "train", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            env={**os.environ, "PYTHONIOENCODING": "utf-8"},
+            # It imports what this process does, and not a file such as evaluate.py in the user's folder.
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "PYTHONIOENCODING": "utf-8"},
         )
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()

@@ -11,9 +11,8 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
-
-import numpy as np
 
 from ...data.added_columns import CLOSE_CALL, RANDOM, TYPICAL
 from ...model.errors import first_line
@@ -21,7 +20,6 @@ from .answers import Answers
 from .features import Features
 from .labels import Labels
 from .learner import CANDIDATES, MAX_EXAMPLES, Learner, Lesson, Pick
-from .store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +44,8 @@ class Question(NamedTuple):
 
 
 class Loop:
-    def __init__(self, store: Store, labels: Labels, answers: Answers, features: Features) -> None:
-        self._store, self._labels, self._answers, self._features = store, labels, answers, features
+    def __init__(self, labels: Labels, answers: Answers, features: Features) -> None:
+        self._labels, self._answers, self._features = labels, answers, features
         self.learner, self.error = Learner(features, answers), ""
         self.accuracy: dict[str, float] | None = None
         self._lesson: Lesson | None = None
@@ -106,17 +104,13 @@ class Loop:
         pick = next((pick for pick in self._picks if self._answers.is_open(pick.row) and pick.row not in taken), None)
         if pick is None or (lesson := self._lesson) is None:
             return None
-        is_current = lesson.is_multi_label == self._answers.is_multi_label
-        if (
-            pick.probabilities is None
-            or not is_current
-            or {*lesson.labels} - {label.id for label in self._labels.in_use}
-        ):
+        in_use = {label.id for label in self._labels.in_use}
+        is_current = lesson.is_multi_label == self._answers.is_multi_label and in_use >= {*lesson.labels}
+        if pick.probabilities is None or not is_current:
             return Question(pick.row, pick.reason)
-        guess = np.array(lesson.labels)[lesson.guesses(pick.probabilities[None])[0]].tolist()
-        return Question(
-            pick.row, pick.reason, dict(zip(lesson.labels, pick.probabilities.tolist(), strict=True)), guess
-        )
+        chances = dict(zip(lesson.labels, pick.probabilities.tolist(), strict=True))
+        guess = [*compress(lesson.labels, lesson.guesses(pick.probabilities[None])[0])]
+        return Question(pick.row, pick.reason, chances, guess)
 
     def _in_background(self, job: Callable[[], None]) -> None:
         """If it fails, answers can still be given and kept, so the page goes on and says what has stopped."""
@@ -145,10 +139,7 @@ class Loop:
                 if self._is_closed:
                     return
                 changes, shown = self._changes, [*self._shown.values()]
-            with self._store.lock:
-                labels, is_multi_label = self._labels.in_use, self._answers.is_multi_label
-                rows = {row: own for row in self._answers.latest(MAX_EXAMPLES)[::-1] if (own := self._answers.of(row))}
-            lesson = self.learner.learn(labels, rows, is_multi_label)
+            lesson = self.learner.learn(*self._answers.snapshot(MAX_EXAMPLES))
             picks, accuracy = self.learner.pick(lesson, shown), lesson.held_out_accuracy()
             with self._progress:
                 self._lesson, self._picks, self.accuracy, self._learned = lesson, picks, accuracy, changes

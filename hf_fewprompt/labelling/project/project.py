@@ -30,20 +30,14 @@ Among = int | Literal["all", "unlabelled", "labelled", "skipped"]  # A number is
 
 class Project:
     def __init__(
-        self,
-        store: Store,
-        source: Source,
-        labels: Labels,
-        answers: Answers,
-        features: Features,
-        embedding: Embedding,
+        self, store: Store, source: Source, labels: Labels, answers: Answers, features: Features, embedding: Embedding
     ) -> None:
         self.store, self.labels, self.answers, self.features = store, labels, answers, features
         self.id: str = store.setting("id")
         self._source, self._embedding = source, embedding
         self._finishing, self._finished = threading.Lock(), Values()
         self._training: Training | None = None
-        self.loop = Loop(store, labels, answers, features)
+        self.loop = Loop(labels, answers, features)
 
     def close(self) -> None:
         self.stop_training()
@@ -162,18 +156,15 @@ class Project:
         with self._finishing:
             if self._training and self._training.state == "running":
                 raise FewPromptError("The model is being trained. Wait for it, or stop it first.")
-            labels, tally, folder = self.labels.in_use, self.answers.tally(), self.store.folder
-            if trains and (len(labels) < 2 or (len(+tally.by_label) < 2 and not self.answers.is_multi_label)):
-                raise FewPromptError("Training needs labelled rows for at least two labels.")
-            file, columns = write_labelled(self._source, labels, self.answers, folder)
-            model = folder / MODEL_FOLDER
+            answers, model = self.answers.snapshot(), self.store.folder / MODEL_FOLDER
+            if trains and (len(answers.labels) < 2 or len({row.labels for row in answers.rows.values()}) < 2):
+                raise FewPromptError("Training needs at least two labels, and rows that differ in their labels.")
+            file, columns = write_labelled(self._source, answers, self.store.folder)
             places = {"file": as_flat_text(str(file)), "model": as_flat_text(str(model))}
-            self._training, self._finished = None, {"labelled": tally.labelled, **places}
+            self._training, self._finished = None, {"labelled": len(answers.rows), **places}
             if trains:
-                options = training_options(self._source, columns, labels, self.answers.is_multi_label)
-                self._training = Training(
-                    [str(file), f"--output-dir={model}", *options, *backbone_options(self._embedding)]
-                )
+                options = *training_options(self._source, columns, answers), *backbone_options(self._embedding)
+                self._training = Training([str(file), f"--output-dir={model}", *options])
 
     def stop_training(self) -> None:
         with self._finishing:

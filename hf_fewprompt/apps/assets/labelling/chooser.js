@@ -1,6 +1,6 @@
 // The buttons and keys with which one row gets its labels.
 
-import { fill, h, kbd, percent } from "./dom.js";
+import { fill, h, kbd } from "./dom.js";
 import { addLabel, alone, colour, labelsInUse, pills, state } from "./project.js";
 
 const KEYS = [..."1234567890"];
@@ -96,9 +96,8 @@ export function chooser({ proposed, proposal, chances, suggested, note, give }) 
       options.map((option, place) => button(option, place, !!typed)),
     );
     list.querySelector("[data-cursor]")?.scrollIntoView({ block: "nearest" });
-    const chance = !state.is_multi_label && chances?.[ids[0]];
     const title = proposed && !isChanged ? proposal : "Save";
-    const bar = [h("small", {}, title), h("span.pills", {}, pills(ids)), !!chance && h("small", {}, percent(chance))];
+    const bar = [h("small", {}, title), h("span.pills", {}, pills(ids))];
     const accept =
       canConfirm() && h("button.proposal", { onclick: confirm, "aria-keyshortcuts": "Enter" }, bar, kbd("↵"));
     fill(top, accept || (!!note && h("p.proposal", {}, note)));

@@ -111,7 +111,7 @@ export function show(main, signal) {
 
   const about = state.labelled
     ? "Regroup to see first what fits your labels worst: a category may be missing."
-    : "Name each group that is a real category, and untick rows that do not belong.";
+    : `Name each group that is a real category${state.is_multi_label ? "" : ", and untick rows that do not belong"}.`;
   const regroup = h("form.line", { onsubmit: submitting(() => load(count.value)) }, count, h("button", {}, "Regroup"));
   fill(main, heading("What is in this file?", about, regroup), note, body, names);
   watch(() => state.encoded, follow, signal);

@@ -2,12 +2,12 @@
 
 import { chooser } from "./chooser.js";
 import { empty, fill, h, kbd, waiting } from "./dom.js";
-import { alone, answer, events, labelNames, request, state, tab, undo, watch } from "./project.js";
+import { alone, answer, events, labelNames, labelsInUse, request, state, tab, undo, watch } from "./project.js";
 import { content, place } from "./rows.js";
 
 const REASONS = {
   typical: ["Typical", "It stands for many rows that have no label yet."],
-  "close call": ["Close call", "The model is unsure of rows like this one."],
+  "close call": ["Close call", "The model is least sure of rows like this one."],
   random: ["Random check", "It measures accuracy, so no guess is shown."],
 };
 
@@ -32,7 +32,9 @@ export function show(main, signal, mode) {
     const note =
       row.picked_as === "random"
         ? "No guess for this row: choose its label yourself."
-        : "Guesses begin once there are two labels.";
+        : labelsInUse().length < 2
+          ? "Guesses begin once there are two labels."
+          : "There is no guess for this row yet.";
     current = chooser({ proposed: row.guess, proposal: "Guess", chances: row.chances, note, give });
     const meta = h(
       "div.meta",
@@ -42,6 +44,7 @@ export function show(main, signal, mode) {
       h("span.place", {}, place(row)),
     );
     fill(body, h("article.card.question", { "data-row": row.id }, meta, content(row), current.node));
+    body.querySelector(".texts[tabindex]")?.focus({ preventScroll: true }); // The arrows then scroll a long text.
     fill(spoken, `${row.text.slice(0, 1000)} ${row.text_pair.slice(0, 1000)} ${current.node.firstChild.textContent}`);
   }
 

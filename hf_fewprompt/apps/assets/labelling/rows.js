@@ -1,8 +1,8 @@
 // A row's text and photo, and a list of rows in which the chosen one can be labelled.
 
 import { chooser } from "./chooser.js";
-import { fill, h, number } from "./dom.js";
-import { answer, labelNames, pills, watch } from "./project.js";
+import { fill, h, kbd, number } from "./dom.js";
+import { alone, answer, labelNames, pills, watch } from "./project.js";
 
 const EXCERPT = 400,
   BEFORE_A_MATCH = 80;
@@ -54,10 +54,12 @@ export function rowList(rows, { pickedAs, words, describe, choices, signal, star
     const status = row.labels ? pills(row.labels) : row.is_skipped && h("span.pill.plain", {}, "Skipped");
     const give = async (labels) => {
       await answer([row], labels, pickedAs);
-      rows[index] = { ...row, labels, isDone: true };
+      rows[index] = { ...row, labels, is_skipped: !labels, isDone: true };
       select(index + 1 < rows.length ? index + 1 : -1);
     };
-    if (isChosen) current = chooser({ ...choices(row), give });
+    if (isChosen) current = { ...chooser({ ...choices(row), give }), skip: alone(() => give(null)) };
+    const skip =
+      isChosen && h("button.quiet", { onclick: current.skip }, row.labels ? "Clear and skip" : "Skip", kbd("S"));
     const opener = h(
       "button.opener",
       { "aria-expanded": isChosen, onclick: () => select(isChosen ? -1 : index) },
@@ -66,7 +68,7 @@ export function rowList(rows, { pickedAs, words, describe, choices, signal, star
     return h(
       "li.card",
       { "data-chosen": isChosen },
-      h("div.meta", {}, opener, h("span.pills", {}, status, describe(row))),
+      h("div.meta", {}, opener, h("span.pills", {}, status, describe(row), skip)),
       content(row, { words, isShort: !isChosen }),
       isChosen && current.node,
     );
@@ -86,6 +88,7 @@ export function rowList(rows, { pickedAs, words, describe, choices, signal, star
     const step = { ArrowDown: 1, ArrowUp: -1 }[key];
     if (step) select(Math.min(rows.length - 1, Math.max(0, chosen + step)));
     else if (key === "Escape") select(-1);
+    else if (key === "s" && current) current.skip();
     else return current?.press(key);
     return true;
   }

@@ -142,7 +142,10 @@ function edit({ id }) {
 export function startSidebar() {
   watch(() => [state.labelled, state.skipped, state.accuracy, state.encoded], drawProgress);
   // Many labels take a while to draw, and the next row should not wait for them.
-  watch(() => state.labels, () => requestAnimationFrame(() => setTimeout(drawLabels)));
+  watch(
+    () => state.labels,
+    () => requestAnimationFrame(() => setTimeout(drawLabels)),
+  );
   watch(
     () => state.is_multi_label,
     () => ($("#several").checked = state.is_multi_label),
