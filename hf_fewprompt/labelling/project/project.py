@@ -148,8 +148,8 @@ class Project:
         return {"total": len(doubts), "rows": shown, "confused": confused}
 
     def curve(self) -> Values | None:
-        lesson = self.loop.lesson()
-        return lesson and learning_curve(lesson, self.features.vectors[self.features.sample(CANDIDATES)])
+        lesson, sample = self.loop.lesson(), self.features.vectors[self.features.sample(CANDIDATES)]
+        return learning_curve(lesson, sample) if lesson else None
 
     def finish(self, trains: bool) -> None:
         """Writes the labelled file, and may start to train on it."""
