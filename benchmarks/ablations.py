@@ -40,8 +40,8 @@ SEVERAL = ("nlupp_banking", "go_emotions")
 Load = Callable[[str], Frozen]
 
 
-def scores(trial: Trial) -> tuple[float, float]:
-    logits = fit_heads(trial.features, trial.targets)(trial.dev)
+def scores(trial: Trial, logits: torch.Tensor | None = None) -> tuple[float, float]:
+    logits = fit_heads(trial.features, trial.targets)(trial.dev) if logits is None else logits
     if trial.truth.ndim == 2:
         loss = functional.binary_cross_entropy_with_logits(logits, trial.truth)
         return 100 * f1_score(trial.truth, logits > 0, average="micro"), float(loss)

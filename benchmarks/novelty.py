@@ -173,7 +173,9 @@ def flagged_shares(read: Mapping[str, Any], variant: Mapping[str, Any]) -> dict[
         known, pool, generic, strays = (part[:, chosen] for part in parts)
         kept = (folds >= 0) | variant.get("names", True)
         pool = pool if variant.get("unlabeled") else pool[:0]
-        states = estimator.States(known[kept], pool, generic, strays, members[kept], folds[kept])
+        states = estimator.States(
+            known[kept], pool, generic, strays, members[kept], folds[kept], torch.zeros_like(folds[kept]) > 0
+        )
         with mock.patch.dict(vars(estimator), constants):
             tensors = estimator.estimate_novelty(states, rules.novelty_rank, read["is_topical"], tensors)
 

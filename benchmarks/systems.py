@@ -67,6 +67,10 @@ def with_known_mix(rows: Rows, unlabeled_file: Rows, **options: Any) -> Predicto
     return ours(rows, class_prior=Counter(row["label"] for row in unlabeled_file), **options)
 
 
+def with_validation(rows: Rows, unlabeled_file: Rows, **options: Any) -> Predictor:
+    return ours(rows, eval_file=unlabeled_file, **options)
+
+
 def from_names(rows: Rows, **options: Any) -> Predictor:
     """Of the examples, it takes only the labels' names."""
     return ours(None, labels=labels_of(rows), **options)

@@ -20,6 +20,7 @@ from .systems import (
     ours,
     setfit_defaults,
     with_known_mix,
+    with_validation,
     zero_shot_nli,
 )
 from .trials import with_class_mix, with_self_training
@@ -107,6 +108,7 @@ PHOTOS = [
     Line(title, system, ["mvsa_single"])
     for title, system in {
         "Defaults": AUTO,
+        "With the dev set as `--eval-file`": System("auto, validated", with_validation, {}, data.labelled_pool, True),
         "Told the dev set's mix of labels": System("auto, mix", with_known_mix, {}, data.labelled_pool, True),
         "Text alone": System("auto, no photos", ours, {"image_column": "none"}),
         "Photos shuffled among the rows": System("auto, shuffled photos", ours, load=data.shuffled_photos),

@@ -11,8 +11,8 @@ from torch import nn
 from transformers import Trainer
 from transformers.trainer_utils import get_last_checkpoint
 
-from hf_fewprompt.model.modeling_fewprompt import uses_bf16
 from hf_fewprompt.model.safe_folder import WEIGHTS
+from hf_fewprompt.training.optimizing import frozen_layers_in_bf16
 
 
 @dataclass
@@ -39,10 +39,7 @@ def train_stage(model: Any, reader: str, make_trainer: Callable[[Any], Trainer],
         return
     arguments = copy.copy(arguments)
     vars(arguments).update(reader=reader, output_dir=str(folder))
-    if uses_bf16(arguments.device) and arguments.bf16:  # Otherwise each step would convert the frozen weights anew.
-        for layer in model.encoders[reader].base_model.modules():
-            if isinstance(layer, nn.Linear) and not layer.weight.requires_grad:
-                layer.bfloat16()
     trainer = make_trainer(arguments)
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(folder) if folder.is_dir() else None)
+    with frozen_layers_in_bf16(model.encoders[reader].base_model, arguments.bf16):
+        trainer.train(resume_from_checkpoint=get_last_checkpoint(folder) if folder.is_dir() else None)
     trainer.save_model()

@@ -12,6 +12,7 @@ The recipe is JSON; copy the shipped one and list your own files. Paths in it ar
         per_label                the most rows to take of a label
     held_out                     patterns of files whose texts must not be trained on
     arguments                    training arguments; `max_steps` is the number of episodes for each reader
+    kept                         for some readers, the share of their weights' change to keep; 1 by default
     introduction, licence        notes for the card
 
 Work in progress is kept in OUT/stages, so a stopped run goes on from there. `--reader` trains one reader alone.
@@ -151,6 +152,9 @@ def main(argv: list[str] | None = None) -> None:
     model = new_model(recipe)
     for reader in [arguments.reader] if arguments.reader else reversed(model.readers):
         train_reader(model, reader, tasks, arguments)
+    for reader, share in recipe.get("kept", {}).items():
+        for name, parameter in model.encoders[reader].named_parameters():
+            parameter.data *= share if ".lora_B." in name else 1
     drop_labels(model)
     model.config.training_summary = {
         "rows": sum(task.rows for task in tasks),

@@ -17,6 +17,7 @@ SHRINKAGE = 10.0  # Added to a covariance, as a multiple of its mean variance.
 DEVIATIONS, DEVIATIONS_FOR_FEW = 2.35, 14.0  # How far past their mean the user's rows may lie.
 # However narrow the examples are, a row is in scope if it lies this many deviations nearer than generic texts do.
 GENERIC_LEAD, GENERIC_LEAD_FOR_ANY_TOPIC = 0.9, -1.0
+DEVIATIONS_FOR_PICKED = 1.0  # Further, for rows that may have been picked for being typical.
 WORDING_LIMIT = 0.15  # The probe's targets are -1 and 1.
 
 Tensors = Mapping[str, Tensor]
@@ -31,6 +32,7 @@ class States(NamedTuple):
     strays: Tensor  # Other languages, and gibberish.
     members: Tensor  # [known, groups]: 1 for each group that it is in.
     folds: Tensor  # [known]: -1 for a name, which is never held out.
+    is_picked: Tensor  # [known]: it is no part of a random sample.
 
 
 def estimate_novelty(states: States, rank: int, is_topical: bool, earlier: Tensors) -> dict[str, Tensor]:
@@ -52,7 +54,7 @@ def estimate_novelty(states: States, rank: int, is_topical: bool, earlier: Tenso
         found["wording_weight"], found["wording_bias"] = weight / unit, THRESHOLD + (bias - WORDING_LIMIT) / unit
     distances = held_out[is_example], nearest_distances(states.unlabeled[:, :1], means, usual)
     for name, inputs in {"": distances, "wording_": (wordings, states.unlabeled[:, 1])}.items():
-        highest = usual_limit(*(part @ found[f"{name}weight"] for part in inputs))
+        highest = usual_limit(*(part @ found[f"{name}weight"] for part in inputs), states.is_picked[is_example])
         found[f"{name}bias"] = found[f"{name}bias"].clamp(max=THRESHOLD - highest)
     return found
 
@@ -81,11 +83,16 @@ def wording_probe(examples: Tensor, generic: Tensor, strays: Tensor) -> tuple[Te
     return torch.tensor(ridge.coef_)[:, None], torch.tensor([ridge.intercept_])
 
 
-def usual_limit(examples: Tensor, unlabeled: Tensor) -> float:
-    """The highest score that is usual. Unlabelled rows may hold strays, so their lower half gives their deviation."""
-    limits = [-torch.inf]
+def usual_limit(examples: Tensor, unlabeled: Tensor, is_picked: Tensor) -> float:
+    """The highest score that is usual. Unlabelled rows may hold strays, so their lower half gives their deviation.
+
+    Picked examples count only if there is no random sample.
+    """
+    limits, has_sample = [-torch.inf], max(len(unlabeled), int((~is_picked).sum())) >= MIN_ROWS
+    examples, further = (examples[~is_picked], 0.0) if has_sample else (examples, DEVIATIONS_FOR_PICKED)
     if len(examples) >= MIN_ROWS:
-        limits.append(float(examples.mean() + (DEVIATIONS + DEVIATIONS_FOR_FEW / len(examples)) * examples.std()))
+        deviations = DEVIATIONS + DEVIATIONS_FOR_FEW / len(examples) + further
+        limits.append(float(examples.mean() + deviations * examples.std()))
     if len(unlabeled) >= MIN_ROWS:
         limits.append(float(unlabeled.median() + DEVIATIONS * (unlabeled.median() - unlabeled.quantile(0.16))))
     return max(limits)

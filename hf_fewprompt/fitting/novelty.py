@@ -20,7 +20,7 @@ from ..model.task_spec import Rules, TaskSpec
 from ..model.windows import Windows
 from ..tasks.labels import sentiment_grades
 from .reading import label_texts
-from .samples import MAX_FOLDS, balanced_part, second_texts
+from .samples import MAX_FOLDS, balanced_part, is_drawn_at_random, second_texts
 
 MAX_ROWS, MAX_UNLABELED_ROWS, GIBBERISH_ROWS = 1500, 150, 36
 _KEYS = (string.ascii_lowercase, "asdfghjkl", "qwertyuiop", string.hexdigits, string.punctuation, string.printable[:94])
@@ -30,6 +30,7 @@ class Row(NamedTuple):
     text: str
     second: str = ""
     groups: Sequence[int] = ()  # Its labels, or -1 for none.
+    is_picked: bool = False
 
 
 def fit_novelty(
@@ -66,7 +67,7 @@ def rows_of(rows: Dataset, spec: TaskSpec) -> list[Row]:
     groups = ([n for n, has in enumerate(own) if has] or [-1] if isinstance(own, list) else [own] for own in targets)
     return [
         row
-        for row in map(Row, rows["text"], second_texts(rows), groups)
+        for row in map(Row, rows["text"], second_texts(rows), groups, (~is_drawn_at_random(rows)).tolist())
         if row.text and row.groups != [spec.rules.catch_all]
     ]
 
@@ -103,7 +104,7 @@ def states_of(
     for index, row in enumerate(rows):
         members[index, list(row.groups)] = 1
     read = [read_states(model, part, depths, precision) for part in (rows, pool[:MAX_UNLABELED_ROWS], *others)]
-    return States._make([*read, members, folds])
+    return States._make([*read, members, folds, torch.tensor([row.is_picked for row in rows])])
 
 
 def read_states(model: FewPromptModel, rows: Sequence[Row], depths: Sequence[float], precision: str) -> Tensor:

@@ -25,6 +25,8 @@ ENOUGH_STEPS = 128
 # The full rate suits a run of this many steps. Longer runs get less, down to this share.
 SHORT_RUN_STEPS = 64
 LONG_RUN_SHARE = 3 / 8
+# A short run moves a general starter far on little evidence. Keeping this share of the move is as good, and steadier.
+SHORT_RUN_KEPT = 0.5
 # For a reader that already knows the labels.
 GENTLE_SHARE = 1 / 4
 GENTLE_EPOCHS = 3
@@ -42,6 +44,7 @@ MAX_RARE_LABELS = 1 / 4
 class Schedule(NamedTuple):
     epochs: float
     rate_share: float  # Of the default learning rate.
+    kept: float = 1.0  # The tuned weights are averaged with those before, and have this share.
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,9 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     may_skip_descent = is_auto and options.epochs is None and not options.asks_for_descent
     if not len(task.train) or (may_skip_descent and _has_many_rare_labels(task)):
         prompt, sentence = prompt._replace(epochs=0), sentence._replace(epochs=0)
+    is_short = prompt.epochs * math.ceil(len(task.train) / options.batch_size) <= SHORT_RUN_STEPS
+    if may_skip_descent and is_short and known is not None and not known.labels and not task.labels.is_multi_label:
+        prompt, sentence = prompt._replace(kept=SHORT_RUN_KEPT), sentence._replace(kept=SHORT_RUN_KEPT)
     keeps_sentence_reader = known is not None and _keeps_sentence_reader(str(name), known, options)
     is_as_saved = (options.epochs == 0 or not len(task.train)) and knows_labels
     return Recipe(

@@ -14,6 +14,7 @@ from ..estimators.linear import Linear
 from ..estimators.ridge import fit_ridge
 from ..training.arguments import default_learning_rate, passing_arguments
 from ..training.collator import FewPromptCollator
+from ..training.optimizing import frozen_layers_in_bf16
 from ..training.photos import with_image_features
 from ..training.progress import show_progress
 from ..training.trainer import FewPromptTrainer
@@ -25,7 +26,7 @@ from .image_tokens import with_new_photo_features
 from .label_words import find_label_words
 from .reading import column, label_texts, label_vectors_of, read_views, targets_of
 from .recipe import Recipe
-from .samples import balanced_places, rows_where
+from .samples import balanced_places, is_drawn_at_random, rows_where
 from .task import Task
 from .unlabeled import rows_to_read
 
@@ -45,6 +46,7 @@ def tune_and_read(start: Start, task: Task, recipe: Recipe) -> dict[str, Feature
         is_carried = name in start.carried
         vectors = label_vectors_of(start.model, name) * (start.calibration.scale if is_carried else 1.0)
         blank = Features(NO_ROWS, vectors, is_carried, reader.embeds_text, reader.reads == "image")
+        blank = replace(blank, is_picked=~is_drawn_at_random(task.train))
         read = _read_photos if blank.reads_photos else _tune_and_read_texts
         found[name] = read(start.model, name, blank, task, judged, recipe)
     return found
@@ -95,7 +97,8 @@ def _tune_and_read_texts(
     if epochs or len(judged) < len(places):
         found = replace(found, untuned=found.examples, examples=read(with_new_photo_features(model, rows)), rows=places)
     learns_tags = task.labels.is_multi_label and not (recipe.answers_as_saved or model.config.spec.reads_pairs)
-    background = read(background_rows(task.language)) if learns_tags or found.negation is not None else NO_ROWS
+    lacks_rows = len(found.names) and not len(targets)
+    background = read(background_rows(task.language)) if learns_tags or lacks_rows else NO_ROWS
     return replace(found, unlabeled=read(rows_to_read(model, task, recipe)), background=background)
 
 
@@ -133,9 +136,14 @@ def descend(model: FewPromptModel, name: str, start: Linear, rows: Dataset, reci
         "per_device_train_batch_size": options.batch_size,
         "seed": options.seed,
     }
+    kept, trained = recipe.schedule(reader).kept, [p for p in model.encoders[name].parameters() if p.requires_grad]
+    before = {parameter: parameter.detach().clone() for parameter in trained if kept < 1}
     with passing_arguments(options.torch_device, options.precision, **settings) as arguments:
         trainer = FewPromptTrainer(model, arguments, FewPromptCollator(model.processor, {"text": "text"}), rows)
         show_progress(trainer, f"Training the {name} reader")
-        trainer.train()
+        with frozen_layers_in_bf16(model.encoders[name].base_model, bool(arguments.bf16)):
+            trainer.train()
+    for parameter, earlier in before.items():
+        parameter.data.lerp_(earlier, 1 - kept)
     model.eval()
     return label_vectors_of(model, name)

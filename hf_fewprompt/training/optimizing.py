@@ -37,3 +37,14 @@ def only_reader(model: FewPromptModel | None, name: str | None) -> Iterator[None
             for parameter in {p for p in model.parameters() if p.requires_grad} - used:
                 thawing.callback(parameter.requires_grad_(False).requires_grad_)
         yield
+
+
+@contextlib.contextmanager
+def frozen_layers_in_bf16(encoder: nn.Module, is_wanted: bool) -> Iterator[None]:
+    """Autocast would convert their weights anew in each step, which on a CPU takes as long as a small batch does."""
+    with contextlib.ExitStack() as restoring:
+        for layer in encoder.modules() if is_wanted else ():
+            if isinstance(layer, nn.Linear) and not (weight := layer.weight).requires_grad:
+                restoring.callback(setattr, weight, "data", weight.data)
+                weight.data = weight.data.bfloat16()
+        yield

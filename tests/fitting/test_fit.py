@@ -205,7 +205,8 @@ def test_cross_validation_finds_a_mislabelled_row(quick_fit):
 
 
 def test_validation_rows_choose_the_best_mask(quick_fit):
-    model = quick_fit(tiny.rows(), method="hybrid", mask_fusion="best", eval_file=UNSEEN)
+    even = dict.fromkeys(tiny.LABELS, 1)  # With a known mix, the rows set no biases that could change an answer.
+    model = quick_fit(tiny.rows(), method="hybrid", mask_fusion="best", eval_file=UNSEEN, class_prior=even)
     batch = model.processor([row["text"] for row in UNSEEN]).to(model.device)
     answers = model(**batch, output_masks=True).mask_logits.argmax(-1).cpu().numpy()
     by_mask = (answers == np.array([tiny.LABELS.index(row["label"]) for row in UNSEEN])[:, None]).mean(0)

@@ -97,6 +97,14 @@ def test_unlabelled_rows_improve_noisy_label_vectors(mix):
     assert after > before + 0.02
 
 
+def test_picked_rows_do_not_say_which_tags_are_common():
+    known, labels = clusters([30, 6, 6], SIZE, 0)
+    readers = (Features(known, start(length=0), is_picked=torch.full((42,), is_picked)) for is_picked in (False, True))
+    drawn, picked = (fit_heads({"a": reader}, torch.eye(3)[labels]).bias for reader in readers)
+    assert drawn[0] > drawn[1] + 1
+    assert picked.std() < 1e-4
+
+
 def test_unlabelled_rows_improve_tags_too():
     def errors(seed):
         (known, labels), (pool, _), (unseen, truth) = (clusters([n] * 3, SIZE, 4, 10 * seed + n) for n in (6, 150, 200))

@@ -35,12 +35,21 @@ def made_up(labels=(0, 1), spread=0.1, rows=24, unlabeled=None):
         strays=near([7] * 30, 0.3),
         members=functional.one_hot(groups, 7).float(),
         folds=torch.arange(rows) % 5,
+        is_picked=torch.zeros(rows, dtype=torch.bool),
     )
 
 
 def is_far(tensors, states):
     distances = nearest_distances(states[:, :1], tensors["means"], tensors["usual"])
     return (distances @ tensors["weight"] + tensors["bias"] > novelty.THRESHOLD)[:, 0]
+
+
+def test_picked_rows_set_the_limit_only_if_there_is_no_random_sample():
+    drawn, odd, none = torch.linspace(0, 1, 20), torch.linspace(5, 9, 20), torch.zeros(0)
+    is_odd, limit = torch.arange(40) >= 20, novelty.usual_limit
+    assert limit(torch.cat([drawn, odd]), none, is_odd) == limit(drawn, none, is_odd[:20])
+    assert limit(odd, drawn, is_odd[20:]) == limit(none, drawn, is_odd[:0])
+    assert limit(drawn, none, is_odd[20:]) == pytest.approx(limit(drawn, none, is_odd[:20]) + drawn.std())
 
 
 def test_distances_are_mahalanobis_under_the_shrunk_covariance():

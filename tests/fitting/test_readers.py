@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
-from hf_fewprompt.fitting import cross_validation
+from hf_fewprompt.estimators import calibration
+from hf_fewprompt.fitting import calibrating, cross_validation
 from hf_fewprompt.tasks.grades import grade_positions, rating_direction
 
 from .. import tiny
@@ -45,10 +46,10 @@ def graded_starter(knows_grades, ship_starter):
 def test_both_readers_learn_and_share_the_weight(default_fit):
     model = default_fit(tiny.rows(32), start_from="none")
     shares = model.config.training_summary["weights"]
-    assert shares.keys() == {"sentence", "prompt"}
+    assert shares.keys() == {"sentence", "prompt", "names"}
     assert sum(shares.values()) == pytest.approx(1, abs=0.01)
     batch = model.processor([row["text"] for row in UNSEEN]).to(model.device)
-    for reader in shares:
+    for reader in model.readers:
         answers = model(**batch, reader=reader).logits.argmax(1).tolist()
         assert np.mean([tiny.LABELS[a] == row["label"] for a, row in zip(answers, UNSEEN, strict=True)]) >= 0.85
 
@@ -116,6 +117,31 @@ def test_validation_rows_leave_a_class_prior_as_given(default_fit, caplog):
     assert model.calibration.log_prior.exp().tolist() == pytest.approx([0.9, 0.1])
     assert not model.calibration.bias.any()
     assert "shares 3 of its 3 rows with the training rows" in caplog.text
+
+
+def undecided(positive, negative, **cells):
+    """Rows whose texts say nothing, so that only a bias can tell their labels."""
+    labels = ["positive"] * positive + ["negative"] * negative
+    return [{"text": f"the book {'phone ' * (n % 7)}{n}", "label": label, **cells} for n, label in enumerate(labels)]
+
+
+def test_validation_rows_set_the_biases_unless_they_were_picked(quick_fit):
+    def lean(rows):
+        return quick_fit(tiny.rows(), epochs=0, eval_file=rows).calibration.bias.diff().item()
+
+    assert lean(undecided(54, 6)) > lean(undecided(6, 54)) + 2
+    assert lean(undecided(54, 6, picked_as="close call")) == 0
+
+
+def test_a_validation_row_is_scored_with_a_calibration_that_it_did_not_set(quick_fit, monkeypatch):
+    def by_heart(logits, targets, *others):
+        sizes.append(len(targets))
+        return calibration.Correction(0.0, torch.bincount(targets, minlength=2).float())
+
+    sizes = []
+    monkeypatch.setattr(calibrating, "fit_correction", by_heart)
+    model = quick_fit(tiny.rows(), epochs=0, eval_file=undecided(1, 1))
+    assert (sizes, model.fit_reports.validation.scores["accuracy"]) == ([1, 1, 2], 0)
 
 
 def test_the_clock_has_no_say(default_fit, monkeypatch):

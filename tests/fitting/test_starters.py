@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from hf_fewprompt import FewPromptModel, fit
+from hf_fewprompt import FewPromptError, FewPromptModel, fit
+from hf_fewprompt.api.label_vectors import drop_labels
 from hf_fewprompt.hub import locating
 from hf_fewprompt.hub.starters import matching_starter
 from hf_fewprompt.tasks.grades import SCALES
@@ -58,6 +59,58 @@ def test_a_named_backbone_does_not_load_the_starters_sentence_encoder(starter, b
     assert np.allclose(model.predict_proba(TEXTS, precision="fp32"), alone.softmax(-1), atol=1e-5)
     other = fit(tiny.rows(), start_from="tiny-en", sentence_backbone=sentence_backbone)
     assert other.config.sentence_backbone["name"] == sentence_backbone
+
+
+@pytest.fixture
+def general(make_model, sentence_backbone, ship_starter, tmp_path):
+    drop_labels(model := tiny.perturb(make_model(sentence_backbone=sentence_backbone)).cpu())
+    ship_starter(model, "tiny-general")
+    return model
+
+
+@pytest.mark.parametrize("kind", ["one label", "names alone", "several labels", "pairs", "aspects"])
+def test_any_other_task_takes_the_general_starters_encoders(general, kind, tmp_path):
+    more = {
+        "several labels": {"label": ["food", "film"]},
+        "pairs": {"text_pair": "the book"},
+        "aspects": {"aspect": "the"},
+    }
+    rows = [
+        {**row, **more.get(kind, {})} if n or kind != "several labels" else row
+        for n, row in enumerate(named(["food", "film"] * 2))
+    ]
+    given = {"labels": ["food", "film"]} if kind == "names alone" else {"train_dataset": rows, "tuning": "prompt"}
+    fit(**given, output_dir=tmp_path / "model")
+    model = FewPromptModel.from_pretrained(tmp_path / "model")
+    assert model.config.training_summary["started_from"] == "tiny-general"
+    adapters = {name: tensor for name, tensor in general.state_dict().items() if ".lora_" in name}
+    assert all(torch.equal(tensor, model.state_dict()[name].cpu()) for name, tensor in adapters.items())
+    assert np.isfinite(model.predict_proba(rows)).all()
+
+
+def test_the_general_starter_is_not_for_sentiment_nor_for_those_who_want_none(general, backbone):
+    topics = named(["food", "film"])
+    assert fit(topics, backbone=backbone(), epochs=0).config.training_summary["started_from"] == "tiny-general"
+    for rows, options in ((named(["negative", "positive"]), {}), (topics, {"start_from": "none"})):
+        assert fit(rows, backbone=backbone(), epochs=0, **options).config.training_summary["started_from"] is None
+
+
+def test_a_starter_with_no_labels_refuses_to_answer(general, cli, write_jsonl):
+    with pytest.raises(FewPromptError, match="no labels of its own"):
+        FewPromptModel.from_pretrained("tiny-general").predict(TEXTS)
+    rows = write_jsonl(named(["food", "film"]), "rows.jsonl")
+    for command in (["predict", rows], ["evaluate", rows], ["export", "--output-dir", rows.parent / "onnx"]):
+        assert "no labels of its own" in cli(command[0], "tiny-general", *command[1:]).err
+
+
+def test_the_shipped_general_starter_is_small_and_names_its_sources_and_their_terms():
+    folder = locating.shipped_starters()[matching_starter("en", None, is_sentiment=False)]
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 10_000_000
+    card = (folder / "README.md").read_text(encoding="utf-8")
+    for task in json.loads((folder.parent.parent / "examples/starter_recipes/general-en.json").read_bytes())["tasks"]:
+        assert f"| {task['credit']} | {task['terms']} |" in card
+        assert "/dev" not in task["file"]
+    assert matching_starter("zh", None, is_sentiment=False) is None
 
 
 @pytest.mark.parametrize(

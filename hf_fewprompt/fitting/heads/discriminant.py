@@ -6,9 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ...estimators import confidence
 from ...estimators.discriminant import Discriminant
 from ...estimators.linear import Linear, directions, spread
-from ...estimators.stacking import Prior, average_stacks, balanced_targets, fit_stack
+from ...estimators.stacking import Prior, Stack, average_stacks, balanced_targets, fit_stack
 from .features import Features, Heads, joined, of_photos, of_texts, total
 from .photos import photo_start, weigh_photos
 from .refining import refined
@@ -64,6 +65,8 @@ def _weigh_texts(features: Mapping[str, Features], targets: Tensor) -> Heads:
     priors = _hypotheses(len(fits), bool(carried)) if known else {Prior((1.0,) * len(fits)): 1.0}
     stacks = [fit_stack(scores, balanced_targets(labels, scores.shape[1]), prior) for prior in priors]
     stack = average_stacks(stacks, list(priors.values()))
+    factor = 1.0 if carried else _correction(features, targets, stack)  # A checkpoint was calibrated on many rows.
+    stack = stack._replace(weights=factor * stack.weights)
     weights, scale = dict(zip([*fits, source], stack.weights.tolist(), strict=False)), float(stack.weights.sum())
 
     learned = {name: head * weights[name] for name, (head, _) in fits.items()}
@@ -75,6 +78,12 @@ def _weigh_texts(features: Mapping[str, Features], targets: Tensor) -> Heads:
     vectors[last], held_out[last] = vectors[last].shifted(stack.bias), held_out[last] + stack.bias
     shares = {name: weight / scale for name, weight in weights.items() if weight}
     return refined(Heads(vectors, held_out, scale, 0.0, shares, stack.log_evidence), learned, features, targets)
+
+
+def _correction(features: Mapping[str, Features], targets: Tensor, stack: Stack) -> float:
+    is_tuned, is_picked = any(reader.epochs for reader in features.values()), next(iter(features.values())).is_picked
+    picked = 0 if is_picked is None else int(is_picked.sum())
+    return confidence.with_examples(len(targets), float(stack.weights.sum()), is_tuned, picked)
 
 
 def _carried(reader: Features) -> tuple[Linear, Tensor]:

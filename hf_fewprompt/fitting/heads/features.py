@@ -28,6 +28,7 @@ class Features:
     untuned: Tensor | None = None  # The judged examples before tuning, after which the encoder has seen every row.
     tuned: Linear | None = None  # `start` after tuning.
     epochs: float = 0.0  # Of tuning.
+    is_picked: Tensor | None = None  # For each target: its row is no part of a random sample.
     unlabeled: Tensor = NO_ROWS
     names: Tensor = NO_ROWS  # The labels' names and descriptions, read as texts.
     background: Tensor = NO_ROWS  # Texts that have nothing to do with any label.

@@ -19,8 +19,16 @@ EXPECTED_WEIGHT, RATES_WEIGHT = 2.0, 6.0
 BACKGROUND_WEIGHT = 0.3
 
 
+def _rates(targets: Tensor, is_picked: Tensor | None) -> Tensor:
+    """A picked row shows how many labels a row has, and not which are common."""
+    return (targets if is_picked is None else torch.where(is_picked[:, None], targets.mean(), targets)).mean(0)
+
+
 def by_regression(features: Mapping[str, Features], targets: Tensor) -> Heads:
-    rates, is_judged = targets.mean(0), torch.zeros(len(targets), dtype=torch.bool)
+    rates, is_judged = (
+        _rates(targets, next(iter(features.values())).is_picked),
+        torch.zeros(len(targets), dtype=torch.bool),
+    )
     vectors = {name: reader.start * 0 for name, reader in features.items()}
     held_out = {name: torch.zeros_like(targets) for name in features}
     for name, reader in features.items():

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...estimators import confidence
 from ...estimators.discriminant import fit_soft_discriminant
 from ...estimators.linear import Linear, spread
 from .features import Features, Heads, joined, of_photos, of_texts
@@ -59,8 +60,15 @@ def by_descriptions(features: Mapping[str, Features], targets: Tensor) -> Heads:
         bias -= _thresholds(len(bias), elsewhere)
     elif first.negation is not None and elsewhere is not None:
         bias[first.negation] = (elsewhere[:, 1 - first.negation] - elsewhere[:, first.negation]).quantile(NEGATED_SHARE)
-    vectors = {name: head * ANSWERING_SCALE for name, head in vectors.items()}
-    return Heads(vectors | photos, {}, ANSWERING_SCALE, ANSWERING_SCALE * bias, shares)
+    scale = ANSWERING_SCALE * (1.0 if is_multi_label else _correction(texts, rows if has_rows else {}))
+    return Heads({name: head * scale for name, head in vectors.items()} | photos, {}, scale, scale * bias, shares)
+
+
+def _correction(features: Mapping[str, Features], rows: Mapping[str, Tensor]) -> float:
+    labels = len(next(iter(features.values())).start.bias)
+    guesses = [_unit(features[name]).centred(found)(found).argmax(1) for name, found in rows.items()]
+    agreement = float((guesses[0] == guesses[1]).float().mean()) if len(guesses) > 1 else None
+    return confidence.with_unlabeled_rows(labels, agreement) if rows else confidence.with_names(labels)
 
 
 def _photo_vectors(features: Mapping[str, Features], targets: Tensor) -> dict[str, Linear]:
@@ -85,9 +93,15 @@ def _unit(reader: Features) -> Linear:
 
 
 def _on_names(reader: Features) -> Linear:
-    """A sentence encoder scores the names far more widely than real texts, which spread as random vectors would."""
+    """Real texts share their topic with the names, and their form with the background, so their centre lies between.
+
+    A sentence encoder scores the names far more widely than real texts, which spread as random vectors would.
+    """
     rows = joined(reader.names, reader.examples, reader.unlabeled)
     head = _unit(reader).centred(rows)
+    if len(reader.background):
+        elsewhere = head.centred(reader.background)
+        return (head + elsewhere) * (0.5 / spread(elsewhere(reader.background)))
     return head * rows.shape[-1] ** 0.5 if reader.embeds_text else head.with_spread(1.0, rows)
 
 
