@@ -93,7 +93,7 @@ def preset(method: str, language: str, sentiment: bool, aspect: bool, image: boo
         phrases = replace(phrases, adaptive=ANY_LANGUAGE.adaptive)
     if method == "auto":
         return Preset(("{image:1} " if image else "") + question)
-    if method == "pet":
+    if method in ("pet", "pvlm"):  # PVLM is a hand-written prompt after image tokens.
         return Preset(photo + question)
     if method == "aprd":
         return Preset(photo + phrases.adaptive.replace("PROMPT", first), {"rdrop_alpha": 4.0})
@@ -101,6 +101,4 @@ def preset(method: str, language: str, sentiment: bool, aspect: bool, image: boo
         photo = "{soft:1} {image:3} {sep} " if image else ""
         return Preset(f"{photo}{'' if pair else second + ' '}{{soft:1}} {{text}} {{soft:1}} {first} {{soft:1}}")
     plain_encoder = {"use_self_attention": False, "use_biaffine": False}
-    if method == "p-tuning":
-        return Preset(f"{photo}{{soft:2}} {question} {{soft:1}}", plain_encoder)
-    return Preset(f"{photo}{{text}} {{soft:2}} {first}", plain_encoder)
+    return Preset(f"{photo}{{soft:2}} {question} {{soft:1}}", plain_encoder)
