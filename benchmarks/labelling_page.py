@@ -136,29 +136,28 @@ def speed(browser: Chrome, file: Path, truth: list[str], size: int) -> dict[str,
         return results | {"seconds to, on reopening": seconds}
 
 
-def memory(browser: Chrome, file: Path, truth: list[str], size: int, encoded: int) -> dict[str, object]:
+def memory(browser: Chrome, file: Path, truth: list[str], size: int, encoded: int) -> dict[str, float]:
     """Only `encoded` rows go through the encoder, half in each of two runs. The others get copies of their vectors."""
-    with opened(browser, file, labels := sorted({*truth})) as (command, seconds):
+    with opened(browser, file, labels := sorted({*truth})) as (command, _):
         command.wait_for_vectors(encoded // 2)
-        results: dict[str, object] = {"rows encoded": encoded, "seconds to": seconds}
+        results = {"rows encoded": encoded, "peak_gb, on first opening": command.peak_gb}
     with contextlib.closing(sqlite3.connect(file.with_name("project") / FILE_NAME)) as database, database:
         vectors = [vector for (vector,) in database.execute("SELECT vector FROM features")]
         rest = database.execute("SELECT id FROM rows WHERE id NOT IN (SELECT row FROM features)").fetchall()
         copies = ((row, vector) for (row,), vector in zip(rest[encoded // 2 :], itertools.cycle(vectors)))
         database.executemany("INSERT INTO features VALUES (?, NULL, ?)", copies)
-    with opened(browser, file, labels) as (command, seconds):
-        results |= {"seconds to, on reopening": seconds, "key to next row": label_rows(browser, truth)}
+    with opened(browser, file, labels) as (command, _):
+        label_rows(browser, truth)
         command.wait_for_vectors(size)
-        taken = {}
         for path in ("groups", "rows?query=card", "rows?query=card&by=meaning", "doubts", "curve"):
-            taken[path] = round(command.client.get(path).raise_for_status().elapsed.total_seconds(), 2)
-        results |= {"seconds for": taken, "peak_gb": command.peak_gb}
-        started = command.seconds
+            command.client.get(path).raise_for_status()
+        command.client.post("finish", json={"trains": False}).raise_for_status()
+        results["peak_gb"] = command.peak_gb
+        print(results, flush=True)
         command.client.post("finish", json={"trains": True}).raise_for_status()
         wait_until(lambda: command.state["finished"]["state"] != "running", 1)
         if (finished := command.state["finished"])["state"] != "done":
             raise SystemExit("\n".join(finished["lines"]))
-        taken["finish"] = round(command.seconds - started)
         return results | {"peak_gb, with training": command.peak_gb}
 
 
@@ -206,7 +205,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True, help="the folder that docs/benchmarks.md describes")
     parser.add_argument("--cache", type=Path, default=Path("out/vectors"), help="as for benchmarks.labelling")
     parser.add_argument("--task", default="banking77", help="whose pool is repeated, with numbers, to make the rows")
-    parser.add_argument("--encoded", type=int, default=4000, help="for memory: how many of the rows to encode")
+    parser.add_argument("--encoded", type=int, default=3000, help="for memory: how many of the rows to encode")
     arguments = parser.parse_args()
     if arguments.measure == "accuracy":
         return report("labelling_page-accuracy", accuracy(arguments.data_dir, arguments.cache))
