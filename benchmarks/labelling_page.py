@@ -1,7 +1,8 @@
 """Measures `fewprompt label` in a real browser, with a pool's labels standing in for the person.
 
-python -m benchmarks.labelling_page speed|memory --data-dir DIR [--task NAME]
-python -m benchmarks.labelling_page accuracy --data-dir DIR --cache DIR
+python -m benchmarks.labelling_page speed|memory|accuracy [--data-dir DIR]
+
+With no `--data-dir` it prints the committed results.
 """
 
 import argparse
@@ -32,7 +33,7 @@ from hf_fewprompt.labelling.project.store import FILE_NAME
 from .browser import chromium
 from .data import TOPICS, read_rows
 from .labelling_data import Task, read_task
-from .measuring import report
+from .measuring import RESULTS, report
 from .scaling import write_rows
 
 ANSWERS, SECONDS_TO_READ = 100, 0.4
@@ -202,11 +203,13 @@ def accuracy(data: Path, cache: Path) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=("speed", "memory", "accuracy"))
-    parser.add_argument("--data-dir", type=Path, required=True, help="the folder that docs/benchmarks.md describes")
+    parser.add_argument("--data-dir", type=Path, help="the folder that docs/benchmarks.md describes")
     parser.add_argument("--cache", type=Path, default=Path("out/vectors"), help="as for benchmarks.labelling")
     parser.add_argument("--task", default="banking77", help="whose pool is repeated, with numbers, to make the rows")
     parser.add_argument("--encoded", type=int, default=3000, help="for memory: how many of the rows to encode")
     arguments = parser.parse_args()
+    if arguments.data_dir is None:
+        return print((RESULTS / f"labelling_page-{arguments.measure}.json").read_text(encoding="utf-8"), end="")
     if arguments.measure == "accuracy":
         return report("labelling_page-accuracy", accuracy(arguments.data_dir, arguments.cache))
     pool, is_speed = read_rows(arguments.data_dir / arguments.task / "pool.jsonl"), arguments.measure == "speed"

@@ -13,6 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hf_fewprompt import FewPromptError, label, load
+from hf_fewprompt.cli.main import build_parser
+from hf_fewprompt.cli.options import keywords
 from hf_fewprompt.data.readers import open_table
 from hf_fewprompt.fitting.options import FitOptions
 from hf_fewprompt.fitting.task import read_task
@@ -182,6 +184,25 @@ def test_the_labelled_file_leads_to_the_same_photos(visit, image_text_model, tmp
     page = visit(page.written(), folder=tmp_path / "second", image_backbone=image_text_model)
     assert [page.client.get(f"/photos/{row['id']}").content for row in page.find()] == shown
     assert (len({*shown}), page.counts) == (2, dict.fromkeys(tiny.LABELS, 1))
+
+
+@pytest.mark.parametrize(
+    ("header", "reading", "second"),
+    [
+        (["text", "aspect"], {}, "aspect"),
+        (["premise", "hypothesis"], {}, "text_pair"),
+        ([], {"no_header": True, "text_column": 1, "pair_column": 2}, "text_pair"),
+    ],
+)
+def test_aspects_and_pairs_are_told_apart_and_reach_training(visit, trainings, tmp_path, header, reading, second):
+    rows = [*filter(None, [header]), *(["love the screen, hate the battery", part] for part in ("screen", "battery"))]
+    page = visit(write_csv(tmp_path / "rows.csv", rows), tiny.LABELS, **reading)
+    for row in page.find():
+        page.answer(row, "positive" if row[second] == "screen" else "negative")
+    page.ask("POST", "finish", {"trains": True})
+    arguments = build_parser().parse_args(["train", *trainings[0], "--language=en"])
+    task = read_task(arguments.file, FitOptions.from_keywords(keywords(arguments)))
+    assert [(row[second], row["labels"]) for row in task.train] == [("screen", 1), ("battery", 0)]
 
 
 def test_the_model_is_trained_on_the_users_columns(visit, trainings, cli, backbone, tmp_path):
