@@ -24,7 +24,7 @@ from unittest import mock
 import httpx
 import numpy as np
 import psutil
-from selenium.webdriver import ActionChains, Chrome, Keys
+from selenium.webdriver import ActionChains, Chrome
 
 from hf_fewprompt.labelling.project.loop import Asking
 from hf_fewprompt.labelling.project.opening import open_project
@@ -36,7 +36,7 @@ from .labelling_data import Task, read_task
 from .measuring import RESULTS, report
 from .scaling import write_rows
 
-ANSWERS, SECONDS_TO_READ = 100, 0.4
+ANSWERS, PAUSE = 100, 0.2
 SEEDS, CHECKPOINTS = 5, (60, 120)
 # From the key's own time to the frame after the one that draws the next row.
 TIME_THE_NEXT_ROW = """
@@ -60,13 +60,14 @@ def wait_until(condition: Callable[[], object], pause: float = 0.1) -> None:
 class Command:
     """The running command, and the most memory that it and its training have held together."""
 
-    def __init__(self, file: Path, labels: list[str]) -> None:
+    def __init__(self, file: Path, labels: list[str], watches_memory: bool) -> None:
         arguments = ["label", file, "--project", file.with_name("project"), "--labels", json.dumps(labels), "--port", 0]
         self.started, self.peak_gb = time.perf_counter(), 0.0
         self.process = psutil.Popen(
             [sys.executable, "-m", "hf_fewprompt", *map(str, arguments)], stdout=subprocess.PIPE
         )
-        threading.Thread(target=self._watch_memory, daemon=True).start()
+        if watches_memory:
+            threading.Thread(target=self._watch_memory, daemon=True).start()
         self.url = self.process.stdout.readline().decode().strip()
         self.client = httpx.Client(base_url=f"{self.url}/api", timeout=None, trust_env=False)
 
@@ -96,9 +97,11 @@ class Command:
 
 
 @contextlib.contextmanager
-def opened(browser: Chrome, file: Path, labels: list[str]) -> Iterator[tuple[Command, dict[str, float]]]:
+def opened(
+    browser: Chrome, file: Path, labels: list[str], watches_memory: bool = False
+) -> Iterator[tuple[Command, dict[str, float]]]:
     """Also gives the seconds from the command to each thing that a person can first do."""
-    with contextlib.closing(Command(file, labels)) as command:
+    with contextlib.closing(Command(file, labels, watches_memory)) as command:
         seconds = {"address": command.seconds}
         browser.get(f"{command.url}/#groups")
         wait_until(lambda: browser.find_elements("css selector", ".group"))
@@ -119,42 +122,46 @@ def label_rows(browser: Chrome, truth: list[str]) -> dict[str, object]:
         browser.execute_script("document.querySelector('.finder input').focus()")
         browser.execute_cdp_cmd("Input.insertText", {"text": truth[int(text.split()[-1]) % len(truth)]})
         browser.execute_script(TIME_THE_NEXT_ROW)
-        time.sleep(SECONDS_TO_READ)
-        ActionChains(browser, 0).send_keys(Keys.ENTER).perform()
+        time.sleep(PAUSE)
+        browser.execute_cdp_cmd("Input.dispatchKeyEvent", {"type": "rawKeyDown", "key": "Enter", "code": "Enter"})
+        time.sleep(PAUSE)  # Or asking for the time would compete with what is timed.
         times.append(browser.execute_async_script("window.timing.then(arguments[0])"))
     median, high, longest = np.percentile(times, [50, 95, 100]).round().tolist()
     return {"median_ms": median, "p95_ms": high, "longest_ms": longest, "rows": reasons}
 
 
-def speed(browser: Chrome, file: Path, truth: list[str], size: int) -> dict[str, object]:
-    with opened(browser, file, labels := sorted({*truth})) as (command, seconds):
-        results = {"seconds to": seconds, "key to next row, while encoding": label_rows(browser, truth)}
-        results["rows encoded by then"] = command.state["encoded"]
-        command.wait_for_vectors(size)
-        seconds["all encoded"] = command.seconds
-        results |= {"key to next row, afterwards": label_rows(browser, truth), "peak_gb": command.peak_gb}
-    with opened(browser, file, labels) as (_, seconds):
-        return results | {"seconds to, on reopening": seconds}
-
-
-def memory(browser: Chrome, file: Path, truth: list[str], size: int, encoded: int) -> dict[str, float]:
-    """Only `encoded` rows go through the encoder, half in each of two runs. The others get copies of their vectors."""
-    with opened(browser, file, labels := sorted({*truth})) as (command, _):
-        command.wait_for_vectors(encoded // 2)
-        results = {"rows encoded": encoded, "peak_gb, on first opening": command.peak_gb}
+def fill_cache(file: Path, left: int = 0) -> None:
+    """Saves the wait for the encoder: all but `left` of the rows that it has not reached get copies of its vectors."""
     with contextlib.closing(sqlite3.connect(file.with_name("project") / FILE_NAME)) as database, database:
         vectors = [vector for (vector,) in database.execute("SELECT vector FROM features")]
         rest = database.execute("SELECT id FROM rows WHERE id NOT IN (SELECT row FROM features)").fetchall()
-        copies = ((row, vector) for (row,), vector in zip(rest[encoded // 2 :], itertools.cycle(vectors)))
+        copies = ((row, vector) for (row,), vector in zip(rest[left:], itertools.cycle(vectors)))
         database.executemany("INSERT INTO features VALUES (?, NULL, ?)", copies)
-    with opened(browser, file, labels) as (command, _):
+
+
+def speed(browser: Chrome, file: Path, truth: list[str]) -> dict[str, object]:
+    results: dict[str, object] = {"load before": round(psutil.getloadavg()[0], 1)}
+    with opened(browser, file, labels := sorted({*truth})) as (command, seconds):
+        results |= {"seconds to": seconds, "key to next row, while encoding": label_rows(browser, truth)}
+        results["rows encoded a second"] = round(command.state["encoded"] / (command.seconds - seconds["address"]))
+    fill_cache(file)
+    with opened(browser, file, labels) as (_, seconds):
+        return results | {"seconds to, on reopening": seconds, "key to next row, encoded": label_rows(browser, truth)}
+
+
+def memory(browser: Chrome, file: Path, truth: list[str], size: int, encoded: int) -> dict[str, float]:
+    """Only `encoded` rows go through the encoder, half in each of two runs."""
+    with opened(browser, file, labels := sorted({*truth}), watches_memory=True) as (command, _):
+        command.wait_for_vectors(encoded // 2)
+        results = {"rows encoded": encoded, "peak_gb, on first opening": command.peak_gb}
+    fill_cache(file, encoded // 2)
+    with opened(browser, file, labels, watches_memory=True) as (command, _):
         label_rows(browser, truth)
         command.wait_for_vectors(size)
         for path in ("groups", "rows?query=card", "rows?query=card&by=meaning", "doubts", "curve"):
             command.client.get(path).raise_for_status()
         command.client.post("finish", json={"trains": False}).raise_for_status()
         results["peak_gb"] = command.peak_gb
-        print(results, flush=True)
         command.client.post("finish", json={"trains": True}).raise_for_status()
         wait_until(lambda: command.state["finished"]["state"] != "running", 1)
         if (finished := command.state["finished"])["state"] != "done":
@@ -215,8 +222,9 @@ def main() -> None:
     pool, is_speed = read_rows(arguments.data_dir / arguments.task / "pool.jsonl"), arguments.measure == "speed"
     size, truth = 20_000 if is_speed else 200_000, [row["label"] for row in pool]
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        browser.set_window_size(1280, 900)
         write_rows([row["text"] for row in pool], size, file := Path(folder, "rows.csv"))
-        found = speed(browser, file, truth, size) if is_speed else memory(browser, file, truth, size, arguments.encoded)
+        found = speed(browser, file, truth) if is_speed else memory(browser, file, truth, size, arguments.encoded)
     return report(f"labelling_page-{arguments.measure}", {"task": arguments.task, "rows": size, **found})
 
 

@@ -3,16 +3,16 @@
 The next row was picked while the last one was on the screen. Each answer is learned while the next row is read.
 """
 
-import contextlib
 import logging
-import os
-import sys
+import math
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
+
+import torch
 
 from ...data.added_columns import CLOSE_CALL, RANDOM, TYPICAL
 from ...model.errors import first_line
@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 
 PICKS_BEFORE_CHECKS, PICKS_FOR_A_CHECK = 10, 4
 MAX_TABS = 20
-NICENESS = 5  # The background yields to the requests and to the browser.
+# The background yields to the requests and to the browser. After an answer, learning waits until the next row is
+# drawn, and encoding leaves a core free for some seconds.
+SECONDS_TO_DRAW, SECONDS_AT_WORK = 0.1, 15
 
 
 @dataclass
@@ -52,6 +54,7 @@ class Loop:
         self._picks: list[Pick] = []
         self._shown: dict[str, int] = {}  # The row that each tab has in front of it.
         self._progress, self._changes, self._learned, self._is_closed = threading.Condition(), 1, 0, False
+        self._asked_at, self._awaited = -math.inf, 0
         self._started = time.monotonic(), features.count
         jobs = self._encode, self._learn
         self._threads = [threading.Thread(target=self._in_background, args=[job], daemon=True) for job in jobs]
@@ -73,7 +76,8 @@ class Loop:
     def lesson(self) -> Lesson | None:
         """Waits for one that has learned from every change so far."""
         with self._progress:
-            wanted = self._changes
+            wanted = self._awaited = self._changes
+            self._progress.notify_all()
             self._progress.wait_for(lambda: self._learned >= wanted or self.error or self._is_closed)
             return self._lesson
 
@@ -89,6 +93,7 @@ class Loop:
         is_due = asked[TYPICAL] + asked[CLOSE_CALL] >= PICKS_BEFORE_CHECKS + PICKS_FOR_A_CHECK * asked[RANDOM]
         is_check = only_random or (is_due and len(self._labels.in_use) > 1)
         with self._progress:
+            self._asked_at = time.monotonic()
             self._shown.pop(tab, None)
             taken = {*self._shown.values()}
             question = (None if is_check else self._picked(taken)) or self._drawn(taken) or self._drawn(set())
@@ -114,9 +119,6 @@ class Loop:
 
     def _in_background(self, job: Callable[[], None]) -> None:
         """If it fails, answers can still be given and kept, so the page goes on and says what has stopped."""
-        if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
-            with contextlib.suppress(OSError):
-                os.nice(NICENESS)
         try:
             job()
         except Exception as error:
@@ -126,9 +128,13 @@ class Loop:
                 self._progress.notify_all()
 
     def _encode(self) -> None:
-        features = self._features
+        features, threads = self._features, torch.get_num_threads()
         while not self._is_closed and features.count < len(features.ids):
-            had_answers = features.encode_round(self._answers.latest(MAX_EXAMPLES))
+            torch.set_num_threads(max(1, threads - (time.monotonic() - self._asked_at < SECONDS_AT_WORK)))
+            try:
+                had_answers = features.encode_round(self._answers.latest(MAX_EXAMPLES))
+            finally:
+                torch.set_num_threads(threads)  # Threads that start later take their number from the last call.
             if had_answers or features.count < 2 * CANDIDATES or features.count == len(features.ids):
                 self.notice_change()
 
@@ -136,6 +142,7 @@ class Loop:
         while True:
             with self._progress:
                 self._progress.wait_for(lambda: self._learned < self._changes or self._is_closed)
+                self._progress.wait_for(lambda: self._learned < self._awaited or self._is_closed, SECONDS_TO_DRAW)
                 if self._is_closed:
                     return
                 changes, shown = self._changes, [*self._shown.values()]

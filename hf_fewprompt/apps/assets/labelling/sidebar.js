@@ -144,7 +144,7 @@ export function startSidebar() {
   // Many labels take a while to draw, and the next row should not wait for them.
   watch(
     () => state.labels,
-    () => requestAnimationFrame(() => setTimeout(drawLabels)),
+    () => setTimeout(drawLabels, 100),
   );
   watch(
     () => state.is_multi_label,
