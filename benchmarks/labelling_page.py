@@ -149,7 +149,7 @@ def speed(browser: Chrome, file: Path, truth: list[str]) -> dict[str, object]:
         return results | {"seconds to, on reopening": seconds, "key to next row, encoded": label_rows(browser, truth)}
 
 
-def memory(browser: Chrome, file: Path, truth: list[str], size: int, encoded: int) -> dict[str, float]:
+def memory(browser: Chrome, file: Path, truth: list[str], size: int, encoded: int, trains: bool) -> dict[str, float]:
     """Only `encoded` rows go through the encoder, half in each of two runs."""
     with opened(browser, file, labels := sorted({*truth}), watches_memory=True) as (command, _):
         command.wait_for_vectors(encoded // 2)
@@ -162,6 +162,8 @@ def memory(browser: Chrome, file: Path, truth: list[str], size: int, encoded: in
             command.client.get(path).raise_for_status()
         command.client.post("finish", json={"trains": False}).raise_for_status()
         results["peak_gb"] = command.peak_gb
+        if not trains:
+            return results
         command.client.post("finish", json={"trains": True}).raise_for_status()
         wait_until(lambda: command.state["finished"]["state"] != "running", 1)
         if (finished := command.state["finished"])["state"] != "done":
@@ -214,6 +216,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path("out/vectors"), help="as for benchmarks.labelling")
     parser.add_argument("--task", default="banking77", help="whose pool is repeated, with numbers, to make the rows")
     parser.add_argument("--encoded", type=int, default=3000, help="for memory: how many of the rows to encode")
+    parser.add_argument("--train", action="store_true", help="for memory: also finish with a trained model")
     arguments = parser.parse_args()
     if arguments.data_dir is None:
         return print((RESULTS / f"labelling_page-{arguments.measure}.json").read_text(encoding="utf-8"), end="")
@@ -224,7 +227,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         browser.set_window_size(1280, 900)
         write_rows([row["text"] for row in pool], size, file := Path(folder, "rows.csv"))
-        found = speed(browser, file, truth) if is_speed else memory(browser, file, truth, size, arguments.encoded)
+        large = size, arguments.encoded, arguments.train
+        found = speed(browser, file, truth) if is_speed else memory(browser, file, truth, *large)
     return report(f"labelling_page-{arguments.measure}", {"task": arguments.task, "rows": size, **found})
 
 
