@@ -59,7 +59,7 @@ TABLES = {
         dev_lines={f"small-text's {name}": _curve(_small_text(name)) for name in STRATEGIES},
     ),
     "suggest-with-pool": Table(_against_random(uses_pool=True), TOPICS, 5),
-    "suggest-others": Table(_against_random(), ("csldcp", "sib200_russian", "sick", "nlupp_banking"), 5),
+    "suggest-others": Table(_against_random(), ("sib200_russian", "sick", "nlupp_banking"), 5),
     "rare": Table(
         {
             "`suggest`": partial(runs.rare_label, pick=runs.suggested),
@@ -76,6 +76,7 @@ TABLES = {
         seeds=5,
         dev_lines={f"cleanlab, C = {1 / penalty:g}": _cleanlab(penalty) for penalty in (1.0, 0.1, 0.01)},
     ),
+    "confused": Table({"`audit`": runs.confused_pairs}, TOPICS[1:], seeds=10, is_rate=True),
     "purity": Table({"`discover`": runs.purity, "Plain k-means": partial(runs.purity, is_plain=True)}, TOPICS, 5),
     "missing": Table(
         {

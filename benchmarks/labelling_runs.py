@@ -147,16 +147,31 @@ def flips_found(read: Reader, seed: int, doubts: Callable[[Task, Split, int], np
     return found
 
 
+def confused_pairs(read: Reader, seed: int) -> list[float]:
+    """Whether a label that is split at random in two is pointed out, and whether any pair is where none is split."""
+    task, generator = read(), np.random.default_rng(seed)
+    rows, labels = task.scored.take(generator.permutation(len(task.scored.texts))[:400]), len(task.names)
+    given, split = rows.labels, int(rows.labels[0])
+    given[np.flatnonzero(given == split)[::2]] = labels
+    found = find_doubts(rows.vectors, np.eye(labels + 1)[given], task.names[[*range(labels), split]]).confused
+    return [(split, labels) in [pair[:2] for pair in found], bool(find_doubts(*rows[:2], task.names).confused)]
+
+
 def purity(read: Reader, seed: int, is_plain: bool = False) -> list[float]:
-    """The share of rows that have their group's commonest label, with twice as many groups as labels."""
-    task = read()
-    (vectors, targets, texts), count = task.scored, 2 * len(task.names)
-    if is_plain:
-        ids = KMeans(count, n_init=3, random_state=seed).fit_predict(vectors)
-        groups = [np.flatnonzero(ids == group) for group in range(count)]
-    else:
-        groups = [group.rows for group in find_groups(vectors, [""] * len(texts), count, parts=task.parts, seed=seed)]
-    return [sum(targets[rows].sum(0).max() for rows in groups) / len(targets)]
+    """The share of the split's rows that have their group's commonest label, with twice as many groups as labels.
+
+    They are grouped alone, and then together with the pool.
+    """
+    task, found = read(), []
+    targets, count = task.scored.targets, 2 * len(task.names)
+    for vectors in (task.scored.vectors, np.vstack([task.scored.vectors, task.pool.vectors])):
+        if is_plain:
+            ids = KMeans(count, n_init=1 + 30 // count, random_state=seed).fit_predict(vectors)
+            groups = [np.flatnonzero(ids == group) for group in range(count)]
+        else:
+            groups = [group.rows for group in find_groups(vectors, [""] * len(vectors), count, seed=seed)]
+        found.append(sum(targets[rows[rows < len(targets)]].sum(0).max() for rows in groups) / len(targets))
+    return found
 
 
 def missing_intent(read: Reader, seed: int, by_confidence: bool = False, share: float = 1.0) -> list[float]:

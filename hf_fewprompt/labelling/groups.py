@@ -15,6 +15,7 @@ from .vectors import Space, unit
 ROWS_LEARNED = 5000  # The groups are found among this many rows, and the others join them.
 ROWS_AT_A_TIME = 1000
 NEIGHBOURS = 5  # A row is averaged with this many, which takes out some of what is peculiar to it.
+SHRINKAGE = 2.0  # Added to the scatter among neighbours, whose mean variance is 1.
 STARTS = 10
 SCORE_WEIGHT = 0.5  # In a fit, beside the log of what the scores leave unexplained.
 MOST_GROUPS = 15  # By default: as many as a person takes in at a glance.
@@ -56,15 +57,18 @@ def find_groups(
     count = min(count or usual_count(len(sample), 0 if probabilities is None else probabilities.shape[1]), len(sample))
     space = Space(vectors[sample], parts)
     points, neighbours = space(vectors[sample]), min(NEIGHBOURS, len(sample) // (2 * count))
+    sharpen = _whitening(points, neighbours)
+    sharpened = unit(points @ sharpen)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Of rows that are all alike.
         starts = max(1, min(STARTS, STARTS * MOST_GROUPS // count))
-        means = KMeans(count, n_init=starts, random_state=seed).fit(_smoothed(points, points, neighbours))
+        means = KMeans(count, n_init=starts, random_state=seed).fit(unit(_smoothed(sharpened, sharpened, neighbours)))
     members = means.labels_ == np.arange(count)[:, None]
     ids, likeness, centres = np.zeros(len(vectors), int), np.zeros(len(vectors)), unit(members @ points)
     ids[sample], likeness[sample] = means.labels_, np.vecdot(points, centres[means.labels_])
     others = np.setdiff1d(order, sample)
     for rows in (others[start : start + ROWS_AT_A_TIME] for start in range(0, len(others), ROWS_AT_A_TIME)):
-        ids[rows] = means.predict(_smoothed(own := space(vectors[rows]), points, neighbours))
+        own = space(vectors[rows])
+        ids[rows] = means.predict(unit(_smoothed(unit(own @ sharpen), sharpened, neighbours)))
         likeness[rows] = np.vecdot(own, centres[ids[rows]])
 
     fits: list[float | None] = [None] * count
@@ -78,11 +82,19 @@ def find_groups(
     return [group._replace(name=name) for group, name in zip(groups, names, strict=True)]
 
 
+def _whitening(points: np.ndarray, neighbours: int) -> np.ndarray:
+    """A matrix that shrinks the directions in which neighbours differ, since those seldom part two categories."""
+    offsets = points - _smoothed(points, points, neighbours)
+    scatter = offsets.T @ offsets
+    scatter = scatter / max(scatter.diagonal().mean(), 1e-6) + SHRINKAGE * np.eye(len(scatter), dtype=scatter.dtype)
+    return np.linalg.inv(np.linalg.cholesky(scatter)).T
+
+
 def _smoothed(points: np.ndarray, sample: np.ndarray, neighbours: int) -> np.ndarray:
     """Each point as the mean of the nearest one in the sample, which may be itself, and of some more."""
     chunks = (points[start : start + ROWS_AT_A_TIME] for start in range(0, len(points), ROWS_AT_A_TIME))
     nearest = (np.argpartition(-chunk @ sample.T, neighbours, 1)[:, : neighbours + 1] for chunk in chunks)
-    return unit(np.vstack([sample[rows].mean(1) for rows in nearest]))
+    return np.vstack([sample[rows].mean(1) for rows in nearest])
 
 
 def _fits(points: np.ndarray, members: np.ndarray, probabilities: np.ndarray, is_multi_label: bool) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Fits label vectors to frozen vectors, in milliseconds, to guess the labels of other rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,20 +11,25 @@ from ..estimators.linear import Linear
 from ..fitting.heads import Features, Heads, fit_heads
 from .vectors import blocks_of, centre_of, centred, problem_of
 
+# What the names and the unlabelled rows say counts as much as this many labelled rows of each label.
+START_ROWS = 2
+
 
 @dataclass(frozen=True)
 class Guesser:
-    """`held_out` has each labelled row's probabilities from the heads without that row."""
-
     heads: Heads
-    centres: list[np.ndarray]
+    centres: list[np.ndarray]  # Of each block.
     is_multi_label: bool
-    held_out: np.ndarray
+    held_out: np.ndarray  # Each labelled row's probabilities from the heads without that row.
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         """`[rows, labels]`."""
-        blocks = _filled(vectors, self.centres)
-        return _probabilities(self.heads({name: blocks[name] for name in self.heads.vectors}), self.is_multi_label)
+        return _probabilities(_logits(self.heads, _filled(vectors, self.centres)), self.is_multi_label)
+
+
+def fit_names(names: np.ndarray, pool: np.ndarray, is_multi_label: bool = False, parts: Sequence[int] = ()) -> Guesser:
+    """Guesses from the names and some unlabelled rows alone. It takes a tenth of a second, and can be kept."""
+    return fit_guesser(pool[:0], np.zeros((0, len(names))), names, is_multi_label, parts, pool)
 
 
 def fit_guesser(
@@ -43,31 +48,29 @@ def fit_guesser(
         names: `[labels, width]`, from `Encoder.encode_labels`.
         parts: The encoder's.
         pool: Unlabelled rows' vectors, which show where the names stand while there is nothing else to learn from.
-        start: What `fit_names` gave for these names. It counts for as much as the labelled rows bear it out.
+        start: What `fit_names` gave for these names. Its say shrinks as the labelled rows grow.
     """
     vectors, targets = np.reshape(vectors, (-1, names.shape[1])), np.reshape(targets, (-1, len(names)))
     learns = bool((targets != targets[:1]).any())
-    pool = vectors[:0] if learns or pool is None or start else pool
     if start and not learns:
-        return replace(start, held_out=start.probabilities(vectors))
+        return Guesser(start.heads, start.centres, is_multi_label, start.probabilities(vectors))
+    pool = vectors[:0] if learns or pool is None else pool
     at_hand = blocks_of(np.vstack([vectors, pool]), parts)
     centres = start.centres if start else list(map(centre_of, at_hand))
     examples, unlabeled, named = (_filled(rows, centres) for rows in (vectors, pool, names))
-    carried, features = start.heads.vectors if start and names.any() and not is_multi_label else {}, {}
-    for name, block, own in zip(named, at_hand, blocks_of(names, parts), strict=True):
-        if block.any() or (not features and not any(map(np.any, at_hand))):
-            towards = Linear(torch.from_numpy(centred(own, centre_of(own)) + centre_of(own)), torch.zeros(len(names)))
-            others = {"embeds_text": True, "unlabeled": unlabeled[name], "names": named[name]}
-            features[name] = Features(examples[name], carried.get(name, towards), name in carried, **others)  # type: ignore[arg-type]
+    features = {
+        name: Features(examples[name], _towards(own), embeds_text=True, unlabeled=unlabeled[name], names=named[name])
+        for name, block, own in zip(named, at_hand, blocks_of(names, parts), strict=True)
+        if block.any() or not any(map(np.any, at_hand))
+    }
     truth = torch.tensor(targets, dtype=torch.float32)
     heads = fit_heads(features, truth if is_multi_label else truth.argmax(1), None if learns else "descriptions")
-    held_out = sum(heads.held_out.values()) + heads.bias if learns else heads({n: examples[n] for n in features})
+    held_out = torch.stack([*heads.held_out.values()]).sum(0) + heads.bias if learns else _logits(heads, examples)
+    if start and names.any() and not is_multi_label:
+        share = START_ROWS / (START_ROWS + len(targets) / len(names))
+        heads = _blended(heads, start.heads, share)
+        held_out = held_out.lerp(_logits(start.heads, examples), share)
     return Guesser(heads, centres, is_multi_label, _probabilities(held_out, is_multi_label))
-
-
-def fit_names(names: np.ndarray, pool: np.ndarray, is_multi_label: bool = False, parts: Sequence[int] = ()) -> Guesser:
-    """Guesses from the names and some unlabelled rows alone. It takes a tenth of a second, and can be kept."""
-    return fit_guesser(pool[:0], np.zeros((0, len(names))), names, is_multi_label, parts, pool)
 
 
 def guessed(probabilities: np.ndarray, is_multi_label: bool) -> np.ndarray:
@@ -78,10 +81,24 @@ def guessed(probabilities: np.ndarray, is_multi_label: bool) -> np.ndarray:
 
 def _filled(vectors: np.ndarray, centres: Sequence[np.ndarray]) -> dict[str, Tensor]:
     """Each block as one reader's features."""
-    blocks = zip(blocks_of(vectors, list(map(len, centres))), centres, strict=True)
-    return {
-        str(n): torch.from_numpy(centred(block, centre) + centre)[:, None] for n, (block, centre) in enumerate(blocks)
-    }
+    blocks = map(centred, blocks_of(vectors, list(map(len, centres))), centres)
+    return {str(n): torch.from_numpy(block + centres[n])[:, None] for n, block in enumerate(blocks)}
+
+
+def _towards(names: np.ndarray) -> Linear:
+    """A label whose name says nothing starts between the others."""
+    return Linear(torch.from_numpy(centred(names, centre := centre_of(names)) + centre), torch.zeros(len(names)))
+
+
+def _blended(heads: Heads, other: Heads, share: float) -> Heads:
+    vectors = {name: head * (1 - share) for name, head in heads.vectors.items()}
+    for name, head in other.vectors.items():
+        vectors[name] = vectors.get(name, head * 0) + head * share
+    return Heads(vectors, bias=(1 - share) * heads.bias + share * other.bias)
+
+
+def _logits(heads: Heads, blocks: dict[str, Tensor]) -> Tensor:
+    return heads({name: blocks[name] for name in heads.vectors})
 
 
 def _probabilities(logits: Tensor, is_multi_label: bool) -> np.ndarray:

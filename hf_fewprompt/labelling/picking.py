@@ -15,7 +15,7 @@ PATIENCE = 1  # A label with no row is lost once the labels have this many on av
 RAREST_SHARE = 1 / 3
 # A label's row is one of its likeliest: twice its even share of the candidates, or at most this many.
 SHORTLIST_ROWS = 500
-LIKELIHOOD_POWER = 0.3  # Among those, how much it counts that a row has the label whose turn it is.
+LIKELIHOOD_POWER = 0.5  # Among those, how much it counts that a row has the label whose turn it is.
 
 
 class Pick(NamedTuple):
