@@ -29,8 +29,8 @@ class Table(NamedTuple):
     dev_lines: dict[str, Run] | None = None  # The choices that were weighed.
 
 
-def _curve(pick: runs.Strategy, **options: object) -> Run:
-    return partial(runs.learning_curve, pick=pick, **options)
+def _curve(pick: runs.Strategy, times: int = 1) -> Run:
+    return partial(runs.learning_curve, pick=pick, times=times)
 
 
 def _small_text(name: str) -> runs.Strategy:
@@ -41,25 +41,21 @@ def _cleanlab(penalty: float | None) -> Run:
     return partial(runs.flips_found, doubts=partial(runs.cleanlab_doubts, penalty=penalty))
 
 
-def _against_random(**options: object) -> dict[str, Run]:
-    return {
-        "`suggest`": _curve(runs.suggested, **options),
-        "Random rows": _curve(runs.at_random, **options),
-        "Twice as many random rows": _curve(runs.at_random, times=2, **options),
-    }
-
-
+AGAINST_RANDOM = {
+    "`suggest`": _curve(runs.suggested),
+    "Random rows": _curve(runs.at_random),
+    "Twice as many random rows": _curve(runs.at_random, times=2),
+}
 STRATEGIES = ("BreakingTies", "LeastConfidence", "PredictionEntropy", "EmbeddingKMeans", "GreedyCoreset")
 NAMELESS = partial(runs.suggested, knows_names=False)
 TABLES = {
     "suggest": Table(
-        _against_random() | {"`suggest`, with no names": _curve(NAMELESS)},
+        AGAINST_RANDOM | {"`suggest`, with no names": _curve(NAMELESS)},
         TOPICS,
-        seeds=10,
+        seeds=5,
         dev_lines={f"small-text's {name}": _curve(_small_text(name)) for name in STRATEGIES},
     ),
-    "suggest-with-pool": Table(_against_random(uses_pool=True), TOPICS, 5),
-    "suggest-others": Table(_against_random(), ("sib200_russian", "sick", "nlupp_banking"), 5),
+    "suggest-others": Table(AGAINST_RANDOM, ("sib200_russian", "sick", "nlupp_banking"), 5),
     "rare": Table(
         {
             "`suggest`": partial(runs.rare_label, pick=runs.suggested),
@@ -67,7 +63,7 @@ TABLES = {
             "Random rows": partial(runs.rare_label, pick=runs.at_random),
         },
         ("snips", "trec", "ag_news", "emotion_ekman", "subj"),
-        seeds=12,
+        seeds=6,
         is_rate=True,
     ),
     "audit": Table(
@@ -110,7 +106,7 @@ def lines_of(name: str, split: str) -> dict[str, Run]:
 
 
 def run_missing(name: str, split: str, seeds: int, read: Callable[[str, str], runs.Task]) -> None:
-    """Saves each task's runs as they end."""
+    """Saves each run as it ends."""
     results = results_of(split)
     for line, run in lines_of(name, split).items():
         for task in TABLES[name].tasks:
@@ -118,7 +114,7 @@ def run_missing(name: str, split: str, seeds: int, read: Callable[[str, str], ru
             for seed in range(len(done), seeds):
                 figures = run(lambda rows=split, task=task: read(task, rows), seed)
                 done.append([round(float(figure), 4) for figure in figures])
-            _file(split).write_text(json.dumps(results, separators=(",", ":")).replace("]],", "]],\n") + "\n")
+                _file(split).write_text(json.dumps(results, separators=(",", ":")).replace("]],", "]],\n") + "\n")
 
 
 def table_text(name: str, found: Found) -> str:

@@ -88,16 +88,16 @@ def small_text(task: Task, seed: int, name: str) -> Next:
     return pick
 
 
-def learning_curve(read: Reader, seed: int, pick: Strategy, times: int = 1, uses_pool: bool = False) -> list[float]:
+def learning_curve(read: Reader, seed: int, pick: Strategy, times: int = 1) -> list[float]:
     """Macro-F1 at each of `ROWS_PER_LABEL`. A round adds as many rows as there are labels."""
     task, labelled, scores = read(), list[int](), []
     order, labels = np.random.default_rng(seed).permutation(len(task.pool.vectors)), len(task.names)
     task = task._replace(pool=task.pool.take(order[: int(POOL_SHARE * len(order))]))
-    choose, start, truth = pick(task, seed), _names(task) if uses_pool else None, task.scored.targets
+    choose, truth = pick(task, seed), task.scored.targets
     for goal in (min(times * labels * rows, len(task.pool.vectors)) for rows in ROWS_PER_LABEL):
         while len(labelled) < goal:
             labelled += choose(labelled, min(labels, goal - len(labelled)))
-        answers = guessed(_heads(task, labelled, start).probabilities(task.scored.vectors), task.is_multi_label)
+        answers = guessed(_heads(task, labelled).probabilities(task.scored.vectors), task.is_multi_label)
         scores.append(f1_score(truth, answers, labels=np.flatnonzero(truth.any(0)), average="macro", zero_division=0))
     return scores
 

@@ -44,12 +44,12 @@ def usable(examples: Iterable[Example], name: str) -> list[Example]:
             skipped.append(example.number)
     if skipped:
         logger.warning(f"{name}: left out {len(skipped)} labelled row(s) with a blank text: {listed(skipped)}.")
-    if strays := _totals_and_headers([example for example in kept if example.label is not None]):
+    if strays := totals_and_headers([example for example in kept if example.label is not None]):
         logger.warning(f"{name}: left out what looks like a total or a header, in row(s) {listed(sorted(strays))}.")
     return [example for example in kept if example.number not in strays]
 
 
-def _totals_and_headers(labelled: Sequence[Example]) -> set[int]:
+def totals_and_headers(labelled: Sequence[Example]) -> set[int]:
     """The numbers of the rows that would each make a class of something that is no label."""
     counts = Counter(label_key(example.label) for example in labelled)
     numbers = [key for key in counts if _NUMBER.fullmatch(key)]

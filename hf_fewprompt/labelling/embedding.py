@@ -47,8 +47,9 @@ class Embedding(NamedTuple):
             return found
         if not self.sentence_backbone and (own := model.config.sentence_backbone):
             found = found._replace(sentence_backbone=own["name"], revision=own["revision"])
-        if not self.image_backbone and model.photo is not None and any(row.image is not None for row in examples):
-            found = found._replace(image_backbone=model.config.image_backbone["name"])
+        has_photos = model.photo is not None and any(row.image is not None for row in examples)
+        if not self.image_backbone and has_photos and (own := model.config.image_backbone):
+            found = found._replace(image_backbone=own["name"])
         return found
 
     def encoder(self, examples: Sequence[Example]) -> "Encoder":
@@ -64,7 +65,7 @@ def encode_rows(encoder: "Encoder", examples: Sequence[Example], points_out: boo
     # Rows of like length share a batch, and so need little padding.
     order = sorted(firsts.values(), key=lambda place: -len(examples[place].text))
     size = PHOTOS_AT_A_TIME if any(row.image is not None for row in examples) else ROWS_AT_A_TIME
-    vectors, problems = np.zeros((len(examples), sum(encoder.parts)), np.float32), {}
+    vectors, problems = np.zeros((len(examples), sum(encoder.parts)), np.float32), dict[int, str]()
     weights = np.array([len(example.text) + 50 for example in examples])  # Time goes with length, and not with rows.
     look = "Reading rows: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
     with tqdm(total=int(weights[order].sum()), bar_format=look, delay=2, leave=False) as bar:

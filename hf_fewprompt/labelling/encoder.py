@@ -16,6 +16,7 @@ from ..api.registration import FewPromptConfig, FewPromptModel
 from ..api.tokenization import load_tokenizer
 from ..data.examples import Example
 from ..data.language import detect_language
+from ..inference.kernel_caches import limit_kernel_caches
 from ..inference.sources import rows_of
 from ..inference.student import prepare_for_prediction
 from ..model.checkpoints import choose_device
@@ -53,13 +54,15 @@ class Encoder:
         precision: str = "auto",
         revision: str | None = None,
     ) -> None:
+        limit_kernel_caches()
         place, fields = choose_device(device), describe_sentence_encoder(sentence_backbone, revision, None)
         if reads_photos:
             fields |= describe_image_backbone(image_backbone, "auto", {})
         tokenizer = load_tokenizer(fields["sentence_backbone"])
         # The labels are only there because a model needs two. Nothing but its readers' features is used.
         fields = describe_task(tokenizer, ["0", "1"], aspect=True, tuning="prompt", keep_quotes=keep_quotes, **fields)
-        self._model = model = FewPromptModel.assemble(config := FewPromptConfig(**fields), tokenizer)
+        with torch.random.fork_rng([]):
+            self._model = model = FewPromptModel.assemble(config := FewPromptConfig(**fields), tokenizer)
         prepare_for_prediction(model, filter(None, [model.sentence_model, model.image_model]), place, precision)
         self._reads_pairs, self._precision, self._lock = reads_pairs, precision, threading.Lock()
         text, *photo = (reader.verbalizer.weight.shape[1] for reader in model.readers.values())

@@ -25,7 +25,7 @@ class Group(NamedTuple):
     name: str
     phrases: list[str]
     rows: np.ndarray  # The most typical first.
-    fit: float | None  # To a model's labels, as a share of that of the group which fits them best.
+    fit: float | None  # To a model's labels, as a share of the median group's, and 1 at most.
 
 
 def usual_count(rows: int, labels: int = 0) -> int:
@@ -106,7 +106,7 @@ def _fits(points: np.ndarray, members: np.ndarray, probabilities: np.ndarray, is
     best = (members @ scores).max(1) / sizes.clip(min=1)
     gains = unexplained_by(np.exp(scores - scores.max(0)), points, members)
     fits = SCORE_WEIGHT * best - np.log(gains + 1e-6)
-    return np.exp((fits - fits[sizes > 0].max()).clip(max=0))
+    return np.exp((fits - np.median(fits[sizes > 0])).clip(max=0))
 
 
 def unexplained_by(predictors: np.ndarray, points: np.ndarray, members: np.ndarray) -> np.ndarray:

@@ -55,14 +55,14 @@ def fit_guesser(
     if start and not learns:
         return Guesser(start.heads, start.centres, is_multi_label, start.probabilities(vectors))
     pool = vectors[:0] if learns or pool is None else pool
-    at_hand = blocks_of(np.vstack([vectors, pool]), parts)
-    centres = start.centres if start else list(map(centre_of, at_hand))
+    centres = start.centres if start else list(map(centre_of, blocks_of(np.vstack([vectors, pool]), parts)))
     examples, unlabeled, named = (_filled(rows, centres) for rows in (vectors, pool, names))
     features = {
         name: Features(examples[name], _towards(own), embeds_text=True, unlabeled=unlabeled[name], names=named[name])
-        for name, block, own in zip(named, at_hand, blocks_of(names, parts), strict=True)
-        if block.any() or not any(map(np.any, at_hand))
+        for name, own in zip(named, blocks_of(names, parts), strict=True)
     }
+    # In a block that is the same in every row, as with one photo among them, only rounding is left to learn from.
+    features = {name: reader for name, reader in features.items() if _varies(reader)} or features
     truth = torch.tensor(targets, dtype=torch.float32)
     heads = fit_heads(features, truth if is_multi_label else truth.argmax(1), None if learns else "descriptions")
     held_out = torch.stack([*heads.held_out.values()]).sum(0) + heads.bias if learns else _logits(heads, examples)
@@ -83,6 +83,11 @@ def _filled(vectors: np.ndarray, centres: Sequence[np.ndarray]) -> dict[str, Ten
     """Each block as one reader's features."""
     blocks = map(centred, blocks_of(vectors, list(map(len, centres))), centres)
     return {str(n): torch.from_numpy(block + centres[n])[:, None] for n, block in enumerate(blocks)}
+
+
+def _varies(reader: Features) -> bool:
+    rows = torch.cat([reader.examples, reader.unlabeled])
+    return not torch.allclose(rows, rows[:1], atol=1e-4)
 
 
 def _towards(names: np.ndarray) -> Linear:

@@ -21,7 +21,7 @@ PHRASE_SHARE, UNSPACED_SHARE = 0.5, 0.8
 
 # scikit-learn's list has words that may well name a group, and lacks some that never do.
 _MEANINGFUL = "amount back bill call computer detail empty fire full interest move name show system top"
-_IDLE = "did does doing don doesn didn isn wasn won just like want need said says going got hi hello thanks"
+_IDLE = "did does doing don doesn didn isn wasn won just like want need said says going got went thing know hi hello"
 _STOP_WORDS = {*ENGLISH_STOP_WORDS, *_IDLE.split()} - {*_MEANINGFUL.split()}
 _PARTICLES = set("了是在和与吗呢吧啊么很就都也还我你他她这那个")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Chinese characters.
@@ -94,6 +94,6 @@ def _varied(evidence: Mapping[str, float], is_english: bool) -> list[str]:
         least = weight * (UNSPACED_SHARE if phrase in unspaced else PHRASE_SHARE)
         longer = (p for p in evidence if phrase in p and evidence[p] >= least and stems[phrase] <= stems[p])
         if len(kept) < PHRASES_KEPT and (fresh := [p for p in longer if said.isdisjoint(stems[p])]):
-            kept.append(max(fresh, key=lambda p: len(stems[p])))
+            kept.append(max(fresh, key=lambda p: (len(stems[p]), -p.count(" "))))
             said |= stems[kept[-1]]
     return kept

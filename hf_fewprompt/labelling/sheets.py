@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..data.checks import usable
+from ..data.checks import totals_and_headers, usable
 from ..data.columns import point_out_prose, remembering
 from ..data.examples import Example, Source
 from ..data.label_cells import JOINER, NO_LABELS, Label, find_label_reader, label_key
@@ -17,6 +17,7 @@ from ..data.table import Row
 from ..fitting.labels import descriptions_of, label_set_of, listed_labels
 from ..fitting.options import FitOptions
 from ..inference.sources import Reading
+from ..model.errors import FewPromptError
 from ..model.images import is_url
 from ..model.task_spec import TaskSpec
 from .vectors import problem_of
@@ -59,6 +60,8 @@ def open_rows(
     required = ["text", *["label"] * (labels == "required")]
     layout = {"sheet": reading.sheet, "no_header": reading.no_header, "is_extra": is_extra}
     source = Source.open(rows, given, known, roles, required, reading.encoding, **layout)  # type: ignore[arg-type]
+    if {"aspect", "text_pair"} <= source.columns.keys():
+        raise FewPromptError("A row has an aspect or a second text, and not both: turn one column off with 'none'.")
     point_out_prose(source.table, source.columns.values())
     return source
 
@@ -71,7 +74,10 @@ def read_labels(sources: Sequence[Source], labels: LabelList, multi_label: bool 
     reader = find_label_reader(cells, multi_label, listed, listed)
     for source in sources:
         source.label_lists = reader
-    examples = [row for source in labelled for row in source if row.label is not None and not row.is_blank]
+    examples: list[Example] = []
+    for source in labelled:  # `labelled_rows` says what is left out.
+        strays = totals_and_headers(own := [row for row in source if row.label is not None and not row.is_blank])
+        examples += [row for row in own if row.number not in strays]
     main = max(sources, key=lambda source: (bool(source.flags), source.has_labels))
     if not listed and not main.flags and len({label_key(name) for row in examples for name in row.labels}) < 2:
         return None
@@ -80,7 +86,8 @@ def read_labels(sources: Sequence[Source], labels: LabelList, multi_label: bool 
 
 
 def labelled_rows(source: Source) -> list[Example]:
-    return usable((example for example in source if example.label is not None), source.table.name)
+    examples = source if source.has_labels else ()
+    return usable((example for example in examples if example.label is not None), source.table.name)
 
 
 def as_cell(label: object) -> object:

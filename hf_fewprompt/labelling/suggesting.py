@@ -4,10 +4,11 @@ import contextlib
 import logging
 import math
 import os
-import random as randomness
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from ..inference.sources import Column, Columns, Data, Reading, open_output, sco
 from ..model.errors import FewPromptError, refuse_arguments
 from ..model.task_spec import Precision
 from .embedding import Embedding, encode_labels, encode_rows, spelling_vectors
-from .picking import MAX_CANDIDATES, Picker
+from .picking import MAX_CANDIDATES, Pick, Picker
 from .sheets import LabelList, Labels, labelled_rows, open_rows, read_labels, rows_to_label
 
 logger = logging.getLogger(__name__)
@@ -93,7 +94,8 @@ def suggest(
         raise FewPromptError(f"count and max_rows must be 1 or more, not {count} and {max_rows}.")
     embedding = Embedding(sentence_backbone, image_backbone, keep_quotes, device, precision).checked()
     if random:
-        refuse_arguments("Drawing at random", dict(zip(embedding._fields[:3], embedding, strict=False)))
+        backbones = {"sentence_backbone": sentence_backbone, "image_backbone": image_backbone}
+        refuse_arguments("Drawing at random", {**backbones, "keep_quotes": keep_quotes})
     if loader := None if model is None else Loader(model, device, precision):  # type: ignore[arg-type]
         refuse_arguments("A model has its own labels, so suggest", {"labels": labels, "multi_label": multi_label})
     spec = loader.spec if loader else None
@@ -111,17 +113,13 @@ def suggest(
     else:
         pool = draw_unlabeled(source, max(max_rows, count), seed, known, with_photos=True)
     with place.locked() if place else contextlib.nullcontext():
-        added: list[Row] = [{GUESS: "", PICKED_AS: RANDOM} if GUESS in source.added else {PICKED_AS: RANDOM}] * len(
-            pool
-        )
-        if not random:
+        if random:  # A guess from an earlier run would sway the person who checks the row.
+            cells: Row = {GUESS: ""} if GUESS in source.added else {}
+            added = [cells | {PICKED_AS: RANDOM}] * len(pool)
+        else:
             taught = _taught(sources, max_rows, seed)
-            read = (
-                _by_model(loader.load(), pool, taught, embedding)
-                if loader
-                else _by_heads(found, pool, taught, embedding)
-            )
-            picked = _picked(pool, taught, read, count)
+            reader = partial(_by_model, loader.load()) if loader else partial(_by_heads, found)
+            picked = _picked(pool, taught, reader(pool, taught, embedding), count)
             pool, added = [pool[row] for row in picked], list(picked.values())
         folder, column = place.path.parent if place else Path(), spec.columns.get("label") if spec else None
         result = rows_to_label(source, pool, earlier, known, column or "label", folder)
@@ -150,7 +148,7 @@ def _taught(sources: Sequence[Source], limit: int, seed: int) -> list[Example]:
     if len(distinct) <= limit:
         return distinct
     logger.info(f"Learning from {limit:,} of the {len(distinct):,} labelled rows; see --max-rows.")
-    randomness.Random(seed).shuffle(distinct)
+    Random(seed).shuffle(distinct)
     taken: Counter[str] = Counter()
 
     def turn(example: Example) -> int:
@@ -198,12 +196,13 @@ def _picked(pool: Sequence[Example], known: Sequence[Example], read: _Read, coun
     targets, is_multi_label = labels and labels.targets(known), bool(labels and labels.found.is_multi_label)
     shares = np.array_split(np.arange(len(pool)), math.ceil(len(pool) / MAX_CANDIDATES))
     for number, rows in enumerate(shares):
-        wanted, own = (
-            math.ceil((count - len(picked)) / (len(shares) - number)),
-            None if chances is None else chances[rows],
-        )
-        picker = Picker(read.pool[rows], read.parts)
-        picks = picker.pick(wanted, vectors, own, is_multi_label, targets=targets, is_trained=read.is_trained)
+        wanted = math.ceil((count - len(picked)) / (len(shares) - number))
+        own = None if chances is None else chances[rows]
+        if any(example.text_pair for example in pool):  # Picking them does worse than chance. The pool is shuffled.
+            picks = [Pick(row, RANDOM) for row in range(min(wanted, len(rows)))]
+        else:
+            picker = Picker(read.pool[rows], read.parts)
+            picks = picker.pick(wanted, vectors, own, is_multi_label, targets=targets, is_trained=read.is_trained)
         places = [int(rows[row]) for row, _ in picks]
         for place, (_, reason) in zip(places, picks, strict=True):
             guess = "" if labels is None or chances is None else labels.spelled(chances[place])

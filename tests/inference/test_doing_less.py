@@ -74,12 +74,14 @@ from hf_fewprompt.cli.main import main
 model, file, out = sys.argv[1], sys.argv[2], ["--output-dir", "out"]
 for command in (["predict", model], ["evaluate", model], ["suggest", model], ["distill", model, *out], ["train", *out]):
     assert main([*command, "missing.csv"]) == main([*command, file, "--text-column", "missing"]) == 2
+for command in ("discover", "suggest", "audit"):
+    assert main([command, "missing.csv"]) == main([command, file, "--output", file]) == 2
 for wrong in (["--epochs", "-1"], ["--template", "{text}"], ["--start-from", model, "--class-prior", '{"x": 1}']):
     assert main(["train", file, *out, *wrong]) == 2
 assert main(["predict", model, file, "--min-accuracy", "0.9"]) == main(["export", model, "--output-dir", model]) == 2
 """
     heavy = ("torch", "transformers", "datasets", "sklearn", "scipy")
-    assert python(trained, write_jsonl(tiny.rows()), code=code, without=heavy).stderr.count("error:") == 15
+    assert python(trained, write_jsonl(tiny.rows()), code=code, without=heavy).stderr.count("error:") == 21
 
 
 def test_the_forecast_speaks_once_and_names_a_faster_tier_only_for_a_long_wait(trained):

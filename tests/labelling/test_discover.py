@@ -79,6 +79,7 @@ def test_photos_alone_are_grouped(cli, encoder_option, image_text_model, write_j
         (TEXTS, {"count": 1}, "count must be from 2"),
         (TEXTS, {"count": 16}, "15 different row.s., too few for 16"),
         (["same", "Same", ""], {}, "1 different row"),
+        ([{"text": "a", "aspect": "b", "text_pair": "c"}], {}, "and not both"),
         (TEXTS, {"max_rows": 1}, "max_rows must be 2"),
         (TEXTS, {"overwrite": True}, "needs an --output"),
         (TEXTS, {"precision": "int3"}, "precision must be"),

@@ -140,3 +140,17 @@ def test_a_model_whose_encoder_is_gone_still_suggests(sentence_backbone, tmp_pat
 def test_options_that_would_do_nothing_are_refused(trained, options, message):
     with pytest.raises(FewPromptError, match=message):
         suggest(trained, TEXTS, **options)
+
+
+def test_a_total_under_the_labelled_rows_is_no_label(sentence_backbone, caplog):
+    known = [*({"text": text, "label": text.split()[-1]} for text in TEXTS[::2]), {"text": "Total", "label": 8}]
+    rows = suggest(TEXTS, include=known, labels=WORDS, count=2, sentence_backbone=sentence_backbone)
+    assert {row["guess"] for row in rows[-2:]} <= set(WORDS)
+    assert caplog.text.count("looks like a total") == 1
+
+
+def test_pairs_are_drawn_at_random_and_still_guessed(sentence_backbone):
+    pairs = [{"text": text, "text_pair": other} for text in TEXTS[::5] for other in TEXTS[::5]]
+    rows = suggest(pairs, labels=["same", "different"], count=9, sentence_backbone=sentence_backbone)
+    assert {row["picked_as"] for row in rows} == {"random"}
+    assert [row["guess"] for row in rows if row["text"] == row["text_pair"]] == ["same"] * 3
