@@ -30,7 +30,7 @@ from ..tasks.photo_phrases import photo_phrases
 from ..tasks.presets import phrases_for
 from .vectors import unit
 
-VERSION = 1  # Raise it when a row's vector changes, so that caches are dropped.
+VERSION = 2  # Raise it when a row's vector changes, so that caches are dropped.
 ROWS_FOR_LANGUAGE = 500
 
 
@@ -94,7 +94,8 @@ class Encoder:
         problems, (texts, seconds, images) = {} if problems is None else problems, rows_of(examples)
         if self._reads_pairs:
             first, second = (self._texts(Rows(side or ()), problems) for side in (texts, seconds))
-            blocks = [unit(first + second), abs(first - second)]
+            # Two equal texts must not leave their block at zero, which stands for a block that is lacking.
+            blocks = [unit(first + second), abs(first - second).clip(min=np.float32(1e-6) * (first + second != 0))]
         else:
             blocks = [self._texts(Rows(texts, seconds), problems)]
         if self._model.image_model is not None:

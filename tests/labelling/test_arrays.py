@@ -44,7 +44,8 @@ def test_with_no_labels_each_cluster_gets_a_row_and_the_largest_first():
 
 
 def test_a_rare_label_is_found():
-    assert one_at_a_time(*clusters([150, 150, 3]), count=9)[2] >= 2
+    """Nine random rows would hold it one time in eleven."""
+    assert all(one_at_a_time(*clusters([150, 150, 3], seed), count=9)[2] for seed in range(4))
 
 
 def test_a_label_that_no_row_has_does_not_take_every_turn():
