@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import functools
 import json
+import random
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ import torch
 from sklearn.metrics import f1_score
 from torch.nn import functional
 
-from hf_fewprompt.estimators.discriminant import Discriminant
+from hf_fewprompt.estimators.calibration import fit_correction
 from hf_fewprompt.estimators.linear import Linear
 from hf_fewprompt.estimators.stacking import Prior
 from hf_fewprompt.estimators.stopping import fit_stop
@@ -74,6 +75,26 @@ def few(count: Callable[[int], int]) -> Callable[[Trial, Load], Trial]:
     return lambda trial, load: keeping(trial, count)
 
 
+def at_random(trial: Trial, load: Load) -> Trial:
+    """As many rows as there are labels, and four at least, so that many labels have none."""
+    rows = random.Random(0).sample(range(len(trial.targets)), max(4, int(trial.targets.max()) + 1))
+    return replace(changed(trial, examples=lambda reader: reader.examples[rows]), targets=trial.targets[rows])
+
+
+def validated(rows: int) -> Callable[[Trial], tuple[float, float]]:
+    """Each quarter of the dev rows is scored with the correction from so many of the others."""
+
+    def corrected(trial: Trial) -> tuple[float, float]:
+        logits, quarters = fit_heads(trial.features, trial.targets)(trial.dev), torch.arange(len(trial.truth)) % 4
+        found = torch.zeros_like(logits)
+        for is_held in quarters.unique()[:, None] == quarters:
+            correction = fit_correction(logits[~is_held][:rows], trial.truth[~is_held][:rows], is_natural_mix=True)
+            found[is_held] = correction(logits[is_held])
+        return scores(trial, found)
+
+    return corrected
+
+
 def wider_neutral(trial: Trial, load: Load) -> Trial:
     """Of five grades, the three in the middle are neutral. Twitter-17 has the same starter's vectors for three."""
     three = load("twitter17")["start"]
@@ -120,22 +141,6 @@ def against_negations(trial: Trial) -> tuple[float, ...]:
     return tuple(np.mean(found, 0))
 
 
-class InFolds(Discriminant):
-    """Refits for each of up to eight stratified folds, in place of the closed form."""
-
-    def __init__(self, features: torch.Tensor, labels: torch.Tensor, prior: torch.Tensor) -> None:
-        super().__init__(features, labels, prior)
-        self.features, self.prior = features, prior
-
-    def leave_one_out(self) -> torch.Tensor:
-        folds = self.labels.argsort(stable=True).argsort() % int(self.counts.max().clamp(2, 8))
-        found = torch.zeros(len(folds), len(self.prior))
-        for is_held in (folds == fold for fold in folds.unique()):
-            others = Discriminant(self.features[~is_held], self.labels[~is_held], self.prior)
-            found[is_held] = others.head(self.features[is_held])
-        return found
-
-
 def off_topic(change: Callable[[Trial, Load], Trial]) -> Callable[[Trial, Load], Trial]:
     """Sentences about films take the place of the dev rows."""
     return lambda trial, load: replace(change(trial, load), dev=load("subj")["features"]["dev"])
@@ -156,17 +161,18 @@ TABLES: dict[str, tuple[dict[str, Setting], dict[str, dict[str, object]]]] = {
             "1 row a label": Setting(TOPICS, few(lambda label: 1), samples=2),
             "rare labels": Setting(TOPICS, few(lambda label: 99 if label % 3 else 2), samples=2),
             "unseen labels": Setting((*NAMED[:5], "tnews"), few(lambda label: 99 if label % 4 else 0), samples=2),
+            "a few at random": Setting(NAMED, at_random),
         },
         {
-            "No names": {ESTIMATORS + "discriminant.PRIOR_ROWS": 0.0},
-            "Names as 4 rows": {ESTIMATORS + "discriminant.PRIOR_ROWS": 4.0},
+            "No names in the means": {ESTIMATORS + "discriminant.PRIOR_ROWS": 0.0},
+            "Names as 2 rows": {ESTIMATORS + "discriminant.PRIOR_ROWS": 2.0},
+            "No names in the stack": {HEADS + "discriminant.NAMES_WEIGHT": 0.0},
+            "No usual variance": {ESTIMATORS + "discriminant.VARIANCE_ROWS": 1e-6},
             "Nearest mean": {ESTIMATORS + "discriminant.SHRINKAGE": 1e3},
-            "Shrinkage of 0.25": {ESTIMATORS + "discriminant.SHRINKAGE": 0.25},
             "No excess for few rows": {ESTIMATORS + "discriminant._unseen_variance": lambda *_: 0.0},
             "Unseen labels as far out": {ESTIMATORS + "discriminant.UNSEEN_LENGTH": 1.0},
             "No correction for overfit": {HEADS + "discriminant.MAX_OVERFIT": 1.0},
             "Equal weights": {HEADS + "discriminant.Prior": functools.partial(Prior, own=0.0)},
-            "Eight folds": {HEADS + "discriminant.Discriminant": InFolds},
         },
     ),
     "starter": (
@@ -183,15 +189,31 @@ TABLES: dict[str, tuple[dict[str, Setting], dict[str, dict[str, object]]]] = {
             "Always wrong": {HEADS + "discriminant.PRIOR_ODDS": (0.0, 0.0, 1.0)},
             "Even odds": {HEADS + "discriminant.PRIOR_ODDS": (1.0, 1.0, 1.0)},
             "Examples as heavy": {HEADS + "discriminant.ADDED_WEIGHT": 0.6},
-            "Eight folds": {HEADS + "discriminant.Discriminant": InFolds},
         },
     ),
     "unlabelled": (
-        {"300 rows": Setting(WITH_UNLABELED, unlabeled=True, samples=2)},
+        {
+            "300 rows": Setting(WITH_UNLABELED, unlabeled=True, samples=2),
+            "2 rows a label": Setting(NAMED, few(lambda label: 2), True, 2),
+            "skewed labels": Setting(("trec", "emotion_ekman", "twitter17"), unlabeled=True),
+            "as tags": Setting(NAMED, as_tags, True, 1),
+        },
         {
             "Not used": {HEADS + "refining.NEW_SHARE": 0.0},
-            "Guesses at full weight": {HEADS + "refining.GUESSED_ROWS": 1e9},
-            "No averaging": {HEADS + "refining.NEW_SHARE": 1.0},
+            "No neighbours": {ESTIMATORS + "neighbours.MAX_NEIGHBOURS": 0},
+            "One round": {HEADS + "refining.ROUNDS": 1},
+            "No averaging": {HEADS + "refining.NEW_SHARE": 1.0, HEADS + "refining.ROWS_FOR_HALF": 0},
+        },
+    ),
+    "validation": (
+        {
+            f"{rows} rows": Setting((*SENTIMENT, "mvsa_single", *NAMED, "sick"), samples=2, measure=validated(rows))
+            for rows in (20, 225)
+        },
+        {
+            "No biases": {ESTIMATORS + "calibration.BIAS_DEVIATION": 0.0},
+            "The mix as it is": {ESTIMATORS + "calibration.BALANCE": 0.0},
+            "An even mix": {ESTIMATORS + "calibration.BALANCE": 1.0},
         },
     ),
     "photos": (
@@ -206,7 +228,6 @@ TABLES: dict[str, tuple[dict[str, Setting], dict[str, dict[str, object]]]] = {
             "Always the captions": {HEADS + "photos.HYPOTHESES": {(0.3, 1.0): 0.0}},
             "Always count": {HEADS + "photos.HYPOTHESES": {(0.3, 1.0): 99.0, (1.0, 0.0): 98.0}},
             "No least probability": {HEADS + "photos.MIN_PROBABILITY": 0.0},
-            "Eight folds": {HEADS + "discriminant.Discriminant": InFolds},
         },
     ),
     "tags": (

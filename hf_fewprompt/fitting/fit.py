@@ -76,7 +76,7 @@ def fit(
         unlabeled_file: More rows of the same kind, for the model to label and learn from.
         class_prior: The real mix of labels, as in `{"positive": 8, "negative": 2}`.
         time_budget: Unlabelled rows are read for as many seconds as this, reckoned on a slow 2-core CPU.
-        eval_file: Labelled rows on which to score the model and set its temperature.
+        eval_file: Labelled rows in their natural mix, on which to score the model and set its calibration.
         cross_validate: The number of folds in which to score the examples, each held out in turn.
         epochs: Passes over the examples, for each reader; 0 is zero-shot.
         batch_size: Rows in a step.
