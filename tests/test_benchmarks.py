@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import ablations, data, speed
+from benchmarks import ablations, confidence, data, general, speed, starter_trials
 from benchmarks.__main__ import cell, main
 from benchmarks.runner import KEY, RESULTS, Answers, scores
 from benchmarks.tables import TABLES
+from hf_fewprompt.estimators.confidence import COEFFICIENTS
 
 from . import tiny
 
@@ -34,6 +35,27 @@ def test_the_manual_shows_the_committed_speeds(capsys):
 def test_the_manual_shows_the_committed_ablations():
     results = json.loads(ablations.RESULTS.read_bytes())
     assert all(ablations.table(title, results[title]) in PAGES for title in ablations.TABLES)
+
+
+def test_the_manual_shows_the_general_starters_results():
+    results, trials = data.read_rows(general.RESULTS), data.read_rows(starter_trials.RESULTS)
+    assert all(general.table(results, metric) in PAGES for metric in ("macro_f1", "calibration_error"))
+    assert all(starter_trials.table(title, trials) in PAGES for title in starter_trials.TABLES)
+
+
+def test_the_confidence_has_the_coefficients_that_the_committed_runs_give():
+    results = data.read_rows(confidence.RESULTS)
+    for kind, learned in confidence.learned(results).items():
+        assert COEFFICIENTS[kind] == pytest.approx(learned, abs=0.011)
+    assert confidence.table(results) in PAGES
+
+
+def test_a_task_in_one_file_keeps_its_examples_and_its_two_halves_apart(write_jsonl, tmp_path):
+    (tmp_path / "general" / "dev").mkdir(parents=True)
+    write_jsonl([{"text": str(n), "label": "ab"[n % 2]} for n in range(80)], "general/dev/isear.jsonl")
+    (examples, dev), (same, test) = (general.rows_of(tmp_path, "isear", 1, split) for split in ("dev", "test"))
+    assert (examples, len(examples), len(dev), len(test)) == (same, 16, 24, 40)
+    assert len({row["text"] for row in examples + dev + test}) == 80
 
 
 def test_no_run_is_committed_twice():

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--language", help="en, zh, or any other code for the multilingual backbone (default: detected)")
 
     add = parser.add_argument_group("measuring").add_argument
-    add("--eval-file", metavar="FILE", help="labelled rows to score the model on and to set its temperature")
+    add("--eval-file", metavar="FILE", help="a random sample, to score the model on and to calibrate it")
     add(
         "--cross-validate",
         metavar="FOLDS",

@@ -9,6 +9,7 @@ import torch
 
 from hf_fewprompt import FewPromptError, FewPromptModel, fit
 from hf_fewprompt.api.label_vectors import drop_labels
+from hf_fewprompt.fitting import recipe
 from hf_fewprompt.hub import locating
 from hf_fewprompt.hub.starters import matching_starter
 from hf_fewprompt.tasks.grades import SCALES
@@ -88,6 +89,17 @@ def test_any_other_task_takes_the_general_starters_encoders(general, kind, tmp_p
     assert np.isfinite(model.predict_proba(rows)).all()
 
 
+def test_a_short_run_keeps_half_of_its_move_from_the_general_starter(general, monkeypatch):
+    def moved():
+        found = fit(named(["food", "film"] * 2), precision="fp32", device="cpu").state_dict()
+        return torch.cat([(found[n] - t).flatten() for n, t in general.state_dict().items() if ".lora_" in n])
+
+    half = moved()
+    monkeypatch.setattr(recipe, "SHORT_RUN_KEPT", 1.0)
+    assert half.any()
+    assert torch.allclose(2 * half, moved(), atol=1e-6)
+
+
 def test_the_general_starter_is_not_for_sentiment_nor_for_those_who_want_none(general, backbone):
     topics = named(["food", "film"])
     assert fit(topics, backbone=backbone(), epochs=0).config.training_summary["started_from"] == "tiny-general"
@@ -132,9 +144,9 @@ def test_every_language_has_a_starter(language, backbone, name):
 def test_a_shipped_starter_is_small_and_names_its_sources_and_their_licences(name):
     folder = locating.shipped_starters()[name]
     assert sum(file.stat().st_size for file in folder.iterdir()) < 10_000_000
-    recipe = folder.parent.parent / "examples" / "starter_recipes" / f"{name.removeprefix('sentiment-')}.json"
+    file = folder.parent.parent / "examples" / "starter_recipes" / f"{name.removeprefix('sentiment-')}.json"
     card = (folder / "README.md").read_text(encoding="utf-8")
-    for corpus in json.loads(recipe.read_bytes())["corpora"]:
+    for corpus in json.loads(file.read_bytes())["corpora"]:
         assert corpus["credit"] in card
         assert any(word in corpus["credit"] for word in ("licence", "CC BY", "Apache"))
         assert "spanish" not in corpus["file"]

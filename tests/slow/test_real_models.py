@@ -32,7 +32,8 @@ def test_two_examples_among_many_of_another_label_are_not_silenced():
 
 
 def test_the_starters_classify_untrained():
-    english, multilingual, chinese = (AutoModel.from_pretrained(folder) for folder in shipped_starters().values())
+    folders = (shipped_starters()[f"sentiment-{language}"] for language in ("en", "multilingual", "zh"))
+    english, multilingual, chinese = map(AutoModel.from_pretrained, folders)
     text = "I love the screen, but the battery is terrible."
     assert english.predict([text, text], ["the screen", "the battery"]) == ["positive", "negative"]
     assert english.predict(["The meeting is at 3pm on Tuesday."]) == ["neutral"]
@@ -42,6 +43,13 @@ def test_the_starters_classify_untrained():
     filler = "The box holds the unit, a cable and a leaflet. It was ordered on a Monday. " * 15
     verdicts = {"positive": "I love it, it is superb. ", "negative": "I hate it, it is awful. ", "neutral": ""}
     assert english.predict([filler + verdict + filler for verdict in verdicts.values()]) == list(verdicts)
+
+
+def test_the_general_starter_classifies_from_names_alone():
+    model = fit(labels=["bug report", "feature request", "billing question"])
+    texts = ["The app crashes when I open a file.", "It would be nice to have a dark mode.", "Why was I charged twice?"]
+    assert model.config.training_summary["started_from"] == "general-en"
+    assert model.predict(texts) == ["bug report", "feature request", "billing question"]
 
 
 def test_siglip_is_given_the_pixels_of_its_own_processor():
