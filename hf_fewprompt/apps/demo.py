@@ -1,7 +1,6 @@
 """A page for trying a model by hand. It listens on loopback only, and shares and keeps nothing."""
 
 import os
-import signal
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -16,10 +15,10 @@ from ..inference.classifier import Cancelled, Classifier
 from ..model.errors import FewPromptError
 from .jobs import Job
 from .one_text import answer_text
+from .serving import LOOPBACK, stopping_on_signals
 from .views import plain_message, view
 from .whole_file import Choices, answer_file, inspect_file
 
-LOOPBACK = "127.0.0.1"
 MAX_UPLOAD = "50mb"
 # The default theme fetches its fonts from Google.
 THEME = gr.themes.Default(primary_hue="indigo", font=["system-ui", "sans-serif"], font_mono=["monospace"])
@@ -155,10 +154,7 @@ class Demo:
 
 def serve(classifier: Classifier, name: str, port: int) -> None:
     """Runs until it is stopped, and then deletes all that was uploaded."""
-    for stop in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # A closed terminal or a `kill` must clean up as Ctrl-C does.
-        if hasattr(signal, stop) and signal.getsignal(getattr(signal, stop)) == signal.SIG_DFL:
-            signal.signal(getattr(signal, stop), signal.default_int_handler)
-    with tempfile.TemporaryDirectory(prefix="fewprompt-demo-") as uploads:
+    with stopping_on_signals(), tempfile.TemporaryDirectory(prefix="fewprompt-demo-") as uploads:
         os.environ.update(GRADIO_TEMP_DIR=uploads, GRADIO_ANALYTICS_ENABLED="False")
         demo = Demo(classifier, name, Path(uploads))
         launch(demo.page, port)

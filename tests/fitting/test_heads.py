@@ -70,6 +70,13 @@ def test_a_few_uneven_examples_leave_good_names_good(counts):
     assert accuracy > 0.8
 
 
+@pytest.mark.parametrize("along_names", [(1.0, -1.0), (1e-4, 1e-4)], ids=["readers disagree", "rows score alike"])
+def test_one_row_of_each_label_cannot_make_the_names_sure(along_names):
+    rows = [torch.stack([own * AXES[0] + 8 * AXES[5], own * AXES[1] - 8 * AXES[5]])[:, None] for own in along_names]
+    found = fit_heads({name: Features(own, start(2)) for name, own in zip("ab", rows, strict=True)}, torch.arange(2))
+    assert found({"a": around(0), "b": around(0)}).abs().max() < 20
+
+
 def test_names_count_only_if_the_examples_bear_them_out_and_did_not_make_them():
     known, labels = clusters([20] * 3, SIZE, 4)
     misleading = Linear(start().weight.roll(1, 0), torch.zeros(3))

@@ -140,7 +140,7 @@ def test_scope_is_carried_by_start_from_for_the_same_labels_only(sentence_backbo
 
 
 def test_the_shipped_starters_have_todays_statistics():
-    assert len(shipped_starters()) == 3
+    assert len(shipped_starters()) == 4
     for folder in shipped_starters().values():
         rules = Rules(**json.loads((folder / "config.json").read_bytes())["rules"])
         assert (rules.novelty_depths, rules.novelty_wording_depth) == (

@@ -20,6 +20,8 @@ CARRIED_WEIGHT, ADDED_WEIGHT = 0.6, 0.2
 # It may also know what the labels are about, while the user draws their borders elsewhere.
 BORDER_DEVIATION = 1.0
 PRIOR_ODDS = (4.0, 3.0, 1.0)  # That it is right, that it is right but for the borders, and that it is wrong.
+# A few rows may happen to score alike. This is a share of the spread that random directions would give them.
+MIN_NAMES_SPREAD = 0.5
 NAMES_WEIGHT, ODDS_OF_NAMES = 0.5, 3.0  # The weight to expect on the names, and the odds that they mean anything.
 
 
@@ -98,7 +100,8 @@ def _named(features: Mapping[str, Features], targets: Tensor) -> dict[str, tuple
         if not reader.has_seen_examples and reader.start.weight.std(0).any():
             first = _centred_names(reader, reader.before_tuning, targets[reader.judged])
             found[name] = _centred_names(reader, reader.examples, targets[reader.rows]), first(reader.before_tuning)
-    size = spread(total({name: scores for name, (_, scores) in found.items()})) if found else 1.0
+    # On very few rows the readers may cancel out, which says nothing of the rows to come.
+    size = max(spread(total({name: s for name, (_, s) in found.items()})), len(found) ** 0.5) if found else 1.0
     return {name: (head * (1 / size), scores / size) for name, (head, scores) in found.items()}
 
 
@@ -107,7 +110,9 @@ def _centred_names(reader: Features, rows: Tensor, labels: Tensor) -> Linear:
     lacking = (torch.bincount(labels, minlength=len(reader.start.bias)) == 0).nonzero()[:, 0]
     lacking = lacking[: len(lacking) * (len(reader.names) == len(reader.start.bias))]
     head = Linear(directions(reader.start.weight).float(), reader.start.bias)
-    return head.centred(joined(rows, reader.names[lacking]), torch.cat([labels, lacking])).with_spread(1.0, rows)
+    head = head.centred(joined(rows, reader.names[lacking]), torch.cat([labels, lacking]))
+    at_random = float((rows - rows.mean(0)).square().mean().sqrt())
+    return head * (1 / max(spread(head(rows)), MIN_NAMES_SPREAD * at_random))
 
 
 def _hypotheses(readers: int, is_carried: bool) -> dict[Prior, float]:
