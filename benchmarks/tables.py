@@ -129,10 +129,7 @@ SEVERAL_LABEL_LINES = [
     Line("SetFit, one-vs-rest", SETFIT, SEVERAL_LABELS, backbones=SETFIT_BACKBONES),
 ]
 _NAMED = ("banking77", "snips", "ag_news")
-NAMES_ALONE = [
-    Line("Names alone", System("names", from_names), _NAMED, max_samples=1),
-    Line("With unlabelled rows", System("names, unlabelled", from_names, uses_unlabeled=True), _NAMED),
-]
+NAMES_ALONE = [Line("With unlabelled rows", System("names, unlabelled", from_names, uses_unlabeled=True), _NAMED)]
 FINDING = [
     Line("Defaults", System("finding", finding_aspects), ASPECTS),
     Line("No starter", System("finding, no starter", finding_aspects, {"start_from": "none"}), ASPECTS),
