@@ -1,5 +1,6 @@
 """One label a row: a discriminant for each reader, weighed against the others and a checkpoint on held-out scores."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -99,10 +100,17 @@ def _named(features: Mapping[str, Features], targets: Tensor) -> dict[str, tuple
     for name, reader in features.items():
         if not reader.has_seen_examples and reader.start.weight.std(0).any():
             first = _centred_names(reader, reader.before_tuning, targets[reader.judged])
-            found[name] = _centred_names(reader, reader.examples, targets[reader.rows]), first(reader.before_tuning)
+            trust = _trust(scores := first(reader.before_tuning), targets[reader.judged])
+            found[name] = _centred_names(reader, reader.examples, targets[reader.rows]) * trust, scores * trust
     # On very few rows the readers may cancel out, which says nothing of the rows to come.
     size = max(spread(total({name: s for name, (_, s) in found.items()})), len(found) ** 0.5) if found else 1.0
     return {name: (head * (1 / size), scores / size) for name, (head, scores) in found.items()}
+
+
+def _trust(scores: Tensor, labels: Tensor) -> float:
+    """Beside sure readers, useless names cost the examples nothing. So they fade if alone they do worse than chance."""
+    alone = fit_stack(scores[..., None], balanced_targets(labels, scores.shape[1]), Prior([1.0])).log_evidence
+    return math.exp(min(0.0, alone + len(labels) * math.log(scores.shape[1])))
 
 
 def _centred_names(reader: Features, rows: Tensor, labels: Tensor) -> Linear:
