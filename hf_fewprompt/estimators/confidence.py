@@ -18,8 +18,8 @@ LABELS, SCALES, FEWEST_ROWS = (2, 77), (0.5, 8), 4
 def with_examples(rows: int, scale: float, is_tuned: bool, picked: int) -> float:
     """The factor on the logits. `scale` is the inverse temperature that the examples' held-out scores gave.
 
-    Picked examples are easier or harder than the rows to come, so their scale is trusted less. A scale under 1 says that
-    the texts tell little, which no dev task shows, so it is never raised.
+    Picked examples are easier or harder than the rows to come, so their scale is trusted less. A scale under 1 says
+    that the texts tell little, which no dev task shows, so it is never raised.
     """
     log_scale = _log_within(scale, SCALES)
     inputs = FEWEST_ROWS / max(rows, FEWEST_ROWS), log_scale, log_scale * picked / rows, is_tuned

@@ -54,7 +54,8 @@ def estimate_novelty(states: States, rank: int, is_topical: bool, earlier: Tenso
         found["wording_weight"], found["wording_bias"] = weight / unit, THRESHOLD + (bias - WORDING_LIMIT) / unit
     distances = held_out[is_example], nearest_distances(states.unlabeled[:, :1], means, usual)
     for name, inputs in {"": distances, "wording_": (wordings, states.unlabeled[:, 1])}.items():
-        highest = usual_limit(*(part @ found[f"{name}weight"] for part in inputs), states.is_picked[is_example])
+        examples, unlabeled = (part @ found[f"{name}weight"] for part in inputs)
+        highest = usual_limit(examples, unlabeled, states.is_picked[is_example])
         found[f"{name}bias"] = found[f"{name}bias"].clamp(max=THRESHOLD - highest)
     return found
 
