@@ -119,7 +119,7 @@ def taught_lines(task: str, arguments: argparse.Namespace) -> Found:
 
 TABLES: dict[str, tuple[Sequence[str], Callable[[str, argparse.Namespace], Found]]] = {
     "prompt reader": (SHORTEST, frozen_lines),
-    "sentence reader": (SHORT, frozen_lines),
+    "sentence reader": (ALL, frozen_lines),
     "multilingual": (("tnews", "sib200_russian"), frozen_lines),
     "tuning": (TUNED, tuned_lines),
     "teacher": (UNSEEN_BY_TEACHER, taught_lines),

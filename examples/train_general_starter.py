@@ -38,6 +38,7 @@ from hf_fewprompt.api.label_vectors import drop_labels, label_vectors
 from hf_fewprompt.model.lora import is_lora
 from hf_fewprompt.model.modeling_fewprompt import as_tensors
 from hf_fewprompt.training.losses import rdrop_loss
+from hf_fewprompt.training.optimizing import scale_lora
 
 PIECES = 2  # An episode's rows are read in this many batches of like length, to spare padding.
 SPREAD = 2.0  # Of the logits. `fit` sets its own temperature, so only the scores' shape is learned.
@@ -153,8 +154,7 @@ def main(argv: list[str] | None = None) -> None:
     for reader in [arguments.reader] if arguments.reader else reversed(model.readers):
         train_reader(model, reader, tasks, arguments)
     for reader, share in recipe.get("kept", {}).items():
-        for name, parameter in model.encoders[reader].named_parameters():
-            parameter.data *= share if ".lora_B." in name else 1
+        scale_lora(model.encoders[reader], share)
     drop_labels(model)
     model.config.training_summary = {
         "rows": sum(task.rows for task in tasks),

@@ -23,6 +23,7 @@ from ..model.cascade import Calibration
 from ..model.errors import FewPromptError
 from ..model.problem import MULTI_LABEL, SINGLE_LABEL
 from ..tasks.presets import phrases_for
+from ..training.optimizing import scale_lora
 from .options import MEASURED, SETTINGS, FitOptions, is_none
 from .recipe import Recipe, checkpoint_config
 from .task import Task
@@ -30,6 +31,8 @@ from .task import Task
 # A checkpoint's other fields describe its task or its backbones, or were measured for its labels.
 _INHERITED = {*SETTINGS} - {"best_mask", "lora_rank", *MEASURED}
 _INHERITED |= {"novelty_groups", "novelty_threshold", "finder_is_stale"}
+# The plain sentence encoder knows fine names better than a general starter's, so with no examples they are averaged.
+KEPT_FOR_NAMES = 0.5
 _SENTENCE_FIELDS = ("sentence_config", "sentence_backbone", "sentence_pooling", "sentence_prefix")
 
 
@@ -72,6 +75,8 @@ def build(task: Task, recipe: Recipe) -> Start:
         model = FewPromptModel.from_backbone(str(recipe.backbone), dropout=options.dropout, **description)
         return Start(model.to(options.torch_device), (), Calibrated(1.0, zeros, zeros))
     source = _load_source(recipe.checkpoint, recipe, options)
+    if not source.config.labels and not len(task.train) and source.sentence_model is not None:
+        scale_lora(source.sentence_model, KEPT_FOR_NAMES)
     if is_finer := source.config.finer_labels and 2 in map(abs, task.grades or ()):
         _take_finer_grades(source)
     transfer = label_transfer(source.config, task.labels.names, task.labels.label_map)

@@ -48,3 +48,10 @@ def frozen_layers_in_bf16(encoder: nn.Module, is_wanted: bool) -> Iterator[None]
                 restoring.callback(setattr, weight, "data", weight.data)
                 weight.data = weight.data.bfloat16()
         yield
+
+
+def scale_lora(encoder: nn.Module, share: float) -> None:
+    """Keeps a share of the change that LoRA makes to the encoder's weights."""
+    for name, parameter in encoder.named_parameters():
+        if ".lora_B." in name:
+            parameter.data *= share

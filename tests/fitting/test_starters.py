@@ -85,7 +85,9 @@ def test_any_other_task_takes_the_general_starters_encoders(general, kind, tmp_p
     model = FewPromptModel.from_pretrained(tmp_path / "model")
     assert model.config.training_summary["started_from"] == "tiny-general"
     adapters = {name: tensor for name, tensor in general.state_dict().items() if ".lora_" in name}
-    assert all(torch.equal(tensor, model.state_dict()[name].cpu()) for name, tensor in adapters.items())
+    for name, tensor in adapters.items():
+        is_halved = kind == "names alone" and name.startswith("sentence_model") and ".lora_B." in name
+        assert torch.equal(tensor / (1 + is_halved), model.state_dict()[name].cpu())
     assert np.isfinite(model.predict_proba(rows)).all()
 
 
