@@ -82,6 +82,8 @@ def checkpoint_config(name: str) -> FewPromptConfig:
 def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     name, is_auto = options.checkpoint, options.method == "auto"
     suits_starter = options.settings.get("lora_rank", DEFAULT_LORA_RANK) == DEFAULT_LORA_RANK
+    # From names alone, the plain encoders are better at leaving an unrelated row with no label.
+    suits_starter = suits_starter and bool(len(task.train) or not task.labels.is_multi_label)
     if options.start_from is None and is_auto and options.label_words is None and suits_starter:
         name = matching_starter(task.language, options.backbone, is_sentiment=bool(task.grades))
     known = None if name is None else checkpoint_config(name)

@@ -102,11 +102,12 @@ def test_a_short_run_keeps_half_of_its_move_from_the_general_starter(general, mo
     assert torch.allclose(2 * half, moved(), atol=1e-6)
 
 
-def test_the_general_starter_is_not_for_sentiment_nor_for_those_who_want_none(general, backbone):
+def test_the_general_starter_is_not_for_sentiment_or_tags_from_names_or_those_who_want_none(general, backbone):
     topics = named(["food", "film"])
     assert fit(topics, backbone=backbone(), epochs=0).config.training_summary["started_from"] == "tiny-general"
-    for rows, options in ((named(["negative", "positive"]), {}), (topics, {"start_from": "none"})):
-        assert fit(rows, backbone=backbone(), epochs=0, **options).config.training_summary["started_from"] is None
+    tags = {"labels": ["food", "film"], "multi_label": True}
+    for rows, options in ((named(["negative", "positive"]), {}), (topics, {"start_from": "none"}), (None, tags)):
+        assert fit(rows, backbone=backbone(), **options).config.training_summary["started_from"] is None
 
 
 def test_a_starter_with_no_labels_refuses_to_answer(general, cli, write_jsonl):
