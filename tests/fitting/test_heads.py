@@ -53,10 +53,10 @@ def test_any_few_rows_give_finite_logits(counts, are_alike, is_carried, is_multi
 
 def test_a_reader_that_knows_more_counts_more_and_held_out_logits_are_as_good_as_new_rows():
     (good, labels), (noise, _) = clusters([60] * 3, SIZE, 2), clusters([60] * 3, SIZE, 0, seed=1)
-    found = fit_heads({"good": Features(good, start()), "noise": Features(noise, start())}, labels)
+    found = fit_heads({"good": Features(good, start(length=0)), "noise": Features(noise, start(length=0))}, labels)
     (unseen, truth), (more_noise, _) = clusters([500] * 3, SIZE, 2, seed=2), clusters([500] * 3, SIZE, 0, seed=3)
     loss = torch.nn.functional.cross_entropy
-    assert found.shares["good"] > 4 * found.shares["noise"]
+    assert found.shares["good"] > 0.8
     assert loss(total(found.held_out), labels).item() == pytest.approx(
         loss(found({"good": unseen, "noise": more_noise}), truth).item(), abs=0.12
     )

@@ -79,7 +79,9 @@ def _weigh_texts(features: Mapping[str, Features], targets: Tensor) -> Heads:
         held_out[name] += found * weights[source]
     last = list(features)[-1]
     vectors[last], held_out[last] = vectors[last].shifted(stack.bias), held_out[last] + stack.bias
-    shares = {name: weight / scale for name, weight in weights.items() if weight}
+    if known and not carried:  # Names that have faded have less say than their weight.
+        weights[source] *= spread(scores[..., -1])
+    shares = {name: weight / sum(weights.values()) for name, weight in weights.items() if weight}
     return refined(Heads(vectors, held_out, scale, 0.0, shares, stack.log_evidence), learned, features, targets)
 
 
