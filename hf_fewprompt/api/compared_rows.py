@@ -34,7 +34,7 @@ class ComparedRows:
     """
 
     def __init__(self, rows: Data, reading: Reading, specs: Sequence[TaskSpec], labels: LabelSet) -> None:
-        given = dict(zip(("text", "label", "aspect", "text_pair", "image"), reading, strict=False))
+        given = reading.given
         roles = {role for spec in specs for role in spec.roles}
         known = {name: name for spec in specs for name in spec.columns.values()}
         table = _open(rows, reading, given, known)

@@ -25,10 +25,8 @@ def _rates(targets: Tensor, is_picked: Tensor | None) -> Tensor:
 
 
 def by_regression(features: Mapping[str, Features], targets: Tensor) -> Heads:
-    rates, is_judged = (
-        _rates(targets, next(iter(features.values())).is_picked),
-        torch.zeros(len(targets), dtype=torch.bool),
-    )
+    rates = _rates(targets, next(iter(features.values())).is_picked)
+    is_judged = torch.zeros(len(targets), dtype=torch.bool)
     vectors = {name: reader.start * 0 for name, reader in features.items()}
     held_out = {name: torch.zeros_like(targets) for name in features}
     for name, reader in features.items():
