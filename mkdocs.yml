@@ -60,6 +60,7 @@ nav:
       - comparing.md
       - acting.md
       - large-files.md
+      - exports.md
       - sharing.md
   - Kinds of row and task:
       - long-texts.md

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from ..hub.locating import LocatedModel, local_backbones, locate_model
-from ..inference.bag import Bag, BagScorer
-from ..inference.chain import Chain, Link
+from ..hub.located import LocatedModel, local_backbones
+from ..hub.locating import locate_model
 from ..inference.classifier import Classifier
 from ..inference.kernel_caches import limit_kernel_caches
+from ..inference.links import load_scorer
 from ..inference.onnx_scorer import OnnxScorer
 from ..model.encoding import Limits
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
 from ..model.predictor import BatchScorer
-from ..model.safe_folder import BAG
 from ..model.task_spec import EFFORTS, PRECISIONS, Effort, Precision, require_labels
 
 if TYPE_CHECKING:
@@ -97,8 +96,7 @@ class Loader:
     def load(self) -> Classifier:
         if self.ready is not None or self.located is None:
             return self.ready  # type: ignore[return-value]
-        links = _links(self.located, self.device, self.precision, self.effort)
-        scorer = Chain(self.spec, links) if self.located.teacher or len(links) > 1 else links[0].scorer
+        scorer = load_scorer(self.located, self.effort, lambda link: load_alone(link, self.device, self.precision))
         classifier = Classifier(scorer, self.effort, self.batch_size)
         classifier.located, classifier.precision = self.located, self.precision
         return classifier
@@ -114,17 +112,6 @@ class Loader:
         with tempfile.TemporaryDirectory() as scratch:
             self.load().model.save_pretrained(scratch)  # type: ignore[union-attr]
             yield locate_model(scratch)
-
-
-def _links(located: LocatedModel, device: str | None, precision: Precision, effort: Effort | None) -> list[Link]:
-    """Only those that this effort asks are loaded."""
-    if located.teacher is not None and effort == "high":
-        return _links(located.teacher, device, precision, effort)
-    own = load_alone(located, device, precision)
-    links = [Link(own, located.links.get("student", 0.0))]
-    if "bag" in located.links and effort != "high":
-        links.insert(0, Link(BagScorer(Bag.load(located.folder / BAG), own.encoder), located.links["bag"]))
-    return links + (_links(located.teacher, device, precision, effort) if located.teacher and effort != "low" else [])
 
 
 def load_alone(located: LocatedModel, device: str | None, precision: Precision) -> BatchScorer:

@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedConfig
 
-from ..hub.locating import LocatedModel
+from ..hub.located import LocatedModel
 from ..inference.student import Student, StudentScorer, prepare_for_prediction
 from ..model.backbones import quiet_transformers, read_tokenizer
 from ..model.checkpoints import choose_device

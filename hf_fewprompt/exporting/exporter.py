@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..api.loading import Loader, Model
-from ..hub.locating import LocatedModel
+from ..hub.located import LocatedModel
 from ..hub.sidecar import Sidecar
 from ..model.card_edits import replace_card, stamped
 from ..model.errors import FewPromptError

@@ -7,7 +7,7 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from ..api.torch_loading import load_checkpoint, load_student
-from ..hub.locating import LocatedModel
+from ..hub.located import LocatedModel
 from ..model.checkpoints import save_tokenizer
 from ..model.encoding import padded
 from ..model.errors import FewPromptError

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.frames import read_rows, records_in
 from ..data.label_cells import Label
-from ..hub.locating import LocatedModel
+from ..hub.located import LocatedModel
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.predictor import Answer, BatchScorer, Predictor, Progress, Scores
 from ..model.rows import Rows, as_list

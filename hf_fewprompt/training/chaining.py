@@ -13,7 +13,7 @@ from ..api.loading import Loader
 from ..data.examples import Example
 from ..estimators.chaining import Judged, cheapest_thresholds
 from ..hub.card import as_code
-from ..hub.locating import LocatedModel
+from ..hub.located import LocatedModel
 from ..hub.sidecar import Sidecar
 from ..inference.bag import Bag, BagScorer
 from ..inference.classifier import Classifier
