@@ -1,9 +1,7 @@
 """Exports a model to a folder that predicts without torch."""
 
-import logging
 import os
 import shutil
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,8 +11,6 @@ from ..hub.sidecar import Sidecar
 from ..model.card_edits import replace_card, stamped
 from ..model.errors import FewPromptError
 from ..model.safe_folder import BAG, TEACHER, check_folder, replacing_files
-
-logger = logging.getLogger(__name__)
 
 
 def export(model: Model, output_dir: str | os.PathLike[str], *, int8: bool = False) -> Path:
@@ -40,8 +36,6 @@ def export(model: Model, output_dir: str | os.PathLike[str], *, int8: bool = Fal
     check_folder(folder, "onnx", loader.reads)
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise FewPromptError("Export needs ONNX and its runtime: pip install onnx onnxruntime")
-    if loader.spec.finds_aspects:
-        logger.warning("The export will judge the aspects that it is given, and will not find them.")
     with loader.on_disk() as located, replacing_files(folder, loader.reads) as staging:
         _write(located, staging, int8)
         replace_card(_card(loader.spec.labels), folder, staging)
@@ -60,7 +54,7 @@ def _write(located: LocatedModel, folder: Path, int8: bool) -> None:
     if "bag" in located.links:
         shutil.copyfile(located.folder / BAG, folder / BAG)
     write_graph(located, folder, int8)
-    Sidecar("onnx", replace(located.own_spec, finds_aspects=False), located.links).save(folder)
+    Sidecar("onnx", located.own_spec, located.links).save(folder)
 
 
 def _card(labels: tuple[str, ...]) -> str:

@@ -12,10 +12,12 @@ from ..model.checkpoints import save_tokenizer
 from ..model.encoding import padded
 from ..model.errors import FewPromptError
 from ..model.modeling_fewprompt import as_tensors
-from ..model.safe_folder import ONNX_FILE, SENTENCE_TOKENIZER
+from ..model.safe_folder import FINDER, ONNX_FILE, SENTENCE_TOKENIZER
+from .finder import finder_graph
 from .quantization import smooth_outliers
 from .stages import staged_graph
 from .tracing import trace
+from .weights import GraphWriter
 
 SAMPLE_ROWS = 8
 SAMPLE_TOKENS = 28
@@ -40,8 +42,10 @@ def write_graph(located: LocatedModel, folder: Path, int8: bool) -> None:
     sample = as_tensors(arrays)
     if int8:
         smooth_outliers(model, sample if is_student else {**sample, "effort": "high"})
-    graph = trace(model, sample, ["logits"], int8) if is_student else staged_graph(model, sample, int8)
-    (folder / ONNX_FILE).write_bytes(graph.SerializeToString())
+    save = GraphWriter(folder).save
+    save(trace(model, sample, ["logits"], int8) if is_student else staged_graph(model, sample, int8), ONNX_FILE)
+    if scorer.spec.finds_aspects:
+        save(finder_graph(model, sample, int8), FINDER)
     save_tokenizer(processor.tokenizer, folder)
 
 

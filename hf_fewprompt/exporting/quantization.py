@@ -14,6 +14,7 @@ _EXACT = (
     "/image/",
     "/verbalizer/",
     "/novelty/",
+    "/finder/",
     "/timm_model/",
     "/image_model/",
     "head/",

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from ..api.registration import FewPromptModel
 from ..estimators.linear import minimize
-from ..model.aspect_finder import ROLES, Piece, log_totals, pieces_of, span_scores
+from ..model.aspect_finder import ROLES, span_scores
 from ..model.errors import FewPromptError, listed
+from ..model.modeling_fewprompt import as_tensors
+from ..model.spans import Piece, in_batches, pieces_of, span_probabilities
 from .options import FitOptions
 from .task import Task
 
@@ -72,16 +74,25 @@ def _marked(pieces: Sequence[Piece], places: Sequence[list[tuple[int, int]]], wi
     return marks
 
 
+def log_total(scores: Tensor, pieces: Sequence[Piece]) -> Tensor:
+    """The log of the summed weight of all ways to mark the pieces. Its gradient is the spans' probabilities."""
+    chances, totals = span_probabilities(scores.detach().numpy(), pieces)
+    return (torch.from_numpy(chances) * (scores - scores.detach())).sum() + float(totals.sum())
+
+
 def fit_finder(model: FewPromptModel, task: Task, precision: str) -> dict[str, Tensor]:
     """The finder's most probable tensors."""
-    aspects, tokenizer = aspects_by_text(task), model.processor.tokenizer
+    aspects, encoder = aspects_by_text(task), [*model.encoders.values()][-1]
     places = [[place for term in terms for place in _places(text, term)] for text, terms in aspects.items()]
-    pieces = pieces_of(list(aspects), tokenizer, model.config)
+    pieces = pieces_of(list(aspects), model.processor)
     pieces = pieces[: max(1, sum(total <= MAX_TOKENS for total in accumulate(len(piece.ids) for piece in pieces)))]
     if pieces[-1].row + 1 < len(aspects):
         logger.warning(f"Finding aspects is learned from the first {pieces[-1].row + 1:,} of {len(aspects):,} texts.")
     with model.evaluating(precision):
-        batches = [(part, f.cpu()) for part, f in model.finder.features([*model.encoders.values()][-1], pieces)]
+        batches = [
+            (part, model.finder.features(encoder, **as_tensors(tokens, model.device)).cpu())
+            for part, tokens in in_batches(pieces, model.config.token_ids["pad"])
+        ]
     longest = len(model.finder.length_bias)
     real = torch.cat([features[n, : len(piece.ids)] for part, features in batches for n, piece in enumerate(part)])
     centre, scale = real.mean(0), (PRIOR_VARIANCE / real.shape[1]) ** 0.5 / real.std(0).clamp(min=1e-4)
@@ -92,8 +103,8 @@ def fit_finder(model: FewPromptModel, task: Task, precision: str) -> dict[str, T
     def loss(weight: Tensor, bias: Tensor, length_bias: Tensor) -> Tensor:
         total = (weight.square().sum() + length_bias.square().sum()) / 2 + bias.square().sum() / 200
         for (part, features), marked in zip(batches, marks, strict=True):
-            scores = span_scores(features @ weight.float().T + bias.float(), length_bias.float(), part)
-            total = total + log_totals(scores)[:, 0].sum() - (scores * marked).sum()
+            scores = span_scores(features, weight, bias, length_bias)
+            total = total + log_total(scores, part) - (scores * marked).sum()
         return total
 
     starts = torch.zeros(ROLES, len(centre)), torch.zeros(ROLES), torch.zeros(longest)

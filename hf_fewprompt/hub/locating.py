@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..data.label_set import LabelSet
 from ..model.errors import FewPromptError, first_line, not_cached
-from ..model.safe_folder import BAG, ONNX_FILE, TEACHER, WEIGHTS
+from ..model.safe_folder import BAG, FINDER, ONNX_FILE, ONNX_WEIGHTS, TEACHER, WEIGHTS
 from ..model.task_spec import TaskSpec
 from .located import LocatedModel, model_in
 
@@ -31,7 +31,8 @@ def _downloaded(name: str) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
-    patterns = ["*.json", WEIGHTS, ONNX_FILE, BAG, f"{TEACHER}/{WEIGHTS}", f"{TEACHER}/{ONNX_FILE}", "README.md"]
+    networks = [WEIGHTS, ONNX_FILE, ONNX_WEIGHTS, FINDER]  # No code, since a folder's code is never run.
+    patterns = ["*.json", "README.md", BAG, *networks, *(f"{TEACHER}/{name}" for name in networks)]
     try:
         return Path(snapshot_download(name, allow_patterns=patterns))
     except LocalEntryNotFoundError as error:

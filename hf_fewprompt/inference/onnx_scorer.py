@@ -1,14 +1,17 @@
 """Scores rows with an export, on ONNX Runtime and tokenizers alone."""
 
-from collections.abc import Sequence
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from ..model.encoding import Arrays, Retokenizer, RowEncoder
 from ..model.errors import FewPromptError, first_line
-from ..model.safe_folder import ONNX_FILE, SENTENCE_TOKENIZER, TOKENIZER
+from ..model.safe_folder import FINDER, ONNX_FILE, ONNX_WEIGHTS, SENTENCE_TOKENIZER, TOKENIZER
 from ..model.task_spec import Effort, TaskSpec
 from .onnx_session import Session
 from .windowed import WindowedScorer
@@ -23,6 +26,19 @@ def _tokenizer(file: Path) -> Tokenizer:
     return tokenizer
 
 
+@contextlib.contextmanager
+def _without_links(folder: Path) -> Iterator[Path]:
+    """ONNX Runtime refuses weights that are a link, as in the Hub's cache. It maps a copy, which can then go."""
+    weights = folder / ONNX_WEIGHTS
+    if not weights.exists() or (not weights.is_symlink() and weights.stat().st_nlink == 1):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        for file in filter(Path.exists, (weights, folder / ONNX_FILE, folder / FINDER)):
+            shutil.copyfile(file, Path(scratch, file.name))
+        yield Path(scratch)
+
+
 class ExportEncoder(RowEncoder):
     def __init__(self, tokenizer: Tokenizer, spec: TaskSpec) -> None:
         self.tokenizer, self.spec = tokenizer, spec
@@ -30,12 +46,18 @@ class ExportEncoder(RowEncoder):
     def token_ids(self, texts: list[str | tuple[str, str]]) -> list[list[int]]:
         return [row.ids for row in self.tokenizer.encode_batch_fast(texts)]
 
+    def bare_tokens(self, texts: list[str]) -> list[Encoding]:
+        return self.tokenizer.encode_batch(texts, add_special_tokens=False)
+
 
 class OnnxScorer(WindowedScorer):
     def __init__(self, folder: Path, spec: TaskSpec) -> None:
         tokenizer = _tokenizer(folder / TOKENIZER[0])
         super().__init__(spec, ExportEncoder(tokenizer, spec), "onnx")
-        self.session, self.retokenizer = Session(folder / ONNX_FILE), None
+        with _without_links(folder) as graphs:
+            self.session, self.retokenizer = Session(graphs / ONNX_FILE), None
+            if spec.finds_aspects:  # Not on first use, when the folder may hold another model.
+                self.finder = Session(graphs / FINDER)
         if spec.sentence_prefix is not None:
             self.retokenizer = Retokenizer(tokenizer, _tokenizer(folder / SENTENCE_TOKENIZER), spec)
 
@@ -43,3 +65,9 @@ class OnnxScorer(WindowedScorer):
         if effort == "low" and not self.session.can_stop and self.retokenizer and "input_ids" in self.session.inputs:
             raise FewPromptError("This export always runs every reader. For a low effort, export its model again.")
         return self.session(batch | self.retokenizer(batch) if self.retokenizer else batch, effort)
+
+    def span_scores(self, batch: Arrays) -> np.ndarray:
+        is_real = batch["attention_mask"] != 0
+        scores = np.zeros((*is_real.shape, self.spec.rules.finder_max_tokens), np.float32)
+        (scores[is_real],) = self.finder(batch)
+        return scores

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from .errors import FewPromptError
 from .images import load_pixels
@@ -91,6 +91,10 @@ class RowEncoder:
     spec: TaskSpec
 
     def token_ids(self, texts: list[str | tuple[str, str]]) -> list[list[int]]:
+        raise NotImplementedError
+
+    def bare_tokens(self, texts: list[str]) -> list[Encoding]:
+        """With their offsets in the texts, and with no special tokens."""
         raise NotImplementedError
 
     def encode(self, rows: Sequence[Row]) -> tuple[list[list[int]], dict[int, str]]:

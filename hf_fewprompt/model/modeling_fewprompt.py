@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict, Unpack
 
@@ -12,17 +12,17 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, SequenceClassifierOutput
 
-from .aspect_finder import AspectFinder, pieces_of
+from .aspect_finder import AspectFinder
 from .backbones import BACKBONES, pick
 from .cascade import Calibration, Cascade, Scored, for_every_row, read_windows
 from .checkpoints import FewPromptPreTrainedModel
 from .configuration_fewprompt import FewPromptConfig
-from .encoding import CHARACTERS_PER_TOKEN, Arrays, window_batches
+from .encoding import Arrays, window_batches
 from .errors import FewPromptError, refuse_arguments, require_choice
 from .lora import add_lora, has_lora
 from .novelty import Novelty
 from .pipeline_fewprompt import FewPromptPipeline  # noqa: F401  (Only imported files travel with a checkpoint.)
-from .predictor import Answer, BatchScorer, Found, Predictor
+from .predictor import Answer, BatchScorer, Predictor
 from .prompt_layout import Batch
 from .readers import PhotoReader, PromptReader, Reader, SentenceReader, encode_images
 from .rows import Rows, cannot_read
@@ -316,12 +316,10 @@ class TorchScorer(BatchScorer):
             output = self.model(**as_tensors(batch, self.device), effort=effort, output_novelty=True)
         return [values.float().cpu().numpy() for values in (output.logits, output.novelty)]
 
-    def find_spans(self, texts: Sequence[str]) -> Found:
-        model, most = self.model, CHARACTERS_PER_TOKEN * self.spec.limit
-        pieces = pieces_of([text[:most] for text in texts], model.processor.tokenizer, model.config)
-        with model.evaluating(self.precision):
-            spans = model.finder(list(model.encoders.values())[-1], pieces)
-        return spans, self.encoder.encode(Rows(texts).cleaned(self.spec))[1]
+    def span_scores(self, batch: Arrays) -> np.ndarray:
+        finder, encoder = self.model.finder, [*self.model.encoders.values()][-1]
+        with self.model.evaluating(self.precision):
+            return finder(finder.features(encoder, **as_tensors(batch, self.device))).cpu().numpy()
 
 
 def _warned(answers: list[Answer]) -> list[Answer]:

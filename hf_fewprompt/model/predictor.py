@@ -15,6 +15,7 @@ from .encoding import Arrays, Limits, RowEncoder, batches_by_length, padded
 from .errors import FewPromptError, refuse_arguments, require_choice
 from .problem import Problem
 from .rows import Row, Rows, read_rows
+from .spans import Span, likely_spans
 from .task_spec import EFFORTS, Effort, TaskSpec
 
 DECIMALS = 6
@@ -32,7 +33,6 @@ _BORDERS = (
 
 Answer = dict[str, Any]
 Progress = Callable[[int], object]
-Span = tuple[int, int]
 Found = tuple[Mapping[int, Sequence[Span]], dict[int, str]]
 Item = TypeVar("Item")
 
@@ -91,8 +91,13 @@ class BatchScorer:
         """The batch's logits and, if it is measured, its novelty `[rows, 1]`, which is above 0 when out of scope."""
         raise NotImplementedError
 
-    def find_spans(self, texts: Sequence[str]) -> Found:
+    def span_scores(self, batch: Arrays) -> np.ndarray:
+        """The aspect finder's, `[pieces, first token, further tokens]`."""
         raise NotImplementedError
+
+    def find_spans(self, texts: Sequence[str]) -> Found:
+        _, cuts = self.encoder.encode(Rows(texts).cleaned(self.spec))
+        return likely_spans(texts, self.encoder, self.span_scores), cuts
 
     def score(self, rows: Sequence[Row], effort: Effort | None, batch_size: int | None, progress: Progress) -> Scores:
         limits, problems = Limits.of(batch_size, self.runs_on, "image" in self.spec.roles), dict[int, str]()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from tokenizers import Encoding
 from transformers import BatchFeature, PreTrainedTokenizerFast, ProcessorMixin
 
 from .configuration_fewprompt import AUTO_MAP
@@ -41,6 +42,9 @@ class FewPromptProcessor(RowEncoder, ProcessorMixin):
 
     def token_ids(self, texts: list[str | tuple[str, str]]) -> list[list[int]]:
         return self.tokenizer(texts, verbose=False, return_attention_mask=False)["input_ids"]
+
+    def bare_tokens(self, texts: list[str]) -> list[Encoding]:
+        return self.tokenizer(texts, add_special_tokens=False, verbose=False).encodings
 
     def pad(self, rows: Sequence[Sequence[int]]) -> dict[str, torch.Tensor]:
         return {name: torch.from_numpy(values) for name, values in padded(rows, self.spec.token_ids["pad"]).items()}

@@ -17,13 +17,14 @@ from .errors import FewPromptError, listed
 CONFIG, WEIGHTS, PROCESSOR, CARD = "config.json", "model.safetensors", "processor_config.json", "README.md"
 TOKENIZER, SENTENCE_TOKENIZER = ("tokenizer.json", "tokenizer_config.json"), "sentence_tokenizer.json"
 ENTRY, ONNX_FILE, SIDECAR = "modeling_fewprompt.py", "model.onnx", "fewprompt.json"
+ONNX_WEIGHTS, FINDER = "model.onnx_data", "finder.onnx"
 BAG, TEACHER = "bag.safetensors", "teacher"  # In a chain, the links before and after the student.
 PENDING, _OLD_KEY, _OLD_NAMES, _SPARE = ".fewprompt-pending", ".old-key", ".old-names", ".spare"
 _KEYS = (CONFIG, ONNX_FILE)
 _FILES = {
     "fewprompt": {CONFIG, WEIGHTS, PROCESSOR, *TOKENIZER, SENTENCE_TOKENIZER},
     "student": {CONFIG, WEIGHTS, SIDECAR, *TOKENIZER},
-    "onnx": {ONNX_FILE, SIDECAR, *TOKENIZER, SENTENCE_TOKENIZER},
+    "onnx": {ONNX_FILE, ONNX_WEIGHTS, FINDER, SIDECAR, *TOKENIZER, SENTENCE_TOKENIZER},
 }
 # Later formats list their code in their config.
 _CODE_OF_FORMAT_1 = """adapters adaptive_prompt backbones building card configuration_fewprompt convenience errors

@@ -5,11 +5,13 @@ import itertools
 import json
 import random
 
+import onnx
 import pytest
 import torch
 
-from hf_fewprompt import FewPromptError, FewPromptModel, fit
-from hf_fewprompt.model.aspect_finder import log_totals, pieces_of, span_probabilities
+from hf_fewprompt import FewPromptError, FewPromptModel, export, fit, load
+from hf_fewprompt.fitting.finder import log_total
+from hf_fewprompt.model.spans import Piece, pieces_of, span_probabilities
 
 from .. import tiny
 
@@ -41,28 +43,28 @@ def folder(backbone, sentence_backbone, tmp_path_factory):
     return folder
 
 
-def test_span_probabilities_are_those_of_listing_every_way_to_mark_spans():
-    width = 5
-    spans = [(first, more) for first in range(width) for more in range(width - first)]
-    scores = torch.full((1, width, width), -1e4)
-    for span in spans:
-        scores[0, *span] = torch.randn(())
+@pytest.mark.parametrize("longest", [1, 3, 8])
+def test_span_probabilities_and_the_gradient_are_those_of_listing_every_way_to_mark_spans(longest):
+    piece = Piece(0, [0] * 6, [], can_start=[1, 1, 0, 1, 1, 1], can_end=[1, 0, 1, 1, 1, 1])
+    scores = torch.randn(1, 7, longest, dtype=torch.float64, requires_grad=True)  # The last token is padding.
+    spans = [(a, b - a) for a in range(6) for b in range(a, 6)[:longest] if piece.can_start[a] and piece.can_end[b]]
     ways = [
         way
-        for size in range(width + 1)
+        for size in range(7)
         for way in itertools.combinations(spans, size)
         if all(a + more < b for (a, more), (b, _) in itertools.pairwise(way))
     ]
-    weights = torch.tensor([sum(float(scores[0, *span]) for span in way) for way in ways]).exp()
-    assert log_totals(scores)[0, 0] == pytest.approx(float(weights.sum().log()), abs=1e-4)
-    expected = [float(weights[[span in way for way in ways]].sum() / weights.sum()) for span in spans]
-    assert [float(span_probabilities(scores)[0, *span]) for span in spans] == pytest.approx(expected, abs=1e-4)
+    expected = torch.stack([sum((scores[0, *span] for span in way), torch.zeros(())) for way in ways]).logsumexp(0)
+    (marginals,) = torch.autograd.grad(expected, scores)
+    assert span_probabilities(scores.detach().numpy(), [piece])[0] == pytest.approx(marginals.numpy())
+    assert (total := log_total(scores, [piece])).item() == pytest.approx(expected.item())
+    assert torch.allclose(torch.autograd.grad(total, scores)[0], marginals)
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "albert"])
 def test_a_span_is_whole_words_in_every_vocabulary(make_model, family):
     text, model = "  The zoom, café\r\nscreen", make_model(family)
-    (piece,) = pieces_of([text], model.processor.tokenizer, model.config)
+    (piece,) = pieces_of([text], model.processor)
     starts = [start for (start, _), can in zip(piece.offsets, piece.can_start, strict=True) if can]
     ends = [end for (_, end), can in zip(piece.offsets, piece.can_end, strict=True) if can]
     assert [text[start:end] for start, end in zip(starts, ends, strict=True)] == ["The", "zoom", ",", "café", "screen"]
@@ -100,6 +102,27 @@ def test_the_commands_find_and_score_aspects(folder, cli, write_jsonl, tmp_path)
     truth[1]["aspects"], truth[2]["aspects"][0]["label"] = [], "positive"
     report = json.loads(cli("evaluate", folder, write_jsonl(truth), "--json").out)
     assert (report["term_f1"], report["pair_f1"]) == pytest.approx((22 / 23, 20 / 23))
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_an_export_finds_the_same_aspects_with_no_second_encoder(folder, cli, write_jsonl, tmp_path, monkeypatch, int8):
+    monkeypatch.setattr("hf_fewprompt.exporting.weights.PAGE", 1024)  # Or a tiny layer would stay in its graph.
+    exported = export(folder, tmp_path / "onnx", int8=int8)
+    texts = [*(row["text"] for row in UNSEEN), "i feel and " * 40 + UNSEEN[2]["text"], "[SEP] 屏幕", "food", " "]
+    found, expected = (load(model, precision="fp32").classify(texts) for model in (exported, folder))
+    for answer in expected:
+        for aspect in answer["aspects"] or ():
+            aspect["confidence"] = pytest.approx(aspect["confidence"], abs=0.05 if int8 else 1e-4)
+    assert found == expected
+    assert cli("evaluate", exported, write_jsonl(UNSEEN), "--json").rows()[0]["pair_f1"] == 1
+
+    def places(name):
+        graph = onnx.load(exported / name, load_external_data=False).graph
+        graphs = [graph, *(part.g for node in graph.node for part in node.attribute)]
+        return {tensor.external_data[1].value for g in graphs for tensor in g.initializer if tensor.external_data}
+
+    assert len(places("finder.onnx")) > 8
+    assert len(places("finder.onnx") - places("model.onnx")) <= 1  # The finder's own layer.
 
 
 @pytest.mark.slow

@@ -166,7 +166,7 @@ def test_a_push_replaces_our_earlier_model_in_one_commit_and_keeps_the_users_fil
     users = {"notes.md": b"mine", "train.py": b"print()", "onnx/model.onnx": b"theirs"}
     hub.commit("me/reviews", users)
     assert cli("export", trained, "--output-dir", tmp_path / "onnx").status == 0
-    export = {"model.onnx", "fewprompt.json", "tokenizer.json", "tokenizer_config.json", "README.md"}
+    export = {"model.onnx", "model.onnx_data", "fewprompt.json", "tokenizer.json", "tokenizer_config.json", "README.md"}
     checkpoint = {file.name for file in trained.iterdir()}
     for commits, (model, ours) in enumerate([(tmp_path / "onnx", export), (trained, checkpoint)] * 2, start=2):
         assert cli("push", model, "me/reviews", *["--merge"] * (model == trained)).status == 0
