@@ -5,7 +5,7 @@ import datetime
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta)
@@ -16,7 +16,9 @@ _AMOUNT = re.compile(
     rf"\s*[+-]\s?(?:{_CURRENCY}\s?|[A-Z]{{3}}\s)?[.,]?\d[\d.,'\s]*+(?:[eE][+-]?\d+)?(?:\s?(?:%|{_CURRENCY}|[^\W\d_]{{1,3}}))?\s*"
     r"|\s*[+-]\s*"
 )
-_FORMULA = re.compile(r"\s*[=+@-]")
+_FORMULA = re.compile(r"'*\s*[=+@-]")
+_JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+_AS_IN_JSON = frozenset([str, int, bool, type(None)])
 # What XML cannot hold or would alter, and text that looks like Excel's escape for such characters.
 _NEEDS_EXCEL_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
@@ -49,8 +51,7 @@ class FormattedFloat(float, Formatted):
 
 def _needs_guard(text: str) -> bool:
     # A text that already has apostrophes gets one more, so that taking one off always gives the original.
-    bare = text.lstrip("'")
-    return bool(_FORMULA.match(bare)) and not _AMOUNT.fullmatch(bare)
+    return bool(_FORMULA.match(text)) and not _AMOUNT.fullmatch(text.lstrip("'"))
 
 
 def unguarded(text: str) -> str:
@@ -58,9 +59,19 @@ def unguarded(text: str) -> str:
     return text[1:] if text.startswith("'") and _needs_guard(text) else text
 
 
+def _are_scores(value: dict[object, float]) -> bool:
+    """Whether it maps names to finite floats. With many labels, most of an output is such values."""
+    is_typed = {*map(type, value.values())} == {float} and {*map(type, value)} == {str}
+    return is_typed and math.isfinite(sum(value.values()))
+
+
 def for_json(value: object) -> object:
-    if isinstance(value, Mapping):
-        return {str(for_json(key)): for_json(item) for key, item in value.items()}
+    if type(value) in _AS_IN_JSON or (type(value) is float and math.isfinite(value)):
+        return value
+    if type(value) is dict and _are_scores(value):
+        return value
+    if isinstance(value, dict | Mapping):
+        return {key if type(key) is str else str(for_json(key)): for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [for_json(item) for item in value]
     if isinstance(value, bytes):
@@ -82,8 +93,8 @@ def _as_hours(duration: datetime.timedelta) -> str:
 
 def as_json(value: object) -> str:
     # Many readers split lines at these three characters too.
-    line = json.dumps(for_json(value), ensure_ascii=False)
-    return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
+    line = _JSON.encode(for_json(value))
+    return line.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
 
 
 def as_flat_text(value: object) -> str:
@@ -101,10 +112,15 @@ def as_flat_text(value: object) -> str:
 
 def for_csv(value: object) -> str:
     """An apostrophe keeps a spreadsheet from running a text as a formula."""
-    if type(value) is float and math.isfinite(value):  # Most cells of an output are.
-        return repr(value)
+    if type(value) is str and value[:1].isalnum() and (value.isascii() or value.isprintable()):
+        return value
     text = as_flat_text(value)
-    return "'" + text if isinstance(value, str | bytes) and _needs_guard(text) else text
+    return "'" + text if isinstance(value, (str, bytes)) and _needs_guard(text) else text
+
+
+def for_csv_writer(cells: Iterable[object]) -> list[object]:
+    """`csv` itself spells a finite float or a blank as `for_csv` does, and most cells of an output are one."""
+    return [cell if (type(cell) is float and cell - cell == 0) or cell is None else for_csv(cell) for cell in cells]
 
 
 def for_excel(value: object) -> object:

@@ -59,6 +59,9 @@ class Text:
     def _bounded(self, stream: io.TextIOWrapper) -> Iterator[str]:
         """Refuses a huge cell before it fills the memory, but not a JSON document that is all on one line."""
         for number, line in enumerate(iter(partial(stream.readline, _STRETCH), ""), 1):
+            if len(line) < _STRETCH:
+                yield line
+                continue
             pieces = [line]
             while len(pieces[-1]) == _STRETCH and pieces[-1][-1] not in "\r\n":
                 if not _END_OF_VALUE.search(pieces[-1]):

@@ -55,7 +55,7 @@ class Dialect(NamedTuple):
                 if len(taken) != 1 or taken[0].count('"') % 2:
                     raise UnpairedQuotes(f"{text.file.name}, row {number}: its double quotes do not pair up.") from None
                 cells = self._split_as_typed(taken[0].rstrip("\r\n"))
-            yield number, [unguarded(cell) for cell in cells]
+            yield number, list(map(unguarded, cells))
 
     def _split_as_typed(self, line: str) -> list[str]:
         """A line with a text that merely begins with a quotation, as in: "Great" is an understatement."""

@@ -116,6 +116,11 @@ class Source:
         return list(flag_columns(self.columns).values())
 
     @cached_property
+    def titles(self) -> list[str]:
+        """The columns that are read in front of the text."""
+        return [self.columns[role] for role in title_roles(self.columns)]
+
+    @cached_property
     def added(self) -> dict[str, str]:
         """The columns that `discover`, `suggest` or `audit` added, by their usual names."""
         return added_columns(self.table.columns)
@@ -148,9 +153,9 @@ class Source:
                 raise FewPromptError(
                     f"The formula under {unsaved[0]!r} has no saved value; open the workbook in Excel and save it."
                 )
-            whole = with_titles(map(cells.get, title_roles(cells)), self.text_cell(row))
+            whole = with_titles(map(row.get, self.titles), self.text_cell(row))
             text, aspect = text_and_aspect(whole, cells.get("aspect"))
-            label = self.label_lists(self.label_cell(row))
+            label = self.label_lists(self.label_cell(row)) if self.has_labels else None
             pair = as_text(cells.get("text_pair"), "second text")
         except FewPromptError as error:
             raise FewPromptError(f"{self.table.name}, row {number}: t{str(error)[1:]}") from error

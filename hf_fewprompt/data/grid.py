@@ -1,7 +1,9 @@
 """Names the cells under a grid's header, and refuses rows whose cells have moved."""
 
+import functools
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import tee
 
@@ -46,11 +48,14 @@ def grid_table(file: Input, grid: Grid, options: ReadOptions, separator: str | N
     named = [column for column, cell in enumerate(header) if not is_blank(cell)]
     spelled_header = {fold(header[column]) for column in named} if has_header and len(named) > 1 else None
     headings = {name: cell if has_header else name for name, cell in zip(names, header, strict=True)}
+    initials = {"", *(_initial(name[:1]) for name in spelled_header or ())}
     repeats: dict[int, None] = {}
     is_cut = _cut_finder(header, body, {*usual_names("text"), *options.named})
 
     def repeats_header(number: int, cells: Cells) -> bool:
-        is_alike = spelled_header and all(fold(cell) in spelled_header for cell in cells if not is_blank(cell))
+        if not spelled_header or (isinstance(cells[0], str) and _initial(cells[0][:1]) not in initials):
+            return False
+        is_alike = all(fold(cell) in spelled_header for cell in cells if not is_blank(cell))
         if not is_alike or set(folded(cells)) - {""} != spelled_header:
             return False
         if folded(cells) != folded(top[place][1]):
@@ -77,6 +82,9 @@ def grid_table(file: Input, grid: Grid, options: ReadOptions, separator: str | N
             if filled > len(names):
                 names[:] = unique_names([*names, *[None] * (filled - len(names))])
                 headings.update({name: None for name in names if name not in headings})
+            if len(cells) == len(always) == len(names):
+                yield number, dict(zip(names, cells, strict=True))
+                continue
             padded = [*cells, *["" if cells_can_shift else None] * (len(names) - len(cells))]
             pairs = zip(names, padded, strict=False)
             yield number, {name: cell for name, cell in pairs if name in always or not is_blank(cell)}
@@ -88,6 +96,12 @@ def grid_table(file: Input, grid: Grid, options: ReadOptions, separator: str | N
     if repeats:
         logger.warning(f"{file.name}: left out the header where it is repeated, in row(s) {listed(repeats)}.")
     return table
+
+
+@functools.lru_cache(4096)
+def _initial(character: str) -> str:
+    """What is left of a cell's first character in any spelling. It spares folding the whole text of every row."""
+    return unicodedata.normalize("NFKD", fold(character))[:1]
 
 
 def _has_shifted(cells: Cells, longest: int) -> bool:
@@ -105,7 +119,10 @@ def _cut_finder(header: Cells, body: Sequence[Cells], text_names: set[str]) -> C
             suspects[column] = set(seen)
 
     def is_cut(cells: Cells) -> bool:
-        rests = ((str(cells[column]), seen) for column, seen in suspects.items() if column < len(cells))
-        return any(_REST_OF_A_SENTENCE.match(rest) and rest.strip() not in seen for rest, seen in rests)
+        for column, seen in suspects.items():
+            rest = str(cells[column]) if column < len(cells) else ""
+            if _REST_OF_A_SENTENCE.match(rest) and rest.strip() not in seen:
+                return True
+        return False
 
     return is_cut

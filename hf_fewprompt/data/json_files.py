@@ -9,6 +9,8 @@ from .inputs import Input, ReadOptions
 from .names import columns_for, unique_names
 from .table import Row, Table, kept
 
+_JSON = json.JSONDecoder(strict=False)
+
 
 def read_json(file: Input, options: ReadOptions) -> Table:
     """JSON Lines, whatever the extension says, or one JSON document."""
@@ -25,10 +27,12 @@ def read_json(file: Input, options: ReadOptions) -> Table:
 
 
 def _as_row(name: str, number: int, record: object) -> Row:
+    if isinstance(record, dict):
+        return record
     is_pair = isinstance(record, list) and list(map(type, record)) == [str, dict]  # As spaCy's examples are.
-    if not isinstance(record, dict | str) and not is_pair:
+    if not isinstance(record, str) and not is_pair:
         raise FewPromptError(f'{name}, row {number} is not an object such as {{"text": "..."}}.')
-    return record if isinstance(record, dict) else {"text": record}
+    return {"text": record}
 
 
 def looks_like_json(file: Input) -> bool:
@@ -39,7 +43,7 @@ def looks_like_json(file: Input) -> bool:
 
 def _parses(line: str) -> bool:
     try:
-        json.loads(line, strict=False)
+        _JSON.decode(line)
     except (ValueError, RecursionError):
         return False
     return True
@@ -47,7 +51,7 @@ def _parses(line: str) -> bool:
 
 def _parse(name: str, source: str, line: int | None) -> object:
     try:
-        return json.loads(source, strict=False)
+        return _JSON.decode(source)
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "it is nested too deeply or holds too long a number")
         line = line or getattr(error, "lineno", 1)

@@ -58,10 +58,10 @@ class Table:
         names, digest, count = dict.fromkeys(self.columns), hashlib.sha256(), 0
         for number, row in self.rows():
             count += 1
-            names.update(dict.fromkeys(row))
-            digest.update(spelled := ascii(row).encode())
-            texts = (cell for cell in row.values() if isinstance(cell, str))
-            if len(spelled) > MAX_CELL_CHARACTERS and max(map(len, texts), default=0) > MAX_CELL_CHARACTERS:
+            if not row.keys() <= names.keys():
+                names.update(dict.fromkeys(row))
+            digest.update(spelled := repr(row).encode(errors="backslashreplace"))
+            if len(spelled) > MAX_CELL_CHARACTERS and _longest_text(row) > MAX_CELL_CHARACTERS:
                 raise cell_too_long(self.name, number)
         if not count:
             advice = " If its one row is not a header, give --no-header." * self.header_is_unknown
@@ -107,6 +107,10 @@ class Table:
     def positions(self) -> list[str]:
         """The columns as the user counts them, empty ones included."""
         return list(dict.fromkeys([*self.headings, *self.columns]))
+
+
+def _longest_text(row: Row) -> int:
+    return max((len(cell) for cell in row.values() if isinstance(cell, str)), default=0)
 
 
 def cell_too_long(name: str, number: int) -> FewPromptError:

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from ..model.errors import FewPromptError
-from .cells import as_json, for_csv
+from .cells import as_json, for_csv_writer
 from .outputs import Output
 from .table import Row, Table
 
@@ -74,7 +74,7 @@ def _write(output: Output | None, table: Table, columns: Sequence[str], chunks: 
         elif is_flat(output):  # Excel reads UTF-8 only after a byte-order mark.
             with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
                 writer = csv.writer(file, delimiter="\t" if output.suffix == ".tsv" else ",")
-                writer.writerows(map(for_csv, cells) for cells in grid)
+                writer.writerows(map(for_csv_writer, grid))
         else:
             with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                 file.writelines(_json_list(rows) if output.suffix == ".json" else (as_json(row) + "\n" for row in rows))

@@ -1,6 +1,7 @@
 """Adds a model's answer to the user's row, under names that the user's columns do not have."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,32 +27,44 @@ def typical_answer(classifier: Classifier, requests: Requests, finds: bool) -> A
     return answer | {"warning": "a warning"}
 
 
-def _flattened(answer: Answer) -> list[Answer]:
-    """For a format with no nested values: a column for each label's score, and a line for each aspect."""
-    if "aspects" in answer:
-        rest = {name: value for name, value in answer.items() if name != "aspects"}
-        return [line for aspect in answer["aspects"] or [{}] for line in _flattened(aspect | rest)]
-    line: Answer = {}
-    for name, value in answer.items():
-        if name == "scores":
-            line.update({f"score_{label}": score for label, score in (value or {}).items()})
-        elif name == "reasons":
-            line[name] = JOINER.join(f"{r['label']}: {r['word']}" if "label" in r else r["word"] for r in value)
-        elif name == "readers":
-            line[name] = JOINER.join(f"{reader} {lead:+.2f}" for reader, lead in value.items())
-        else:
-            line[name] = JOINER.join(map(str, value)) if isinstance(value, list) else value
-    return [line]
+def _joined(name: str, value: Any) -> str:
+    if name == "reasons":
+        return JOINER.join(f"{r['label']}: {r['word']}" if "label" in r else r["word"] for r in value)
+    if name == "readers":
+        return JOINER.join(f"{reader} {lead:+.2f}" for reader, lead in value.items())
+    return JOINER.join(map(str, value))
+
+
+def _by_aspect(answer: Answer) -> list[Answer]:
+    if "aspects" not in answer:
+        return [answer]
+    rest = {name: value for name, value in answer.items() if name != "aspects"}
+    return [aspect | rest for aspect in answer["aspects"] or [{}]]
 
 
 class AnswerColumns:
-    """`names` maps the usual name of each column of ours to the one that it gets in this file."""
+    """`names` maps the usual name of each column of ours to the one that it gets in this file.
+
+    A flat format has no nested values. It gets a column for each label's score, and a line for each aspect.
+    """
 
     def __init__(self, user_columns: Sequence[str], typical: Answer, is_flat: bool) -> None:
-        self.is_flat, usual_names = is_flat, _flattened(typical)[0] if is_flat else typical
-        self.names = {usual: free_name(usual, user_columns) for usual in usual_names}
+        scores = [f"score_{label}" for label in typical.get("scores", ())]
+        flat = (usual for name in _by_aspect(typical)[0] for usual in (scores if name == "scores" else [name]))
+        self.names = {usual: free_name(usual, user_columns) for usual in (flat if is_flat else typical)}
+        self.is_flat, self.score_columns = is_flat, [self.names[usual] for usual in scores if is_flat]
         self.typical = self.lines({}, typical)[0]
 
     def lines(self, row: Row, answer: Answer) -> list[Row]:
-        answers = _flattened(answer) if self.is_flat else [answer]
-        return [{**row, **{self.names[name]: value for name, value in line.items()}} for line in answers]
+        if not self.is_flat:
+            return [row | {self.names[name]: value for name, value in answer.items()}]
+        return [self._flat_line(row, part) for part in _by_aspect(answer)]
+
+    def _flat_line(self, row: Row, answer: Answer) -> Row:
+        line = dict(row)
+        for name, value in answer.items():
+            if name != "scores":
+                line[self.names[name]] = _joined(name, value) if isinstance(value, (list, dict)) else value
+            elif value:
+                line.update(zip(self.score_columns, value.values(), strict=True))
+        return line

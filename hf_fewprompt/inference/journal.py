@@ -1,9 +1,12 @@
 """The scores of a prediction job so far, kept beside its output until the job ends."""
 
+import base64
 import hashlib
 import json
 import logging
+import math
 import os
+import time
 from collections.abc import Iterator, Mapping
 from itertools import count
 from pathlib import Path
@@ -19,6 +22,7 @@ from ..model.problem import Problem
 logger = logging.getLogger(__name__)
 
 _OPENING = b'{"fewprompt_job": '
+SECONDS_BETWEEN_SYNCS = 2  # A fast job ends several chunks a second, and would spend its time waiting for the disk.
 
 
 def input_fingerprint(source: Source) -> str:
@@ -38,6 +42,7 @@ class Journal:
 
     def __init__(self, output: Path, job: Mapping[str, str], must_match: bool) -> None:
         self.path = output.with_name(f"{output.name}.progress")
+        self._synced = -math.inf
         self._set_aside_other_file()
         self.chunks, self._checksum, sound_bytes = 0, b"", 0
         for index, (record, checksum, end) in enumerate(self._sound_lines()):
@@ -87,7 +92,9 @@ class Journal:
         with self.path.open("ab") as file:
             file.write(line + b" " + self._checksum + b"\n")
             file.flush()
-            os.fsync(file.fileno())
+            if time.monotonic() - self._synced > SECONDS_BETWEEN_SYNCS:
+                os.fsync(file.fileno())
+                self._synced = time.monotonic()
 
     def replay(self, problem: Problem) -> Iterator[Scores]:
         """The scores of the chunks that were finished before this run."""
@@ -96,11 +103,13 @@ class Journal:
         for _ in range(self.chunks):
             if (line := next(lines, None)) is None:
                 raise FewPromptError(f"{self.path} changed while it was being read; run the command again.")
-            logits, warnings, details = line[0]
-            yield Scores(problem, np.array(logits, dtype=np.float32), dict(warnings), details)
+            shape, packed, warnings, details = line[0]
+            logits = np.frombuffer(base64.b64decode(packed), "<f4").astype(np.float32).reshape(shape)
+            yield Scores(problem, logits, dict(warnings), details)
 
     def append(self, scores: Scores) -> None:
-        self._write([scores.logits.tolist(), list(scores.warnings.items()), dict(scores.details)])
+        packed = base64.b64encode(scores.logits.astype("<f4").tobytes()).decode()
+        self._write([scores.logits.shape, packed, list(scores.warnings.items()), dict(scores.details)])
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from ..model.predictor import Scores
 MAX_ROWS, MAX_LOGITS = 50_000, 5_000_000  # They keep the memory flat.
 
 Chunk = list[tuple[int, Row]]
-Slot = list[Any]  # Empty until its row has been scored.
+Slot = list[Any]  # A row's logits, warning and details. Empty until it has been scored.
 
 
 class Plan(NamedTuple):
@@ -22,15 +22,14 @@ class Plan(NamedTuple):
     slots: list[Slot]  # One for each row of the chunk.
 
     def complete(self, scores: Scores) -> Scores:
-        """The chunk's scores, from those of its fresh rows. Earlier chunks must be complete."""
-        fresh = iter(range(len(self.fresh)))
+        """The chunk's scores, from those of its fresh rows. Earlier chunks must be complete, with the same details."""
+        problems = map(scores.warnings.get, range(len(self.fresh)))
+        fresh = zip(map(np.ndarray.copy, scores.logits), problems, *scores.details.values(), strict=True)
         for slot in self.slots:
             if not slot:
-                row = next(fresh)
-                details = {name: values[row] for name, values in scores.details.items()}
-                slot += scores.logits[row].copy(), scores.warnings.get(row), details
-        logits, warnings, every = zip(*self.slots, strict=True)
-        by_name = {name: [details[name] for details in every] for name in every[0]}
+                slot += next(fresh)
+        logits, warnings, *details = zip(*self.slots, strict=True)
+        by_name = dict(zip(scores.details, map(list, details), strict=True))
         warned = {row: text for row, text in enumerate(warnings) if text}
         return Scores(scores.problem, np.array(logits), warned, by_name)
 
@@ -45,11 +44,13 @@ class Repeats:
     def plan(self, chunk: Chunk) -> Plan:
         fresh, slots = [], []
         for number, row in chunk:
-            key = hashlib.blake2b(ascii([*map(row.get, self.columns)]).encode(), digest_size=16).digest()
-            if key not in self.slots:
+            cells = repr([*map(row.get, self.columns)]).encode(errors="backslashreplace")
+            if (key := hashlib.sha256(cells).digest()) in self.slots:
+                self.slots.move_to_end(key)
+            else:
+                self.slots[key] = []
                 fresh.append((number, row))
-            slots.append(self.slots.setdefault(key, []))
-            self.slots.move_to_end(key)
+            slots.append(self.slots[key])
         while len(self.slots) > self.capacity:
             self.slots.popitem(last=False)
         return Plan(chunk, fresh, slots)

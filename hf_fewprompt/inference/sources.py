@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -18,9 +19,10 @@ from ..data.outputs import Output
 from ..data.readers import SUFFIXES
 from ..data.writers import check_format
 from ..hub.locating import label_set_of
+from ..model.cleaning import as_text
 from ..model.errors import FewPromptError
 from ..model.predictor import Predictor, Scores
-from ..model.rows import Rows, title_roles
+from ..model.rows import Rows
 from ..model.task_spec import TaskSpec
 from .repeats import Chunk
 
@@ -137,11 +139,23 @@ class Labelled(NamedTuple):
 
 def rows_in(source: Source, chunk: Chunk) -> Rows:
     """A text stays as it was typed, so that the places of reasons and aspects are counted in the user's own cell."""
-    examples, columns = [source.example(*row) for row in chunk], source.columns
-    cells = (None if title_roles(columns) else source.text_cell(row) for _, row in chunk)
+    if (plain := _plain_rows(columns := source.columns, chunk)) is not None:
+        return plain
+    examples = [source.example(*row) for row in chunk]
+    cells = (None if source.titles else source.text_cell(row) for _, row in chunk)
     texts = [cell if isinstance(cell, str) else example.text for cell, example in zip(cells, examples, strict=True)]
     seconds = [example.second for example in examples] if columns.keys() & {"aspect", "text_pair"} else None
     return Rows(texts, seconds, [example.image for example in examples] if "image" in columns else None)
+
+
+def _plain_rows(columns: Mapping[str, str], chunk: Chunk) -> Rows | None:
+    """Most chunks hold only strings, in which there is nothing to join, to look up or to refuse."""
+    if list(columns) not in (["text"], ["text", "aspect"], ["text", "text_pair"]):
+        return None
+    texts, *seconds = cells = [[row.get(column, "") for _, row in chunk] for column in columns.values()]
+    if not {*map(type, chain(*cells))} <= {str}:
+        return None
+    return Rows(texts, list(map(as_text, *seconds)) if seconds else None)
 
 
 def rows_of(examples: Sequence[Example]) -> Rows:

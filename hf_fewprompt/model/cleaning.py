@@ -27,7 +27,6 @@ def _known(kind: str) -> str:
 
 # What pandas and spreadsheets write where they have no value.
 _NO_VALUE = re.compile(r"<NA>|#N/A|#NAME\?|#(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!")
-_ALREADY_CLEAN = re.compile(r"(?:[0-9A-Za-z](?:[ -~]*[!-~])?)?")  # Most cells are, and each is read several times.
 _WROTE = re.compile(_known("wrote_header") + r"|(El|Em|Op|在) .*(escr..(ió|eu)|schreef|写道).*|.{,40}\d:\d\d.*@.+>.*")
 _DATED = re.compile(r"@|\d( \w+)?, [A-Z]|\d\D+\d+\D+\d+:\d\d")
 _HEADER = re.compile(r"(?=(.{1,20}:.*\n){3})(" + _known("from_header") + "|De:|От:|发件人|差出人)")
@@ -56,8 +55,9 @@ def is_blank(cell: object) -> bool:
 
 def as_text(cell: object, role: str = "text") -> str:
     """The cell without what saving and pasting add to a text. What is no text is refused, never read as its repr."""
-    if cell is None or (type(cell) is str and _ALREADY_CLEAN.fullmatch(cell)):
-        return cell or ""
+    is_plain = type(cell) is str and cell[:1] not in " '<#" and cell[-1] != " " and cell.isprintable()
+    if cell is None or is_plain:  # Most cells are, and each is read several times.
+        return unicodedata.normalize("NFC", cell or "")  # type: ignore[arg-type]
     if isinstance(cell, bytes | bytearray):
         try:
             cell = cell.decode()

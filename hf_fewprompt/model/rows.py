@@ -53,13 +53,12 @@ class Rows(NamedTuple):
     def cleaned(self, spec: TaskSpec) -> list[Row]:
         self.check(spec)
         seconds, images = ([None] * len(self.texts) if cells is None else cells for cells in self[1:])
-        cells = zip(map(text_and_aspect, self.texts, seconds), images, strict=True)
-        rows = [Row(text, second, image) for (text, second), image in cells]
+        pairs = list(map(text_and_aspect, self.texts, seconds))
         if not spec.keep_quotes:
-            rows = [Row(_new_message(text), _new_message(second), image) for text, second, image in rows]
+            pairs = [(_new_message(text), second and _new_message(second)) for text, second in pairs]
         if spec.reads_aspects and spec.rules.cleaning > 1:
-            rows = [Row(text, _as_spelled_in(text, aspect), image) for text, aspect, image in rows]
-        return rows
+            pairs = [(text, _as_spelled_in(text, aspect)) for text, aspect in pairs]
+        return [Row(text, second, image) for (text, second), image in zip(pairs, images, strict=True)]
 
 
 def _new_message(text: str) -> str:

@@ -134,6 +134,8 @@ def test_images_come_from_a_folder_or_an_image_column(file, tmp_path):
         ("a.csv", "text,label,note\nfine,a\ncheap, but it leaks,b\nbad,b\n", "row 3 seems to have a text that is cut"),
         ("a.csv", "text,label\nGood, really,a\nBad, sadly,b\nFine, ok,a\n", "row 2 has 3 cells"),
         ("a.csv", "text,label\na,b\nlabel,text\nb,c\n", "row 3 is a second header"),
+        ("a.csv", "text,label\na,b\nＬabel,text\nb,c\n", "row 3 is a second header"),
+        ("a.csv", "text,label\na,b\n _LABEL,text\nb,c\n", "row 3 is a second header"),
         ("a.csv.gz", b"\x1f\x8b\x08\x00junk", "cannot be unpacked"),
         ("a.csv", 'text,label\n"open,a\nfine,b\n', "row 2: its double quotes"),
         ("a.csv", f"text,label\n{'a' * 1_100_000},b\n", "row 2: a cell is past the limit"),

@@ -1,5 +1,6 @@
 import csv
 import datetime
+import io
 import json
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hf_fewprompt import FewPromptError
+from hf_fewprompt.data.cells import as_json, for_csv_writer
 from hf_fewprompt.data.outputs import Output
 from hf_fewprompt.data.readers import open_table
 from hf_fewprompt.data.writers import check_fits, write_answers, write_selection
@@ -124,3 +126,14 @@ def test_parquet_stores_as_text_what_no_type_holds(passed, first, last, stored, 
 def test_a_text_that_excel_would_cut_is_refused(tmp_path):
     with pytest.raises(FewPromptError, match="row 1 has a cell past Excel's 32,767"):
         check_fits(Output(tmp_path / "out.xlsx"), open_table([{"text": "a" * 40_000}]))
+
+
+FLOATS = st.floats() | st.sampled_from([1e-06, 1e308, -0.0])
+
+
+@given(st.dictionaries(st.text("a\u2028很") | st.booleans(), FLOATS))
+def test_scores_are_spelled_as_other_values_are(scores):
+    plain = {str(name): None if v != v else str(v) if abs(v) == float("inf") else v for name, v in scores.items()}
+    assert as_json({"a": scores}) == json.dumps({"a": plain}, ensure_ascii=False).replace("\u2028", "\\u2028")
+    csv.writer(line := io.StringIO()).writerow(for_csv_writer(["", *scores.values()]))
+    assert line.getvalue().strip('"\r\n').split(",")[1:] == ["" if v != v else repr(v) for v in scores.values()]

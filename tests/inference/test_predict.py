@@ -86,7 +86,7 @@ def test_resume_refuses_another_model_or_input(cli, interrupted, mixed_folder, w
     [
         lambda lines: [*lines[:2], lines[1], *lines[2:]],
         lambda lines: [lines[0], lines[2], lines[1]],
-        lambda lines: [lines[0], lines[1].replace(b"0.", b"1.", 1), *lines[2:]],
+        lambda lines: [lines[0], lines[1].replace(b'], "', b'], "AAAA', 1), *lines[2:]],
         lambda lines: [*lines[:2], b"\0\xff\n", *lines[2:]],
         lambda lines: [lines[0][:30] + b"\n", *lines[1:]],
         lambda lines: [b"[]\n"],

@@ -73,6 +73,11 @@ def test_a_row_that_a_reader_cleaned_is_not_changed_again(text):
     assert as_text(as_text(text)) == as_text(text)
 
 
+@given(st.text("ae '=#<>NA/很\u0301\u3000\ud800") | st.sampled_from(["<NA>", "#N/A", "#1"]))
+def test_a_plain_cell_is_cleaned_as_any_other(text):
+    assert as_text(text) == as_text(f"\ufeff{text}")
+
+
 def test_python_and_the_command_give_one_answer(cli, quick_fit, write_jsonl, tmp_path):
     model = quick_fit([{**row, "aspect": "food"} for row in tiny.rows(8)], output_dir=tmp_path / "model")
     rows = [{"Text": "love $T$\xa0", "Aspect": "film"}, {"Text": "love film", "Aspect": "film"}]
