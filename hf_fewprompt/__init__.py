@@ -1,11 +1,9 @@
 """Few-shot text classification with prompts, as ordinary Hugging Face models."""
 
 import importlib
-import importlib.util
-import sys
-from itertools import pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from .api import late_registration
 
 if TYPE_CHECKING:
     from .api.comparing import compare as compare
@@ -70,7 +68,4 @@ if not TYPE_CHECKING:
         return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
 
 
-# Registering imports torch, which takes seconds. The command puts that off, and an export predicts without it.
-_is_command = Path(sys.argv[0]).stem == "fewprompt" or ("-m", __name__) in pairwise(sys.orig_argv)
-if not _is_command and all(map(importlib.util.find_spec, ("torch", "transformers"))):
-    importlib.import_module(".api.registration", __name__)
+late_registration.register_when_needed()
