@@ -16,4 +16,4 @@ def run(arguments: argparse.Namespace) -> None:
     from ..exporting.exporter import export
 
     folder = export(arguments.model, **keywords(arguments))
-    print(f"Saved the export to {folder}. Use it as MODEL in fewprompt predict and evaluate.")
+    print(f"Saved the export to {folder}. Use it as MODEL in the other commands, or by itself with its handler.py.")

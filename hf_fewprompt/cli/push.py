@@ -1,11 +1,14 @@
 """Publish a model on the Hugging Face Hub."""
 
 import argparse
+import logging
 import shutil
 from pathlib import Path
 
-from ..model.safe_folder import TEACHER
+from ..model.safe_folder import HANDLER, REQUIREMENTS, TEACHER, files_in, own_files
 from .options import add_model
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,12 +24,18 @@ def run(arguments: argparse.Namespace) -> None:
     located, private = locate_model(arguments.model), arguments.private or None
 
     from ..api.registration import FewPromptModel
+    from ..exporting.standalone import add_code
     from ..model.card_edits import CARD
     from ..model.checkpoints import check_publishable
     from ..model.publishing import publish
 
     def copy_files(target: Path, repo_id: str) -> None:
         located.copy_to(target)
+        if located.kind == "onnx":
+            add_code(target)  # Afresh, like a checkpoint's.
+            names = files_in(located.folder)
+            for name in sorted(names & {HANDLER, REQUIREMENTS} - own_files(names, located.folder.joinpath)):
+                logger.warning(f"Your own {name} is not uploaded. To publish it, use `hf upload`.")
         if (located.folder / CARD).exists():
             shutil.copyfile(located.folder / CARD, target / CARD)
         if (teacher := located.teacher) and teacher.kind == "fewprompt":

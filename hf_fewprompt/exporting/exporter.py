@@ -11,14 +11,18 @@ from ..hub.sidecar import Sidecar
 from ..model.card_edits import replace_card, stamped
 from ..model.errors import FewPromptError
 from ..model.safe_folder import BAG, TEACHER, check_folder, replacing_files
+from .standalone import add_code
 
 
 def export(model: Model, output_dir: str | os.PathLike[str], *, int8: bool = False) -> Path:
     """Exports a model to ONNX. Of a chain, the student and the teacher each get a graph.
 
+    The folder also gets a `handler.py`, which predicts without this package, and its `requirements.txt`.
+
     Args:
         model: As for `load`, or what `load` returned. It stays as it is.
-        output_dir: Where to save. An earlier export there is replaced whole.
+        output_dir: Where to save. An earlier export there is replaced whole, but a handler or requirements that
+            you wrote or edited are kept.
         int8: Quantise the text encoders, which is faster and slightly less exact.
 
     Returns:
@@ -38,6 +42,7 @@ def export(model: Model, output_dir: str | os.PathLike[str], *, int8: bool = Fal
         raise FewPromptError("Export needs ONNX and its runtime: pip install onnx onnxruntime")
     with loader.on_disk() as located, replacing_files(folder, loader.reads) as staging:
         _write(located, staging, int8)
+        add_code(staging)
         replace_card(_card(loader.spec.labels), folder, staging)
     return folder
 
@@ -66,5 +71,9 @@ def _card(labels: tuple[str, ...]) -> str:
     return stamped(
         f"---\n{metadata.to_yaml()}\n---\n\n# An exported classifier\n\n"
         f"An ONNX graph with the labels {', '.join(map(as_code, labels))}, in the order of its logits. "
-        "Give this folder or repository as the model to `fewprompt predict` or `hf_fewprompt.load`.\n"
+        "Give this folder or repository as the model to `fewprompt predict` or `hf_fewprompt.load`.\n\n"
+        "It also runs by itself, as an Inference Endpoints handler. After `pip install -r requirements.txt`, "
+        "in this folder:\n\n"
+        "```python\nfrom handler import EndpointHandler\n\n"
+        'print(EndpointHandler()({"inputs": ["A text."], "parameters": {"whole_rows": True}}))\n```\n'
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..model.errors import FewPromptError, listed
-from ..model.safe_folder import CONFIG, SIDECAR, TEACHER, files_in, own_files, whole_model_in
+from ..model.safe_folder import CONFIG, REQUIREMENTS, SIDECAR, TEACHER, files_in, own_files, whole_model_in
 from ..model.task_spec import TaskSpec
 from .migration import migrated_config
 from .sidecar import Kind, Sidecar
@@ -49,9 +49,9 @@ class LocatedModel:
         return [self.folder, *self.backbones, *(self.teacher.reads if self.teacher else [])]
 
     def defining_files(self) -> list[Path]:
-        """All that can change an answer. A checkpoint's own code is never run."""
+        """All that can change an answer. A folder's own code is never run."""
         files = (self.folder / name for name in sorted(own_files(files_in(self.folder), self.folder.joinpath)))
-        return [file for file in files if file.is_file() and file.suffix != ".py"]
+        return [file for file in files if file.is_file() and not file.name.endswith((".py", ".pyc", REQUIREMENTS))]
 
     def _current_stamps(self) -> list[tuple[int, int]]:
         return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self.defining_files())]

@@ -5,8 +5,11 @@ leaves first and the new key arrives last, each by one rename. In between, `whol
 """
 
 import contextlib
+import hashlib
 import json
+import logging
 import os
+import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -18,6 +21,7 @@ CONFIG, WEIGHTS, PROCESSOR, CARD = "config.json", "model.safetensors", "processo
 TOKENIZER, SENTENCE_TOKENIZER = ("tokenizer.json", "tokenizer_config.json"), "sentence_tokenizer.json"
 ENTRY, ONNX_FILE, SIDECAR = "modeling_fewprompt.py", "model.onnx", "fewprompt.json"
 ONNX_WEIGHTS, FINDER = "model.onnx_data", "finder.onnx"
+CODE, HANDLER, REQUIREMENTS = "fewprompt_code", "handler.py", "requirements.txt"  # With which an export stands alone.
 BAG, TEACHER = "bag.safetensors", "teacher"  # In a chain, the links before and after the student.
 PENDING, _OLD_KEY, _OLD_NAMES, _SPARE = ".fewprompt-pending", ".old-key", ".old-names", ".spare"
 _KEYS = (CONFIG, ONNX_FILE)
@@ -42,12 +46,17 @@ def code_files(entry: str = ENTRY) -> list[Path]:
     return sorted({file, *map(Path, get_relative_import_files(file))})
 
 
-def files_in(folder: Path) -> set[str]:
-    """Named as in a repository. Only a teacher's subfolder is looked into, and a link to one is not followed."""
+def files_in(folder: Path, is_code: bool = False) -> set[str]:
+    """Named as in a repository. Only subfolders that a model may have are looked into, and no link is followed."""
     names = set(os.listdir(folder)) if folder.is_dir() else set()
-    if (folder / TEACHER).is_dir() and not (folder / TEACHER).is_symlink():
-        return names - {TEACHER} | {f"{TEACHER}/{name}" for name in files_in(folder / TEACHER)}
+    for sub in sorted(names if is_code else names & {TEACHER, CODE, "__pycache__"}):
+        if (folder / sub).is_dir() and not (folder / sub).is_symlink():
+            names = names - {sub} | {f"{sub}/{name}" for name in files_in(folder / sub, is_code or sub == CODE)}
     return names
+
+
+def checksum(file: str | Path) -> str | None:
+    return hashlib.sha256(Path(file).read_bytes().replace(b"\r", b"")).hexdigest() if Path(file).is_file() else None
 
 
 def _fields(name: str, path_of: PathOf) -> dict[str, Any]:
@@ -64,6 +73,9 @@ def own_files(names: Collection[str], path_of: PathOf) -> set[str]:
     ours: set[str] = set()
     if sidecar.get("kind") in ("onnx", "student"):
         ours |= {*_FILES[sidecar["kind"]], *sidecar.get("code_files", ()), *([BAG] if sidecar.get("links") else [])}
+        ours |= {
+            n for n, own in sidecar.get("editable_files", {}).items() if n in names and checksum(path_of(n)) == own
+        }
         if (sidecar.get("links") or {}).get("student"):
             inner = [name.removeprefix(f"{TEACHER}/") for name in names if name.startswith(f"{TEACHER}/")]
             teachers = own_files(inner, lambda name: path_of(f"{TEACHER}/{name}"))
@@ -72,11 +84,11 @@ def own_files(names: Collection[str], path_of: PathOf) -> set[str]:
         ours |= _FILES["fewprompt"] if PROCESSOR in names else {CONFIG, WEIGHTS}
         if ENTRY in names:
             ours |= set(config.get("code_files") or (f"{stem}.py" for stem in _CODE_OF_FORMAT_1.split()))
-    return ours & set(names)
+    return {name for name in names if re.sub(r"__pycache__/(\w+)\..+\.pyc$", r"\1.py", name) in ours}
 
 
 def _refuse_clashes(written: Collection[str], foreign: set[str], place: str | Path) -> None:
-    needed = {CONFIG, *written, *(Path(name).parent.as_posix() for name in written)} - {CARD}
+    needed = {CONFIG, *written, *(parent.as_posix() for name in written for parent in Path(name).parents)} - {CARD}
     if clashes := sorted(needed & foreign):
         raise FewPromptError(f"Saving would overwrite {listed(clashes)} in {place}; choose another place.")
 
@@ -87,7 +99,10 @@ def replaced_files(new: Path, names: set[str], path_of: PathOf, place: str | Pat
     foreign, file = names - ours, TOKENIZER[0]
     if file in written & foreign and _fields(file, path_of).get("model") == _fields(file, new.joinpath).get("model"):
         foreign -= {*TOKENIZER, PROCESSOR}  # The model's own tokenizer or processor, saved ahead of it.
-    _refuse_clashes(written, foreign, place)
+    for name in sorted(kept := written & foreign & {HANDLER, REQUIREMENTS}):  # These are the user's to write or edit.
+        logging.getLogger(__name__).warning(f"Kept your own {name} in {place}. For the export's, delete it first.")
+        (new / name).unlink()
+    _refuse_clashes(written - kept, foreign, place)
     return ours
 
 

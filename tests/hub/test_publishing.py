@@ -166,7 +166,8 @@ def test_a_push_replaces_our_earlier_model_in_one_commit_and_keeps_the_users_fil
     users = {"notes.md": b"mine", "train.py": b"print()", "onnx/model.onnx": b"theirs"}
     hub.commit("me/reviews", users)
     assert cli("export", trained, "--output-dir", tmp_path / "onnx").status == 0
-    export = {"model.onnx", "model.onnx_data", "fewprompt.json", "tokenizer.json", "tokenizer_config.json", "README.md"}
+    export = {file.relative_to(tmp_path / "onnx").as_posix() for file in (tmp_path / "onnx").rglob("*.*")}
+    assert {"model.onnx", "model.onnx_data", "fewprompt.json", "tokenizer.json", "handler.py", "README.md"} < export
     checkpoint = {file.name for file in trained.iterdir()}
     for commits, (model, ours) in enumerate([(tmp_path / "onnx", export), (trained, checkpoint)] * 2, start=2):
         assert cli("push", model, "me/reviews", *["--merge"] * (model == trained)).status == 0

@@ -14,6 +14,7 @@ from hf_fewprompt.model.safe_folder import check_folder, refuse_to_overwrite, re
 
 FORMAT_3 = Path(__file__).parent.parent / "checkpoints" / "format_3" / "light"
 KINDS = ("checkpoint", "student", "export", "chain", "exported chain")
+WITH_CODE = [("export", "with code"), ("with code", "with code"), ("with code", "student")]
 USERS = {"notes.txt": "mine", "train.py": "mine", "checkpoint-1/config.json": "mine"}
 
 
@@ -22,11 +23,13 @@ def model(kind, owner):
     weights = {"config.json": {"model_type": "bert"}, "model.safetensors": {}}
     code = {"modeling_fewprompt.py": {}, f"{owner}.py": {}}
     config = {"model_type": "fewprompt", "code_files": list(code)}
+    carried = f"fewprompt_code/model/{owner}.py"
     files = {
         "stock": weights,
         "checkpoint": {**weights, **code, "config.json": config, "processor_config.json": {}},
         "student": {**weights, "fewprompt.json": {"kind": "student"}},
         "export": {"model.onnx": {}, "fewprompt.json": {"kind": "onnx"}},
+        "with code": {"model.onnx": {}, carried: {}, "fewprompt.json": {"kind": "onnx", "code_files": [carried]}},
     }[{"chain": "student", "exported chain": "export"}.get(kind, kind)]
     teacher = {}
     if "chain" in kind:
@@ -97,7 +100,7 @@ def assert_old_or_new(folder, old, new):
     return ours
 
 
-@pytest.mark.parametrize(("old_kind", "new_kind"), list(itertools.product((None, *KINDS), KINDS)))
+@pytest.mark.parametrize(("old_kind", "new_kind"), [*itertools.product((None, *KINDS), KINDS), *WITH_CODE])
 def test_a_kill_at_any_step_leaves_the_old_model_or_the_new(tmp_path, old_kind, new_kind):
     old, new, seen = model(old_kind, "old") if old_kind else {}, model(new_kind, "new"), []
     write(tmp_path, old | USERS)
