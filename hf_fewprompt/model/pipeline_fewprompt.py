@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import Pipeline, PreTrainedModel, PreTrainedTokenizerBase
 
 from .errors import FewPromptError, refuse_arguments, require_choice
-from .predictor import Answer
+from .predictor import BLOCK_ROWS, Answer
 from .rows import Rows, title_columns
 
 FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -64,7 +64,8 @@ class FewPromptPipeline(Pipeline):
     def __call__(self, inputs: object, *args: object, **kwargs: Any) -> Any:
         if args:
             raise FewPromptError(f'{_NAME} takes one input: give a photo as {{"text": ..., "image": ...}}.')
-        answer = super().__call__(inputs, **kwargs)
+        usual = self.batch_size or (BLOCK_ROWS if isinstance(inputs, list) else 1)  # Others may be streams.
+        answer = super().__call__(inputs, **{**kwargs, "batch_size": kwargs.get("batch_size") or usual})
         return [answer] if isinstance(inputs, str | Mapping) and isinstance(answer, dict) else answer
 
     def preprocess(self, input_: object, **unused: object) -> dict[str, Any]:
@@ -77,17 +78,16 @@ class FewPromptPipeline(Pipeline):
     def _forward(self, input_tensors: dict[str, Any], **unused: object) -> Any:
         is_batch = isinstance(cells := input_tensors["cells"], list)
         rows = Rows(*zip(*(cells if is_batch else [cells]), strict=True))
-        predictor = self.model.predictor(len(rows.texts), "fp32")
-        scores = predictor.score(rows).with_unlike_warnings()
+        scores = self.model.predictor(precision="fp32").score(rows, lambda count: None).with_unlike_warnings()
         warnings = [scores.warnings.get(row, "") for row in range(len(rows.texts))]
         return {"logits": torch.from_numpy(scores.logits), "warning": warnings if is_batch else warnings[0]}
 
     def postprocess(self, model_outputs: Mapping[str, Any], **options: Any) -> Any:
         logits, config = model_outputs["logits"][0], self.model.config
-        scores, labels = FUNCTIONS[options.get("function_to_apply", config.problem.activation)](logits), config.labels
+        scores = FUNCTIONS[options.get("function_to_apply", config.problem.activation)](logits).tolist()
         note = {"warning": model_outputs["warning"]} if model_outputs["warning"] else {}
-        ranked = logits.argsort(descending=True, stable=True).tolist()
-        answers: list[Answer] = [{"label": labels[index], "score": scores[index].item(), **note} for index in ranked]
+        ranked, labels = logits.argsort(descending=True, stable=True).tolist(), config.labels
+        answers: list[Answer] = [{"label": labels[index], "score": scores[index], **note} for index in ranked]
         answers = [{"label": None, "score": None, **note}] if logits.isnan().any() else answers
         return answers[: options["top_k"]] if "top_k" in options else answers[0]
 

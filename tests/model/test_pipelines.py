@@ -37,6 +37,19 @@ def test_batches_score_as_single_rows_do(classify):
     assert [answer["score"] for answer in classify(rows, batch_size=2)] == pytest.approx(expected.max(1), abs=1e-5)
 
 
+@pytest.mark.parametrize(("options", "sizes"), [({}, [5]), ({"batch_size": 2}, [2, 2, 1])])
+def test_a_list_is_read_in_batches_and_a_stream_as_it_comes(mixed_folder, options, sizes):
+    classify, read = pipeline(PHOTO_TASK, model=str(mixed_folder), device="cpu", **options), []
+    classify.model.prompt.register_forward_hook(lambda module, inputs, reading: read.append(len(reading.scores)))
+    texts = [f"{'the ' * count}film" for count in range(5)]
+    together = [answer["score"] for answer in classify(texts)]
+    assert read == sizes
+    assert [answer["score"] for answer in classify((t for t in texts), batch_size=1)] == pytest.approx(
+        together, abs=1e-5
+    )
+    assert read[len(sizes) :] == [1] * 5
+
+
 @pytest.mark.parametrize(
     "argument", [{"function_to_apply": "tanh"}, {"top_k": 0}, {"max_length": 8}, {"truncation": False}, {"timeout": 3}]
 )
