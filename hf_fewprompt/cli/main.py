@@ -1,6 +1,8 @@
 """Parses the command line, and turns a user's mistake into one line and exit status 2."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import re
@@ -19,6 +21,7 @@ from .options import Once
 COMMANDS = (train, predict, evaluate, compare, label, discover, suggest, audit, summarize, export, distill, push, demo)
 USER_ERROR = 2
 INTERRUPTED = 130
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # On a full disk, safetensors, tokenizers and torch raise errors of their own where Python would raise an OSError.
 _WRITE_FAILURE = re.compile(r"\(os error \d+\)|file write failed|inline_container.*unexpected pos")
 
@@ -58,10 +61,18 @@ def _set_up_output() -> logging.Handler:
     return handler
 
 
+def _collect_garbage_less() -> None:
+    """torch and transformers are a million objects, and searching them for cycles takes a fifth of a short job."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     handler = _set_up_output()
     limit_kernel_caches()
+    if argv is None:  # The process is our own.
+        _collect_garbage_less()
     try:
         arguments.run(arguments)
     except BrokenPipeError:  # The reader, such as `head`, has all it wants.

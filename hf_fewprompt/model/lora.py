@@ -71,7 +71,8 @@ def without_lora(backbone: PreTrainedModel, merge: bool, overwrite: bool = False
         if merge:
             with torch.no_grad():
                 weight = linear.weight if overwrite else linear.weight.clone()
-                merged = weight.add_(layer.get_delta_weight(ADAPTER_NAME).to(weight.dtype))
+                up, down = (part[ADAPTER_NAME].weight.to(weight.dtype) for part in (layer.lora_B, layer.lora_A))
+                merged = weight.addmm_(up, down, alpha=layer.scaling[ADAPTER_NAME])
             linear.weight = nn.Parameter(merged, requires_grad=False)
         plain.set_submodule(name, linear)
     vars(plain.base_model).pop("peft_config", None)
