@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .api.registration import FewPromptPipeline as FewPromptPipeline
     from .api.registration import FewPromptProcessor as FewPromptProcessor
     from .apps.labelling_page import label as label
+    from .apps.server import serve as serve
     from .evaluation.summarizing import summarize as summarize
     from .exporting.exporter import export as export
     from .fitting.fit import fit as fit
@@ -55,6 +56,7 @@ _MODULES = {
     "fit": "fitting.fit",
     "label": "apps.labelling_page",
     "load": "api.loading",
+    "serve": "apps.server",
     "suggest": "labelling.suggesting",
     "summarize": "evaluation.summarizing",
 }

@@ -1,9 +1,11 @@
 """Every way of asking a model gives a row the same scores, for every kind of model."""
 
+import base64
 import functools
 import json
 import random
 import shutil
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ import hf_fewprompt
 from hf_fewprompt import FewPromptClassifier, FewPromptModel, fit
 
 from . import tiny
+from .apps.conftest import http_client
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LABELS = ["negative", "neutral", "positive"]
@@ -139,6 +142,19 @@ def test_the_stock_pipeline_agrees_except_on_emails_and_photos(case):
     inputs = [{"text": row["text"], "text_pair": second_of(row)} if second_of(row) else row["text"] for row in rows]
     found = pipeline("text-classification", model=case.folder, device="cpu")(inputs, top_k=None)
     assert case.in_order(by_label(found)) == pytest.approx(case.expected[places], abs=1e-4)
+
+
+def test_the_server_agrees(case):
+    classifier = hf_fewprompt.load(case.folder, precision="fp32")
+    files = [row.get("image") for row in case.rows]
+    photos = [file and base64.b64encode(Path(file).read_bytes()).decode() for file in files]
+    body = {"inputs": [row | {"image": photo} for row, photo in zip(case.rows, photos, strict=True)]}
+    with hf_fewprompt.serve(classifier, port=0, block=False) as server, http_client(server.url) as client:
+        ranked, whole = (client.post(route, json=body).json() for route in ("/", "/classify"))
+    assert case.agrees(by_label(ranked))
+    assert case.agrees(scores_of(whole))
+    warnings = [answer.get("warning") for answer in classifier.classify(case.rows)]
+    assert [answer.get("warning") for answer in whole] == [items[0].get("warning") for items in ranked] == warnings
 
 
 def test_an_export_agrees(case, tmp_path):

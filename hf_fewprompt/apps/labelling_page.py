@@ -1,53 +1,20 @@
 """The labelling page: from a file of unlabelled rows to a trained model, in the browser."""
 
-import atexit
 import contextlib
 import logging
 import os
-import threading
 from pathlib import Path
-from typing import Self
 
 from ..inference.sources import Column, Columns, Data, Reading
 from ..labelling.embedding import Embedding
 from ..labelling.project.opening import open_project
 from ..labelling.sheets import LabelList
 from ..model.task_spec import Precision
-from .serving import listen, serving
+from .serving import Server, listen, serving
 
 logger = logging.getLogger(__name__)
 
 USUAL_PORT = 7870
-
-
-class LabellingPage:
-    """A labelling page that is being served. As a context manager, it closes at the end of the block.
-
-    Attributes:
-        url: Where to open it in a browser.
-    """
-
-    def __init__(self, url: str, closing: contextlib.ExitStack) -> None:
-        self.url, self._closing, self._closed = url, closing, threading.Event()
-        atexit.register(self.close)  # This also keeps the page alive when nothing else refers to it.
-
-    def wait(self) -> None:
-        """Returns when the page is closed, or on Ctrl-C."""
-        with contextlib.suppress(KeyboardInterrupt):
-            while not self._closed.wait(0.5):  # On Windows, a wait with no end cannot be interrupted.
-                pass
-
-    def close(self) -> None:
-        """Stops the server and any training. Every answer is already on disk."""
-        self._closing.close()
-        self._closed.set()
-        atexit.unregister(self.close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
 
 def label(
@@ -71,7 +38,7 @@ def label(
     keep_quotes: bool = False,
     device: str | None = None,
     precision: Precision = "auto",
-) -> LabellingPage:
+) -> Server:
     """Serves a page, on this computer only, on which to find labels, label rows, check them and train a model.
 
     Args:
@@ -87,7 +54,7 @@ def label(
             guesses and the trained model.
 
     Returns:
-        The page, which is still open if `block` is false.
+        The page's server, with its `url`. If `block` is false, it runs until `close` or the end of a `with` block.
 
     Example:
         >>> import hf_fewprompt
@@ -105,7 +72,7 @@ def label(
 
         url = closing.enter_context(serving(labelling_app(opened), listener))
         opened.store.remember(address=url)
-        page = LabellingPage(url, closing.pop_all())
+        page = Server(url, closing.pop_all())
     if block:
         with page:
             logger.info(

@@ -15,7 +15,7 @@ from ..labelling.project.loop import Asking
 from ..labelling.project.project import Among, Project
 from ..model.errors import FewPromptError
 from ..model.images import load_picture
-from .guards import LocalOnly
+from .guards import Guard
 
 ASSETS = Path(__file__).parent / "assets" / "labelling"
 # Python asks the system for these, and Windows may call a script plain text.
@@ -61,7 +61,7 @@ class Finishing(Body):
 
 def labelling_app(project: Project) -> FastAPI:
     app = FastAPI(openapi_url=None)  # FastAPI's own pages come from a CDN.
-    app.add_middleware(LocalOnly)
+    app.add_middleware(Guard)
     app.include_router(_requests(project), prefix="/api")
     for kind in (FewPromptError, OSError, RequestValidationError, RoutingError):
         app.add_exception_handler(kind, _plain_error)

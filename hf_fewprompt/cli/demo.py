@@ -7,8 +7,6 @@ from pathlib import Path
 from ..model.errors import FewPromptError
 from .options import add_hardware, add_model, positive
 
-HIGHEST_PORT = 65535
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
@@ -20,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..api.loading import load
+    from ..apps.serving import listen
 
-    if arguments.port > HIGHEST_PORT:
-        raise FewPromptError(f"A port is at most {HIGHEST_PORT}, not {arguments.port}.")
+    listen(arguments.port).close()  # Gradio takes the port itself, but only after the model has loaded.
     if importlib.util.find_spec("gradio") is None:
         raise FewPromptError("The demo needs Gradio: pip install gradio")
     classifier = load(arguments.model, device=arguments.device, precision=arguments.precision)

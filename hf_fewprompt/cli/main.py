@@ -15,10 +15,40 @@ from typing import NoReturn
 from .. import __version__
 from ..inference.kernel_caches import limit_kernel_caches
 from ..model.errors import FewPromptError
-from . import audit, compare, demo, discover, distill, evaluate, export, label, predict, push, suggest, summarize, train
+from . import (
+    audit,
+    compare,
+    demo,
+    discover,
+    distill,
+    evaluate,
+    export,
+    label,
+    predict,
+    push,
+    serve,
+    suggest,
+    summarize,
+    train,
+)
 from .options import Once
 
-COMMANDS = (train, predict, evaluate, compare, label, discover, suggest, audit, summarize, export, distill, push, demo)
+COMMANDS = (
+    train,
+    predict,
+    evaluate,
+    compare,
+    label,
+    discover,
+    suggest,
+    audit,
+    summarize,
+    export,
+    distill,
+    serve,
+    push,
+    demo,
+)
 USER_ERROR = 2
 INTERRUPTED = 130
 OBJECTS_BETWEEN_COLLECTIONS = 20_000

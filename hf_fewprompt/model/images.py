@@ -44,7 +44,7 @@ def load_picture(source: object, side: int) -> "Image.Image":
     try:
         if isinstance(source, Image.Image):
             return _upright_rgb(source, named)
-        with _opened(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:  # type: ignore[arg-type]
+        with open_picture(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:  # type: ignore[arg-type]
             if opened.width * opened.height <= MAX_PIXELS:
                 opened.draft(None, (side, side))
             return _upright_rgb(opened, named)
@@ -56,7 +56,7 @@ def load_picture(source: object, side: int) -> "Image.Image":
         raise FewPromptError(f"{named} is corrupt or not an image ({first_line(error).split(' <')[0]})") from error
 
 
-def _opened(file: str | io.BytesIO) -> "Image.Image":
+def open_picture(file: str | io.BytesIO) -> "Image.Image":
     Image.init()
     if "HEIF" not in Image.OPEN:
         try:

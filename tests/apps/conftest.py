@@ -2,6 +2,7 @@ import contextlib
 import functools
 import time
 
+import httpx
 import pytest
 from fastapi.testclient import TestClient
 
@@ -10,6 +11,11 @@ from hf_fewprompt.inference.sources import Reading
 from hf_fewprompt.labelling.embedding import Embedding
 from hf_fewprompt.labelling.encoder import Encoder
 from hf_fewprompt.labelling.project.opening import open_project
+
+
+def http_client(url, **options):
+    """It takes no proxy from the environment, and spends no time on loading certificates."""
+    return httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60, **options)
 
 
 class Visitor:

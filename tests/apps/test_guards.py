@@ -3,21 +3,30 @@ import signal
 import socket
 
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.testclient import TestClient
 
 from hf_fewprompt import FewPromptError
-from hf_fewprompt.apps.guards import LocalOnly
+from hf_fewprompt.apps.guards import Guard
 from hf_fewprompt.apps.serving import listen, stopping_on_signals
 
 OWN = "http://127.0.0.1:7870"
 
 
+def guarded(**options):
+    app = FastAPI()
+
+    @app.api_route("/{path:path}", methods=["GET", "POST"])
+    async def read(request: Request):
+        await request.body()
+        return "served"
+
+    return TestClient(Guard(app, max_bytes=100, **options), base_url=OWN)
+
+
 @pytest.fixture(scope="module")
 def client():
-    app = FastAPI()
-    app.api_route("/{path:path}", methods=["GET", "POST"])(lambda: "served")
-    return TestClient(LocalOnly(app, max_bytes=100), base_url=OWN)
+    return guarded()
 
 
 @pytest.mark.parametrize(
@@ -62,9 +71,15 @@ def test_a_link_from_elsewhere_opens_the_page_and_nothing_else(client):
     assert [client.request(*request, headers=link).status_code for request in asked] == [200, 403, 403]
 
 
-def test_a_body_must_be_within_the_limit_and_say_so(client):
-    bodies = [b"x" * 100, b"x" * 101, iter([b"x"])]
-    assert [client.post("/api", content=body).status_code for body in bodies] == [200, 413, 411]
+def test_a_server_for_other_computers_takes_any_name_but_no_other_site():
+    client, host = guarded(any_host=True), {"host": "example.com"}
+    origins = [{}, {"origin": "https://example.com"}, {"origin": "https://example.org"}]
+    assert [client.post("/api", headers=host | origin).status_code for origin in origins] == [200, 200, 403]
+
+
+def test_a_body_must_be_within_the_limit_even_if_it_comes_in_chunks(client):
+    bodies = [b"x" * 100, b"x" * 101, iter([b"x" * 50] * 2), iter([b"x" * 50] * 3)]
+    assert [client.post("/api", content=body).status_code for body in bodies] == [200, 413, 200, 413]
 
 
 def test_a_port_that_is_taken_is_refused_only_if_it_was_asked_for():
@@ -83,3 +98,11 @@ def test_a_kill_is_taken_as_ctrl_c_only_while_serving():
     with pytest.raises(KeyboardInterrupt), stopping_on_signals():
         signal.raise_signal(signal.SIGTERM)
     assert signal.getsignal(signal.SIGTERM) == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_a_second_kill_does_not_end_the_cleaning_up():
+    with stopping_on_signals():
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        assert signal.getsignal(signal.SIGTERM) == signal.SIG_IGN

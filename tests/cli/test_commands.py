@@ -149,10 +149,10 @@ def test_each_label_may_have_a_column_of_its_own(cli, backbone, write_jsonl, tmp
 
 def test_each_option_is_a_parameter_of_its_function():
     commands = build_parser()._subparsers._group_actions[0].choices
-    for name in ("predict", "evaluate", "discover", "suggest", "audit", "export", "distill"):
+    for name in ("predict", "evaluate", "discover", "suggest", "audit", "export", "distill", "serve"):
         function = getattr(hf_fewprompt, "classify_file" if name == "predict" else name)
         options = {action.dest for action in commands[name]._actions} - {"help", "file", "json"}
-        assert options == inspect.signature(function).parameters.keys() - {"rows", "progress"}
+        assert options == inspect.signature(function).parameters.keys() - {"rows", "progress", "block"}
 
 
 def test_a_folder_with_no_model_is_named(cli, write_jsonl, tmp_path):

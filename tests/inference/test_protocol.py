@@ -4,9 +4,7 @@ import base64
 import contextlib
 import io
 import json
-from dataclasses import replace
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,42 +12,22 @@ from scipy.special import expit, softmax
 
 from hf_fewprompt import FewPromptError, load
 from hf_fewprompt.inference.protocol import respond
-from hf_fewprompt.model.predictor import BLANK_TEXT, UNLIKE, Predictor, Scores
+from hf_fewprompt.model.predictor import BLANK_TEXT, UNLIKE, Predictor
 from hf_fewprompt.model.problem import MULTI_LABEL, SINGLE_LABEL
-from hf_fewprompt.model.task_spec import Rules, TaskSpec
 
 from .. import tiny
+from ..scorers import FINDER, Scripted, logits_of
 
-SPEC = TaskSpec(("a", "b", "c"), SINGLE_LABEL, ("text",), Rules(), {}, room=50, limit=100, measures_novelty=True)
-LOGITS = np.array([0.5, 2.0, -1.0], np.float32)
-
-
-class Constant:
-    """Gives every row the same logits. "zzz" is out of scope, and "screen" is an aspect."""
-
-    def __init__(self, **changes):
-        self.spec, self.rows = replace(SPEC, **changes), []
-
-    def score(self, rows, effort, batch_size, progress):
-        self.rows += rows
-        details = {"is_unlike": [row.text == "zzz" for row in rows], "has_photo": [bool(row.image) for row in rows]}
-        return Scores(self.spec.problem, np.tile(LOGITS, (len(rows), 1)), {}, details)
-
-    def find_spans(self, texts):
-        starts = {row: text.find("screen") for row, text in enumerate(texts)}
-        return {row: [(start, start + 6)] for row, start in starts.items() if start >= 0}, {}
-
-
-FINDER = {"roles": ("text", "aspect"), "finds_aspects": True}
+LOGITS = logits_of("good")
 
 
 def ask(inputs, model=None, **parameters):
-    return respond(Predictor(Constant(**model or {})), {"inputs": inputs, "parameters": parameters})
+    return respond(Predictor(Scripted(**model or {})), {"inputs": inputs, "parameters": parameters})
 
 
 def read(inputs, **model):
-    respond(Predictor(scorer := Constant(**model)), {"inputs": inputs})
-    return [tuple(row) for row in scorer.rows]
+    respond(Predictor(scorer := Scripted(**model)), {"inputs": inputs})
+    return [tuple(row) for row in scorer.batches[0]]
 
 
 @pytest.mark.parametrize(
@@ -82,12 +60,12 @@ def test_warnings_stand_on_every_item():
 
 def test_whole_rows_are_those_of_classify():
     texts = ["good", "zzz", ""]
-    assert ask(texts, whole_rows=True, none_label="other") == Predictor(Constant()).classify(texts, none_label="other")
+    assert ask(texts, whole_rows=True, none_label="other") == Predictor(Scripted()).classify(texts, none_label="other")
 
 
 def test_found_aspects_are_items_with_a_score():
     found, none, blank = ask(["the screen", "nothing", ""], FINDER)
-    score = pytest.approx(softmax(LOGITS)[1], abs=1e-6)
+    score = pytest.approx(softmax(logits_of("the screen", "screen"))[1], abs=1e-6)
     assert found == [{"term": "screen", "start": 4, "end": 10, "label": "b", "score": score}]
     assert (none, blank) == ([], [{"label": None, "score": None, "warning": BLANK_TEXT}])
     assert len(ask({"text": "the screen", "aspect": "screen"}, FINDER)[0]) == 3
@@ -127,7 +105,7 @@ def test_fields_are_named_as_roles_or_as_in_training():
 )
 def test_what_cannot_be_used_is_refused_by_name(body, model, message):
     with pytest.raises(FewPromptError, match=message):
-        respond(Predictor(Constant(**model)), body)
+        respond(Predictor(Scripted(**model)), body)
 
 
 def test_a_photo_is_its_own_bytes_and_never_a_path_or_a_url(mixed_folder, tmp_path):
@@ -160,7 +138,7 @@ JSON = st.recursive(
 
 @given(JSON, st.none() | JSON)
 def test_any_json_is_answered_in_json_or_refused(inputs, parameters):
-    predictor = Predictor(Constant(roles=("text", "aspect", "image")))
+    predictor = Predictor(Scripted(roles=("text", "aspect", "image")))
     with contextlib.suppress(FewPromptError):
         answers = respond(predictor, {"inputs": inputs, "parameters": parameters})
         assert len(json.loads(json.dumps(answers, allow_nan=False))) == (len(inputs) if type(inputs) is list else 1)
