@@ -42,7 +42,7 @@ class Session:
         rows, width = batch["input_ids"].shape
         count = min(rows, 2 * math.ceil(rows * width / TOKENS_PER_PIECE / 2))  # Even, so that no core is left waiting.
         pieces = [{name: values[part] for name, values in batch.items()} for part in np.array_split(range(rows), count)]
-        outputs = self.workers.map(lambda piece: self._run(piece, patience), pieces)
+        outputs = (self.workers.map if count > 1 else map)(lambda piece: self._run(piece, patience), pieces)
         return [np.concatenate(output) for output in zip(*outputs, strict=True)]
 
     def _run(self, piece: Arrays, patience: Arrays) -> list[np.ndarray]:

@@ -103,7 +103,8 @@ class BatchScorer:
         limits, problems = Limits.of(batch_size, self.runs_on, "image" in self.spec.roles), dict[int, str]()
         logits = np.zeros((len(rows), len(self.spec.labels)), np.float32)
         is_unlike, has_photo = np.zeros((2, len(rows)), bool)
-        for numbers, batch in _ahead(self._batches(rows, limits, problems)):
+        batches = self._batches(rows, limits, problems)
+        for numbers, batch in _ahead(batches) if len(rows) > 1 else batches:  # A lone row would wait for the thread.
             logits[numbers], *novelty = self.read(batch, effort)
             is_unlike[numbers] = bool(novelty) and novelty[0][:, 0] > 0
             has_photo[numbers] = batch.get("image_mask", False)
