@@ -61,6 +61,7 @@ nav:
       - acting.md
       - large-files.md
       - exports.md
+      - serving.md
       - sharing.md
   - Kinds of row and task:
       - long-texts.md

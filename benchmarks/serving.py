@@ -1,6 +1,6 @@
 """Measures `fewprompt serve`: a lone client's latency, 32 clients' rate against `predict`'s, and memory under load.
 
-    python -m benchmarks.serving [--model EXPORT --rows ROWS.jsonl]
+    python -m benchmarks.serving [--model EXPORT --rows ROWS.jsonl [--only speed|endurance]]
 
 Without the options, it prints the committed results. The clients connect only to a server that this script has
 started on the loopback address, and stop after a fixed number of requests.
@@ -28,8 +28,9 @@ import psutil
 import hf_fewprompt
 
 from .data import read_rows
-from .measuring import RESULTS
+from .measuring import RESULTS, report
 
+PARTS = ("speed", "endurance")
 CLIENTS, ROUNDS, WARM_UP_ROWS, LONE_REQUESTS = 32, 3, 32, 400
 MANY_REQUESTS, MEMORY_READINGS = 100_000, 10
 PATIENCE = 120  # Seconds for one run of the clients.
@@ -156,7 +157,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", type=Path, help="an int8 export")
     parser.add_argument("--rows", type=Path, help="JSON Lines of short texts")
-    arguments, saved = parser.parse_args(argv), RESULTS / "serving.json"
+    parser.add_argument("--only", choices=PARTS, help="keep the other part's committed results")
+    arguments = parser.parse_args(argv)
     if (arguments.model is None) != (arguments.rows is None):
         parser.error("--model and --rows need each other")
     if arguments.model:
@@ -164,9 +166,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             os.environ.pop(name, None)
         texts = list(dict.fromkeys(row["text"] for row in read_rows(arguments.rows)))
         with tempfile.TemporaryDirectory() as scratch:
-            results = speed(arguments.model, texts, Path(scratch)) | endurance(tiny_export(Path(scratch)), texts)
-        saved.write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
-    print(table(json.loads(saved.read_text(encoding="utf-8"))))
+            if arguments.only != "endurance":
+                report("serving-speed", speed(arguments.model, texts, Path(scratch)))
+            if arguments.only != "speed":
+                report("serving-endurance", endurance(tiny_export(Path(scratch)), texts))
+    saved = (json.loads((RESULTS / f"serving-{part}.json").read_bytes()) for part in PARTS)
+    print(table({name: value for results in saved for name, value in results.items()}))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ class Job(Future[list[object]]):
 
     def __init__(self, request: Request, finds: bool) -> None:
         super().__init__()
-        self.request, self.finds, self.answers = request, finds, list[object]()
+        self.request, self.answers = request, list[object]()
+        self.kind = finds, request.explain  # Only requests of one kind can share a batch.
         sizes = (
             1 + len(f"{text}{second}") // CHARACTERS_OF_A_ROW + ROWS_OF_A_PHOTO * bool(photo)
             for text, second, photo in zip_longest(*(cells or () for cells in request.rows))
@@ -75,10 +76,15 @@ class Batcher:
     def __exit__(self, *error: object) -> None:
         with self._changed:
             self._is_closed = True
-            for job in list(self._waiting):
-                job.cancel()
+            self.drop_all()
             self._changed.notify()
         self._thread.join()
+
+    def drop_all(self) -> None:
+        """Each request that is not yet answered fails with `Cancelled`."""
+        with self._changed:
+            for job in list(self._waiting):
+                job.fail(Cancelled())
 
     def submit(self, request: Request) -> Job:
         job = Job(request, self.classifier.finds_in(request.rows))
@@ -99,23 +105,21 @@ class Batcher:
             del parts  # Or users' rows would stay in memory until the next request.
 
     def _next_batch(self) -> list[Part]:
-        """An equal share of each request that can be read together with the next in turn. It is empty at the end."""
+        """An equal share of each request of the kind whose turn it is. It is empty once the batcher is closed."""
         with self._changed:
             while not (jobs := [job for job in self._waiting if not job.done()]):
                 if self._is_closed:
                     return []
                 self._changed.wait()
-            if (first := jobs[0]).request.explain:  # One row's reasons take as long as a batch.
-                jobs, room = [first], 1
-            else:
-                jobs = [job for job in jobs if job.finds == first.finds and not job.request.explain]
-                room = self.size
+            jobs = [job for job in jobs if job.kind == jobs[0].kind]
+            room = 1 if jobs[0].request.explain else self.size  # One row's reasons take as long as a batch.
             parts, share = [], room // len(jobs)
             for job in jobs:
                 parts.append(job.next_part(share))
-                self._waiting[job] = self._waiting.pop(job)
                 if (room := room - parts[-1].size) <= 0:
                     break
+            for job in (*jobs[len(parts) :], *jobs[: len(parts)]):  # Other kinds come first, and these parts last.
+                self._waiting[job] = self._waiting.pop(job)
             return parts
 
     def _answer(self, parts: Sequence[Part]) -> None:

@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.types import Receive
 
+from ..inference.classifier import Cancelled
 from ..inference.protocol import Request
 from ..model.errors import FewPromptError, first_line, listed
 from ..model.images import MAX_PIXELS, open_picture
@@ -50,14 +51,17 @@ class Intake:
         self.requests, self.bytes, self.is_closing = 0, 0, False
 
     def drain(self) -> None:
-        """Refuses new requests, and returns when the accepted ones are answered."""
+        """Refuses new requests, and returns when the accepted ones are answered. Ctrl-C drops them."""
         self.is_closing = True
-        while self.requests:
-            time.sleep(0.02)
+        try:
+            while self.requests:
+                time.sleep(0.02)
+        finally:
+            self.batcher.drop_all()
 
     def check_open(self) -> None:
         if self.is_closing:
-            raise HTTPException(503, "The server is shutting down.", RETRY | {"connection": "close"})
+            raise _closing()
 
     async def answer(self, http: HttpRequest, whole_rows: bool) -> list[object]:
         body = bytearray()
@@ -119,8 +123,14 @@ class Intake:
         watching = asyncio.create_task(watch())
         try:
             return await asyncio.wrap_future(job)
+        except Cancelled as error:
+            raise _closing() from error
         finally:
             watching.cancel()
+
+
+def _closing() -> HTTPException:
+    return HTTPException(503, "The server is shutting down.", RETRY | {"connection": "close"})
 
 
 def _busy(limit: str) -> HTTPException:

@@ -1,13 +1,12 @@
 """Which requests share a batch, and what becomes of one that fails or is no longer wanted."""
 
 import contextlib
-from concurrent.futures import CancelledError
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_fewprompt import Classifier, FewPromptError
+from hf_fewprompt import Cancelled, Classifier, FewPromptError
 from hf_fewprompt.apps.batching import CHARACTERS_OF_A_ROW, Batcher
 from hf_fewprompt.inference.protocol import Request, respond
 
@@ -48,6 +47,14 @@ def test_a_large_request_does_not_hold_up_a_small_one():
     assert scorer.texts[1:] == [[*many[:4], "small"], many[4:12], many[12:]]
 
 
+def test_a_plain_request_waits_for_the_reasons_of_only_one_row(monkeypatch):
+    monkeypatch.setattr(Classifier, "examine", lambda self, rows, explain, progress: self.score(rows, progress))
+    with held() as (scorer, submit, _):
+        explained = [submit([f"{name}1", f"{name}2"], whole_rows=True, explain=True) for name in "ab"]
+        finish(scorer, *explained, submit("plain"))
+    assert scorer.texts[1:] == [["a1"], ["plain"], ["b1"], ["a2"], ["b2"]]
+
+
 def test_a_long_text_counts_as_several_rows():
     with held() as (scorer, submit, _):
         finish(scorer, submit([letter * 3 * CHARACTERS_OF_A_ROW for letter in "abc"] + ["d" * 99_999]))
@@ -85,5 +92,5 @@ def test_closing_cancels_what_is_left():
     with held() as (_, submit, first):
         waiting = submit("one")
     for job in (first, waiting):
-        with pytest.raises(CancelledError):
+        with pytest.raises(Cancelled):
             job.result(0)

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import huggingface_hub
 import pytest
@@ -207,6 +208,16 @@ def test_closing_finishes_what_was_accepted_and_refuses_the_rest(monkeypatch):
         running.scorer.go_on.set()
         assert [len(reply.result().json()) for reply in accepted] == [1, 200]
         closing.join()
+
+
+def test_ctrl_c_while_closing_refuses_what_is_left(monkeypatch):
+    monkeypatch.setattr(intake, "time", mock.Mock(**{"sleep.side_effect": KeyboardInterrupt}))
+    with served() as running, ThreadPoolExecutor() as clients:
+        accepted = clients.submit(running.post, "hold")
+        assert running.scorer.is_held.wait(PATIENCE)
+        with pytest.raises(KeyboardInterrupt):
+            running.server.close()
+        assert refusal(accepted.result()) == "503 The server is shutting down."
 
 
 def test_a_key_is_needed_for_all_but_health_and_the_documentation(monkeypatch, online):
