@@ -113,20 +113,22 @@ class Intake:
 
     async def _while_wanted(self, request: Request, receive: Receive) -> list[object]:
         """If the client leaves, its rows leave the queue."""
-
-        async def watch() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            job.fail(ClientDisconnect())
-
-        job = self.batcher.submit(request)
-        watching = asyncio.create_task(watch())
+        answers, leaving = asyncio.wrap_future(self.batcher.submit(request)), asyncio.create_task(_departure(receive))
         try:
-            return await asyncio.wrap_future(job)
+            await asyncio.wait([answers, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if not answers.done():
+                raise ClientDisconnect
+            return answers.result()
         except Cancelled as error:
             raise _closing() from error
         finally:
-            watching.cancel()
+            answers.cancel()
+            leaving.cancel()
+
+
+async def _departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def _closing() -> HTTPException:

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import gc
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -27,6 +29,7 @@ import hf_fewprompt
 from hf_fewprompt import Classifier, FewPromptError, serve
 from hf_fewprompt.apps import intake
 from hf_fewprompt.apps.server import KEY_VARIABLE
+from hf_fewprompt.inference.protocol import Request
 from hf_fewprompt.model.predictor import UNLIKE
 
 from .. import tiny
@@ -187,6 +190,19 @@ def test_the_bodies_in_the_queue_are_limited_together(monkeypatch):
             assert refusal(running.post("good")).startswith("429 The queue is at its limit of 100 bytes")
         running.wait_until_queued(0)
         assert running.post("good").status_code == 200
+
+
+def test_a_request_leaves_memory_without_waiting_for_the_garbage_collector(plain, monkeypatch, request):
+    """A command collects rarely, and a request may hold many megabytes."""
+    read, alive = Request.read, weakref.WeakValueDictionary()
+    monkeypatch.setattr(Request, "read", lambda *given: alive.setdefault(object(), read(*given)))
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    assert [plain.post("good").status_code, plain.post(["a"] * 17, "/classify", explain=True).status_code] == [200, 413]
+    with plain.begin(b'{"inputs": "hold"}'):
+        assert plain.scorer.is_held.wait(PATIENCE)
+        assert alive
+    wait_until(lambda: not alive)
 
 
 def test_a_body_that_never_ends_is_given_up(plain, monkeypatch):
