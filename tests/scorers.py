@@ -19,7 +19,7 @@ def logits_of(text, second=""):
 
 
 class Scripted:
-    """To it "zzz" is out of scope, "screen" is an aspect, "refuse" and "crash" raise, and "hold" awaits `go_on`."""
+    """To it "zzz" is out of scope and "screen" is an aspect. "hold" awaits `go_on`, and a few texts raise errors."""
 
     runs_on = "cpu"
 
@@ -42,6 +42,8 @@ class Scripted:
             raise FewPromptError("That row is refused.")
         if "crash" in texts:
             raise RuntimeError("a secret detail")
+        if "panic" in texts:
+            raise BaseException("as the tokenizers library does")
         logits = np.array([logits_of(row.text, row.second) for row in rows]).reshape(-1, 3)
         details = {"is_unlike": [text == "zzz" for text in texts], "has_photo": [bool(row.image) for row in rows]}
         return Scores(self.spec.problem, logits, {}, details)

@@ -48,7 +48,7 @@ class Job(Future[list[object]]):
             with contextlib.suppress(InvalidStateError):  # It has been cancelled.
                 self.set_result(self.answers)
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
         with contextlib.suppress(InvalidStateError):
             self.set_exception(error)
 
@@ -136,7 +136,7 @@ class Batcher:
                 replies.append(job.request.reply(self.classifier, scores.take(range(start, start + len(rows)))))
                 start += len(rows)
             self.observe(scores, time.perf_counter() - started)
-        except Exception as error:
+        except BaseException as error:  # A panic in a Rust library is no Exception, and must not end this thread.
             if len(parts) == 1:
                 parts[0].job.fail(error)
             else:

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from PIL import Image
 from starlette.exceptions import HTTPException
@@ -30,7 +31,7 @@ RETRY = {"retry-after": "1"}
 
 
 @dataclass(frozen=True)
-class Limits:
+class RequestLimits:
     """Of one request's rows and bytes, and of the requests that are accepted and not yet answered."""
 
     max_rows: int
@@ -46,7 +47,7 @@ class Limits:
 class Intake:
     """Its counts are changed only on the event loop."""
 
-    def __init__(self, batcher: Batcher, limits: Limits) -> None:
+    def __init__(self, batcher: Batcher, limits: RequestLimits) -> None:
         self.batcher, self.limits = batcher, limits
         self.requests, self.bytes, self.is_closing = 0, 0, False
 
@@ -113,7 +114,8 @@ class Intake:
 
     async def _while_wanted(self, request: Request, receive: Receive) -> list[object]:
         """If the client leaves, its rows leave the queue."""
-        answers, leaving = asyncio.wrap_future(self.batcher.submit(request)), asyncio.create_task(_departure(receive))
+        answers: asyncio.Future[Any] = asyncio.wrap_future(self.batcher.submit(request))
+        leaving: asyncio.Future[Any] = asyncio.create_task(_departure(receive))
         try:
             await asyncio.wait([answers, leaving], return_when=asyncio.FIRST_COMPLETED)
             if not answers.done():

@@ -1,6 +1,7 @@
 """The server's Prometheus metrics. No label's value comes from a request, so their number is bounded."""
 
 import time
+from typing import Any
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -21,7 +22,7 @@ class Metrics:
     def __init__(self, spec: TaskSpec) -> None:
         self.spec, self.registry = spec, CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        own = {"namespace": "fewprompt", "registry": self.registry}
+        own: dict[str, Any] = {"namespace": "fewprompt", "registry": self.registry}
         self.requests = Counter("requests", "Requests that have ended.", ["route", "status"], **own)
         self.request_seconds = Histogram("request_seconds", "A request's time.", ["route"], buckets=SECONDS, **own)
         self.queued = Gauge("queued_requests", "Requests that are accepted and not yet answered.", **own)
@@ -43,7 +44,7 @@ class Metrics:
         else:
             decisions = scores.problem.decide(scores.probabilities[~np.isnan(scores.logits[:, 0])])
             labels = [scores.problem.spell(decision, self.spec.labels) for decision in decisions]
-        for label in (label for own in labels for label in as_list(own, "labels")):
+        for label in (label for given in labels for label in as_list(given, "labels")):
             if counter := self.predictions.get(str(label)):
                 counter.inc()
 

@@ -11,7 +11,7 @@ from ..model.errors import FewPromptError
 from ..model.rows import Rows
 from ..model.task_spec import Effort, Precision
 from .batching import Batcher
-from .intake import MAX_BYTES, MAX_BYTES_WITH_PHOTOS, MAX_QUEUE, MAX_ROWS, Intake, Limits
+from .intake import MAX_BYTES, MAX_BYTES_WITH_PHOTOS, MAX_QUEUE, MAX_ROWS, Intake, RequestLimits
 from .metrics import Metrics
 from .server_routes import server_app
 from .serving import LOOPBACK, Server, listen, serving, stopping_on_signals
@@ -63,12 +63,12 @@ def serve(
     """
     key, loader = _key(), Loader(model, device, precision, effort, batch_size)
     usual_bytes = MAX_BYTES_WITH_PHOTOS if "image" in loader.spec.roles else MAX_BYTES
-    limits, metrics = Limits(max_rows, usual_bytes if max_bytes is None else max_bytes, max_queue), Metrics(loader.spec)
+    limits = RequestLimits(max_rows, usual_bytes if max_bytes is None else max_bytes, max_queue)
     with stopping_on_signals():
         with contextlib.ExitStack() as closing:
             listener = closing.enter_context(listen(port, host=host))
             is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-            classifier = loader.load()
+            classifier, metrics = loader.load(), Metrics(loader.spec)
             # A model's first row is slow, and shows whether it runs at all.
             classifier.examine(Rows(["Hello."], ["Hello."] if loader.spec.reads_pairs else None))
             intake = Intake(closing.enter_context(Batcher(classifier, metrics.observe)), limits)

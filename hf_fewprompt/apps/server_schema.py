@@ -6,7 +6,7 @@ from ..inference.protocol import FUNCTIONS
 from ..model.images import MAX_PIXELS
 from ..model.rows import title_roles
 from ..model.task_spec import TaskSpec
-from .intake import MAX_EXPLAINED_CHARACTERS, MAX_EXPLAINED_ROWS, UPLOAD_SECONDS, Limits
+from .intake import MAX_EXPLAINED_CHARACTERS, MAX_EXPLAINED_ROWS, UPLOAD_SECONDS, RequestLimits
 
 Schema = dict[str, Any]
 
@@ -73,7 +73,7 @@ _WHOLE_ROW = {
 }
 
 
-def operation(spec: TaskSpec, limits: Limits, whole_rows: bool) -> Schema:
+def operation(spec: TaskSpec, limits: RequestLimits, whole_rows: bool) -> Schema:
     """One route's request and replies. They name no label, since the documentation needs no key."""
     fields = {role: _value("string null", "A title, read in front of the text.") for role in title_roles(spec.columns)}
     fields |= {role: _value("string null", _FIELDS[role]) for role in spec.roles}

@@ -58,7 +58,7 @@ class Request:
         if not isinstance(body, dict) or body.get("inputs") is None:
             raise FewPromptError('A request is a JSON object such as {"inputs": "a text"}.')
         _refuse_others("A request", body, ("inputs", "parameters"))
-        parameters = {"whole_rows": whole_rows} | _parameters(body.get("parameters"))
+        parameters: dict[str, Any] = {"whole_rows": whole_rows, **_parameters(body.get("parameters"))}
         inputs = body["inputs"] if isinstance(body["inputs"], list) else [body["inputs"]]
         request = cls(read_rows(predictor.spec, inputs, read_table=_cells), **parameters)
         ranking = {"top_k": request.top_k, "function_to_apply": request.function_to_apply}

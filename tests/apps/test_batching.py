@@ -63,9 +63,9 @@ def test_a_long_text_counts_as_several_rows():
 
 def test_a_bad_row_fails_only_its_own_request():
     with held() as (scorer, submit, _):
-        good, refused, crashed, other = submit("one"), submit(["two", "refuse"]), submit("crash"), submit("three")
+        good, *bad, other = map(submit, ["one", ["two", "refuse"], "crash", "panic", "three"])
         assert finish(scorer, good, other) == [respond(Classifier(Scripted()), {"inputs": t}) for t in ("one", "three")]
-        assert [type(job.exception(PATIENCE)) for job in (refused, crashed)] == [FewPromptError, RuntimeError]
+        assert [type(job.exception(PATIENCE)) for job in bad] == [FewPromptError, RuntimeError, BaseException]
 
 
 def test_a_cancelled_request_is_never_read_and_one_that_is_being_read_is_given_up():
