@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 MAX_REASONS = 5
 MAX_PARTS, PARTS_OF_A_PASSAGE = 48, 24  # More words than this are tried in runs.
 MIN_SHARE_OF_BEST = 0.1
+# Each removal costs a passage. For a label, as many are tried as fit this many tokens, and never fewer than this.
+TOKENS_FOR_TRIALS, MIN_TRIALS = 2048, 8
 # A word; up to two characters of a script that has no spaces; or an emoji or other symbol.
 _WORD = re.compile(
     r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}"
@@ -59,7 +61,8 @@ class Explainer:
     """Explains one row, by reading it again without each of its words.
 
     A long text is read in passages of a window's length, which are weighed as windows are. A removal then costs one
-    passage, and passages that have next to no weight in the answer are not searched.
+    passage, and passages that have next to no weight in the answer are not searched. Where that is still too much to
+    read, the fastest reader first reads the words by themselves, and only the most promising are removed.
     """
 
     def __init__(self, scorer: BatchScorer, effort: Effort | None, image: object, progress: Progress) -> None:
@@ -85,12 +88,12 @@ class Explainer:
         texts, seconds = ([_BLANKED_LINE.sub("", pair[side]) for pair in pairs] for side in (0, 1))
         return self.scorer.encoder.encode(Rows(texts, seconds).cleaned(replace(self.spec, keep_quotes=True)))
 
-    def _logits(self, pairs: Sequence[tuple[str, str]], photo: Arrays) -> np.ndarray:
+    def _logits(self, pairs: Sequence[tuple[str, str]], photo: Arrays, effort: Effort | None = None) -> np.ndarray:
         ids, logits = self._encode(pairs)[0], np.zeros((len(pairs), len(self.spec.labels)), np.float32)
         for rows in batches_by_length(list(map(len, ids)), Limits.of(None, self.scorer.runs_on, bool(photo))):
             batch = padded([ids[row] for row in rows], self.spec.token_ids["pad"])
             batch.update({name: values.repeat(len(rows), 0) for name, values in photo.items()})
-            logits[rows] = self.scorer.read(batch, self.effort)[0]
+            logits[rows] = self.scorer.read(batch, effort or self.effort)[0]
             self.progress(0)
         return logits
 
@@ -110,10 +113,10 @@ class Explainer:
         weights = Windows(self.spec).weights(logits, np.zeros(len(logits), int))
         return np.broadcast_to(weights, logits.shape)
 
-    def reasons(self, text: str, second: str, labels: Sequence[int]) -> list[Answer]:
-        """For each label, the words whose removal most lowers its log odds, by their `weight`."""
-        passages = self._passages(text, second)
-        logits = self._logits([(text[slice(*span)], second) for span, _ in passages], self.photo)
+    def _reasons(
+        self, text: str, second: str, passages: Sequence[_Passage], logits: np.ndarray, labels: Sequence[int]
+    ) -> list[Answer]:
+        """For each label, the words whose removal most lowers its log odds. `logits` are the passages'."""
         weights = self._weights(logits)[:, labels]
         counted = {
             place: passage
@@ -122,6 +125,7 @@ class Explainer:
         }
         if not (trials := self._trials(text, second, counted, len(passages) > 1)):
             return []
+        trials = self._shortlist(text, second, trials, weights, labels)
         variants = np.repeat(logits[None], 1 + len(trials), 0)
         numbers, places = np.array([(n, place) for n, trial in enumerate(trials, 1) for place in trial.passages]).T
         variants[numbers, places] = self._logits([p for trial in trials for p in trial.passages.values()], self.photo)
@@ -149,6 +153,22 @@ class Explainer:
             trials.append(_Trial("text_pair", span, reread))
         return trials
 
+    def _shortlist(
+        self, text: str, second: str, trials: list[_Trial], weights: np.ndarray, labels: Sequence[int]
+    ) -> list[_Trial]:
+        """Those whose words, read alone, point most to a label. A few words say nothing of how a pair is related."""
+        count = max(MIN_TRIALS, TOKENS_FOR_TRIALS // len(self._encode([*trials[0].passages.values()])[0][0]))
+        if self.spec.reads_pairs or len(trials) <= count * len(labels):
+            return trials
+        rows = [(text[slice(*trial.span)], second) for trial in trials]
+        try:
+            alone = self._logits(rows, self.photo, "low")
+        except FewPromptError:  # An export of an early format has no low effort.
+            alone = self._logits(rows, self.photo)
+        odds = np.stack([self.spec.problem.log_odds(alone, label) for label in labels], 1)
+        promise = (odds - odds.mean(0)) * weights[[place for trial in trials for place in trial.passages]]
+        return [trials[number] for number in np.unique(np.argsort(-promise, 0, kind="stable")[:count])]
+
     def _contributions(self, text: str, second: str, logits: np.ndarray) -> dict[str, np.ndarray]:
         """What each reader adds to the logits. A photo that has no reader of its own is hidden to see what it adds."""
         has_photo, added = bool(self.photo) and bool(self.photo["image_mask"].any()), {}
@@ -163,11 +183,15 @@ class Explainer:
         return added
 
     def explain(self, text: str, second: str, logits: np.ndarray) -> Answer:
-        """`readers` says how far each reader, and the photo, puts the likeliest label ahead."""
+        """`readers` says how far each reader, and the photo, puts the likeliest label ahead in the main passage."""
         order, is_multi_label = np.argsort(-logits, kind="stable").tolist(), self.spec.is_multi_label
         labels = [label for label in order if logits[label] > 0] if is_multi_label else order[:1]
+        passages = self._passages(text, second)
+        rows = [(text[slice(*span)], second) for span, _ in passages]
+        own = logits[None] if rows == [(text, second)] else self._logits(rows, self.photo)
+        main = self._weights(own)[:, order[0]].argmax()
         leads = {
             name: round(float(added[order[0]] - added[order[1]] * (not is_multi_label)), DECIMALS)
-            for name, added in self._contributions(text, second, logits).items()
+            for name, added in self._contributions(*rows[main], own[main]).items()
         }
-        return {"reasons": self.reasons(text, second, labels) if labels else [], "readers": leads}
+        return {"reasons": self._reasons(text, second, passages, own, labels) if labels else [], "readers": leads}

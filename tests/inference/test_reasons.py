@@ -1,12 +1,16 @@
 """Reasons for long texts, for e-mails and for several labels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from hf_fewprompt import FewPromptModel, load
+from hf_fewprompt import FewPromptError, FewPromptModel, load
+from hf_fewprompt.inference import explaining
 from hf_fewprompt.inference.classifier import Classifier
 from hf_fewprompt.inference.windowed import WindowedScorer
+from hf_fewprompt.model.problem import MULTI_LABEL
 from hf_fewprompt.model.rows import Rows
 
 from .. import tiny
@@ -50,6 +54,46 @@ def test_a_long_text_costs_one_window_for_each_removal_and_its_verdict_is_found(
     best = answer["reasons"][0]
     odds = np.diff(Classifier(scorer).score(Rows([text, text[: best["start"]] + text[best["end"] :]])).logits)[:, 0]
     assert best["weight"] == pytest.approx(odds[1] - odds[0], abs=0.1)
+
+
+class EarlyExport(Counter):
+    def read_window(self, batch, effort):
+        if effort == "low":
+            raise FewPromptError("This export always runs every reader.")
+        return super().read_window(batch, effort)
+
+
+@pytest.mark.parametrize("kind", [Counter, EarlyExport])
+def test_in_a_paragraph_only_the_promising_words_are_removed_and_their_weights_are_exact(classifier, monkeypatch, kind):
+    words = ["the", "film", "book", "phone", "food"] * 9
+    words[7], words[20], words[33], words[40] = "love", "hate", "love", "love"
+    found = {}
+    for tokens in (0, 10**6):
+        monkeypatch.setattr(explaining, "TOKENS_FOR_TRIALS", tokens)
+        scorer = kind(classifier.spec, classifier.scorer.encoder)
+        found[tokens] = Classifier(scorer).classify([" ".join(words)], explain=True)[0]["reasons"], scorer.tokens_read
+    (reasons, few), (every, many) = found.values()
+    assert reasons == every
+    assert [(reason["word"], reason["weight"]) for reason in reasons] == [("love", 1)] * 3
+    assert few < many / 3
+
+
+def test_each_of_several_labels_has_a_shortlist_of_its_own(classifier, monkeypatch):
+    monkeypatch.setattr(explaining, "TOKENS_FOR_TRIALS", 0)
+    monkeypatch.setattr(explaining, "MIN_TRIALS", 1)
+    scorer = Counter(replace(classifier.spec, problem=MULTI_LABEL), classifier.scorer.encoder)
+    (answer,) = Classifier(scorer).classify(["the film hate the book love the food"], explain=True)
+    assert {reason["label"]: reason["word"] for reason in answer["reasons"]} == {"negative": "hate", "positive": "love"}
+
+
+def test_the_readers_of_a_long_text_are_asked_about_one_passage(classifier):
+    lengths = []
+    with classifier.model.register_forward_pre_hook(
+        lambda model, _, inputs: lengths.append(inputs["input_ids"].shape[1]), with_kwargs=True
+    ):
+        (answer,) = classifier.classify(["the film book phone food " * 100 + "love love " * 40], explain=True)
+    assert sum(length > 500 for length in lengths) == 1
+    assert (answer["prediction"], answer["readers"]["prompt"] > 0) == ("positive", True)
 
 
 def test_no_reason_lies_past_the_cut(trained):
