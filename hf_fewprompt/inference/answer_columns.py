@@ -9,6 +9,7 @@ from ..data.added_columns import free_name
 from ..data.label_cells import JOINER
 from ..data.table import Row
 from ..model.predictor import Answer, Scores
+from ..model.task_spec import TaskSpec
 from .classifier import Classifier, Requests
 
 
@@ -25,6 +26,17 @@ def typical_answer(classifier: Classifier, requests: Requests, finds: bool) -> A
         answer["reasons"] = [reason | ({"label": "a"} if spec.is_multi_label else {})]
         answer["readers"] = dict.fromkeys(readers, 1.0)
     return answer | {"warning": "a warning"}
+
+
+def mixes_types(spec: TaskSpec, none_label: object) -> bool:
+    """Whether a column of one type can hold the predictions only as text, as with ratings and "other"."""
+    return none_label is not None and type(none_label) is not type(spec.spelled_labels[0])
+
+
+def _with_text_labels(answer: Answer) -> Answer:
+    if (label := answer["prediction"]) is None:
+        return answer
+    return answer | {"prediction": list(map(str, label)) if isinstance(label, list) else str(label)}
 
 
 def _joined(name: str, value: Any) -> str:
@@ -48,7 +60,10 @@ class AnswerColumns:
     A flat format has no nested values. It gets a column for each label's score, and a line for each aspect.
     """
 
-    def __init__(self, user_columns: Sequence[str], typical: Answer, is_flat: bool) -> None:
+    def __init__(
+        self, user_columns: Sequence[str], typical: Answer, is_flat: bool, labels_as_text: bool = False
+    ) -> None:
+        self.labels_as_text = labels_as_text
         scores = [f"score_{label}" for label in typical.get("scores", ())]
         flat = (usual for name in _by_aspect(typical)[0] for usual in (scores if name == "scores" else [name]))
         self.names = {usual: free_name(usual, user_columns) for usual in (flat if is_flat else typical)}
@@ -56,6 +71,7 @@ class AnswerColumns:
         self.typical = self.lines({}, typical)[0]
 
     def lines(self, row: Row, answer: Answer) -> list[Row]:
+        answer = _with_text_labels(answer) if self.labels_as_text else answer
         if not self.is_flat:
             return [row | {self.names[name]: value for name, value in answer.items()}]
         return [self._flat_line(row, part) for part in _by_aspect(answer)]

@@ -15,7 +15,7 @@ from ..data.writers import is_flat, write_answers
 from ..model.errors import FewPromptError
 from ..model.predictor import Progress, Scores
 from ..model.rows import Rows
-from .answer_columns import AnswerColumns, typical_answer
+from .answer_columns import AnswerColumns, mixes_types, typical_answer
 from .classifier import Cancelled, Classifier, Requests, Watcher, counting
 from .forecast import Forecast, faster_way
 from .journal import Journal, input_fingerprint
@@ -65,7 +65,9 @@ class FileJob:
                 pass
             return
         typical = typical_answer(self.classifier, self.requests, self.finds)
-        columns = AnswerColumns(table.columns, typical, is_flat(self.output))
+        is_typed = self.output is not None and self.output.suffix == ".parquet"
+        as_text = is_typed and mixes_types(self.classifier.spec, self.requests.none_label)
+        columns = AnswerColumns(table.columns, typical, is_flat(self.output), as_text)
         for usual, name in columns.names.items():
             if name != usual:
                 logger.info(f"The file has its own {usual!r} column, so ours is {name!r}.")
