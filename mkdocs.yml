@@ -62,6 +62,7 @@ nav:
       - large-files.md
       - exports.md
       - serving.md
+      - spark.md
       - sharing.md
   - Kinds of row and task:
       - long-texts.md

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from .api import late_registration
 
 if TYPE_CHECKING:
+    from . import spark as spark
     from .api.comparing import compare as compare
     from .api.evaluating import evaluate as evaluate
     from .api.loading import load as load
@@ -65,6 +66,8 @@ __all__ = list(_MODULES)
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "spark":  # It is not in `__all__`, where it would replace a user's own `spark`.
+            return importlib.import_module(".spark", __name__)
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)

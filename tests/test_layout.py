@@ -10,7 +10,7 @@ from hf_fewprompt.model.safe_folder import code_files
 PACKAGE = Path(hf_fewprompt.__file__).parent
 # Each line imports only from itself and from those above it.
 LAYERS = ["model", "data estimators", "tasks evaluation", "hub", "inference", "api", "training exporting", "fitting"]
-LAYERS += ["labelling", "apps scikit_learn", "cli", "__main__"]
+LAYERS += ["labelling", "apps scikit_learn spark", "cli", "__main__"]
 DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 FILES = {
     file.relative_to(PACKAGE).with_suffix("").parts: file for file in PACKAGE.rglob("*.py") if file.stem != "__init__"

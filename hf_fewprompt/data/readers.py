@@ -53,6 +53,8 @@ LABEL_ADAPTERS: tuple[Adapter, ...] = (
 
 def open_table(source: object, options: ReadOptions = ReadOptions(), split: str = "train") -> Table:  # noqa: B008
     """`split` is the part of a Hub data set to read if none is named."""
+    if isinstance(source, Table):  # Whoever made it has the rows, and they stay as they are.
+        return source
     table = _as_stored(source, options, split)
     for adapter in ROW_ADAPTERS + LABEL_ADAPTERS * options.reads_labels:
         adapted = adapter(table)
