@@ -280,7 +280,9 @@ TABLES: dict[str, tuple[dict[str, Setting], dict[str, dict[str, object]]]] = {
         {
             "No bias": {ESTIMATORS + "stopping.PRIOR": Prior([1.0], own=2.0, shared=0.0)},
             "No bootstrap": {ESTIMATORS + "stopping._simulated": lambda *logits: logits},
-            "No least margin": {ESTIMATORS + "stopping.MARGIN_FOR_FEW_ROWS": 0.0},
+            "No close calls assumed": {ESTIMATORS + "stopping.margin_for_errors": lambda errors: 0.0},
+            "No least margin": {ESTIMATORS + "stopping.LEAST_MARGIN": 0.0},
+            "A least margin of 1.5": {ESTIMATORS + "stopping.LEAST_MARGIN": 1.5},
         },
     ),
 }

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from hf_fewprompt.exporting.graph import random_rows
-from hf_fewprompt.exporting.quantization import smooth_outliers
 from hf_fewprompt.exporting.tracing import trace
+from hf_fewprompt.inference.int8 import int8_layers, random_rows
 from hf_fewprompt.inference.onnx_session import Session
 from hf_fewprompt.model.encoding import Limits, batches_by_length, padded
+from hf_fewprompt.model.modeling_fewprompt import as_tensors
+from hf_fewprompt.model.readers import with_stand_ins
 
 
 class _Embedder(nn.Module):
@@ -25,14 +26,14 @@ class _Embedder(nn.Module):
 
 def int8_predictor(model: Any, file: Path) -> Callable[[list[str]], Any]:
     tokenizer, embedder = model.model_body.tokenizer, _Embedder(model.model_body).eval()
-    sample = dict(tokenizer.pad({"input_ids": random_rows(tokenizer)}, return_tensors="pt"))
-    smooth_outliers(embedder, sample)
-    file.write_bytes(trace(embedder, sample, ["embedding"], int8=True).SerializeToString())
+    sample = as_tensors(random_rows(tokenizer))
+    embedder = with_stand_ins(embedder, int8_layers([embedder], lambda: embedder(**sample)))
+    file.write_bytes(trace(embedder, sample, ["embedding"]).SerializeToString())
     embed = Session(file)
 
     def predict(texts: list[str]) -> Any:
         ids = tokenizer(texts, truncation=True)["input_ids"]
-        batches = list(batches_by_length(list(map(len, ids)), Limits.of(None)))
+        batches = list(batches_by_length(list(map(len, ids)), Limits.of(None, "onnx")))
         embeddings = [embed(padded([ids[row] for row in rows], tokenizer.pad_token_id))[0] for rows in batches]
         return model.model_head.predict(np.concatenate(embeddings)[np.concatenate(batches).argsort()])
 

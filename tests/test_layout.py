@@ -36,8 +36,8 @@ def test_there_is_no_import_cycle():
 
 def test_a_checkpoint_carries_the_model_folder_and_that_stays_small():
     assert set(code_files()) == {file for module, file in FILES.items() if module[0] == "model"}
-    assert len(code_files()) <= 29
-    assert sum(len(file.read_bytes().splitlines()) for file in code_files()) <= 4250
+    assert len(code_files()) <= 30
+    assert sum(len(file.read_bytes().splitlines()) for file in code_files()) <= 4450
 
 
 def test_few_parameters_go_unchecked_and_self_never_does():

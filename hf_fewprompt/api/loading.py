@@ -12,7 +12,7 @@ from ..hub.located import LocatedModel, local_backbones
 from ..hub.locating import locate_model
 from ..inference.classifier import Classifier
 from ..inference.kernel_caches import limit_kernel_caches
-from ..inference.links import load_scorer
+from ..inference.links import load_scorer, spec_at
 from ..inference.onnx_scorer import OnnxScorer
 from ..model.encoding import Limits
 from ..model.errors import FewPromptError, refuse_arguments, require_choice
@@ -72,7 +72,7 @@ class Loader:
         self.ready, self.located = self._loaded(), None
         if self.ready is None:
             self.located = locate_model(str(self.model))
-            self.spec, self.reads = self.located.spec, self.located.reads
+            self.spec, self.reads = spec_at(self.located, self.effort), self.located.reads
         else:
             self.located, self.spec, module = self.ready.located, self.ready.spec, self.ready.model
             self.reads = self.located.reads if self.located else []

@@ -5,7 +5,7 @@ import os
 
 from ..data.label_cells import Label
 from ..data.writers import check_fits
-from ..inference.classifier import Requests, Watcher, counting
+from ..inference.classifier import Requests, Watcher, check_fast, counting
 from ..inference.sources import Column, Columns, Data, Reading, open_output
 from ..inference.streaming import FileJob, Team
 from ..model.errors import FewPromptError
@@ -24,6 +24,7 @@ def classify_file(
     checked: Data | None = None,
     min_accuracy: float | None = None,
     explain: bool = False,
+    fast: bool = False,
     progress: Watcher | None = None,
     text_column: Columns = None,
     label_column: Columns = None,
@@ -49,7 +50,7 @@ def classify_file(
         overwrite: Replace the output even if it is not an unchanged output of ours.
         progress: Is called with the rows done and the rows in all, in place of the progress bar. If it returns
             `False`, `Cancelled` is raised and nothing is left behind.
-        none_label, checked, min_accuracy, explain: As for `Classifier.classify`.
+        none_label, checked, min_accuracy, explain, fast: As for `Classifier.classify`.
         text_column, label_column, aspect_column, pair_column, image_column, encoding, sheet, no_header: Likewise.
         device, precision, effort, batch_size: As for `load`.
 
@@ -65,6 +66,8 @@ def classify_file(
     if resume and output is None:
         raise FewPromptError("--resume needs the --output of the interrupted job.")
     loader, requests = Loader(model, device, precision, effort, batch_size), Requests(none_label, explain, min_accuracy)
+    if fast:
+        check_fast(effort)
     reading = Reading(text_column, label_column, aspect_column, pair_column, image_column, encoding, sheet, no_header)
     source = reading.open(rows, loader.spec, "ignored")
     requests.check(loader.spec, loader.spec.finds_aspects and "aspect" not in source.columns, checked, reading)
@@ -78,4 +81,4 @@ def classify_file(
             from ..inference.processes import join_processes
 
             team, loader.device = join_processes(device, loader.located is not None and loader.located.kind == "onnx")
-        FileJob(loader.load(), source, place, requests, team, progress).run(resume)
+        FileJob(loader.load(), source, place, requests, team, progress).run(resume, fast)

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: stdout)")
     add("--resume", action="store_true", help="finish an interrupted job; refused if the input or model has changed")
     add_overwrite(add)
+    add("--fast", action="store_true", help="learn cheaper links from a large file, which agree on 97%% of its rows")
     add = parser.add_argument_group("acting on the answers").add_argument
     add_none_label(add)
     add("--checked", metavar="FILE", help="random rows of this kind with their true labels, for --min-accuracy")

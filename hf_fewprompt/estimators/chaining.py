@@ -1,40 +1,48 @@
-"""Chooses the confidence at which each cheap link of a chain answers, so that the chain agrees with its teacher."""
+"""Chooses how sure each cheap link of a chain must be to answer, so that the chain agrees with its teacher."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-TEACHER_COST = 5.0  # In rows of the student, beside which the bag is free.
+NEVER = 1e6  # A threshold that nothing reaches.
 
 
 class Judged(NamedTuple):
-    """A link's answers for rows that were held back."""
+    """A link's answers for rows that it did not learn from."""
 
-    confidence: np.ndarray
+    confidence: np.ndarray  # Minus infinity for a row that it may not answer.
     agrees: np.ndarray
+    cost: np.ndarray | float  # Of a row that it answers, with what the earlier links have spent on that.
 
 
-def _threshold(link: Judged, is_open: np.ndarray, mistakes: int) -> float:
-    """The lowest at which the link gets no more than this many of the open rows wrong."""
-    wrong = np.sort(link.confidence[is_open & ~link.agrees])[::-1]
-    return 0.0 if len(wrong) <= mistakes else float(np.nextafter(wrong[mistakes], np.float32(2)))
+def mistakes_allowed(rows: int, min_agreement: float) -> int:
+    return int((1 - min_agreement) * (rows + 1) + 1e-9)
 
 
-def cheapest_thresholds(bag: Judged, student: Judged, min_agreement: float) -> dict[str, float]:
-    """Shares the mistakes that are allowed between the two links. A bag that saves nothing is left out.
+def cheapest_thresholds(links: Sequence[Judged], full_cost: np.ndarray, mistakes: int) -> list[float]:
+    """Lowers one link's threshold at a time, always where that saves most for each further mistake.
 
-    For each link one mistake is set aside for the next row, as in conformal risk control (Angelopoulos et al. 2024).
+    Each link that is used sets one of the `mistakes` aside for the next row, as in conformal risk control (Angelopoulos
+    et al. 2024). `full_cost` is that of each row if no link answers it.
     """
-    every = np.ones_like(bag.agrees)
-    allowed = int((1 - min_agreement) * (len(every) + 1) + 1e-9) - 1
-    if allowed < 0:
-        return {"student": 2.0}
+    thresholds, answered_by = [NEVER] * len(links), np.full(len(full_cost), len(links))
+    cost, is_wrong = full_cost.astype(float), np.zeros(len(full_cost), int)
+    orders = [np.argsort(-link.confidence, kind="stable") for link in links]
 
-    def plan(thresholds: dict[str, float]) -> tuple[float, dict[str, float]]:
-        is_open = bag.confidence < thresholds.get("bag", 2.0)
-        least = _threshold(student, is_open, allowed - len(thresholds) - int((~is_open & ~bag.agrees).sum()))
-        cost = is_open.sum() + TEACHER_COST * (is_open & (student.confidence < least)).sum()
-        return cost, {**thresholds, "student": least}
+    def best_step(place: int) -> tuple[float, int, np.ndarray]:
+        link, order = links[place], orders[place]
+        rows = order[(answered_by[order] > place) & np.isfinite(link.confidence[order])]
+        saved = (cost - link.cost)[rows].cumsum()
+        added = (~link.agrees - is_wrong)[rows].cumsum() + (thresholds[place] == NEVER)
+        left = mistakes - is_wrong.sum() - sum(least != NEVER for least in thresholds)
+        is_possible = (added <= left) & (np.diff(link.confidence[rows], append=-np.inf) < 0)
+        worth = np.append(0, is_possible * saved / (added.clip(min=0) + 1))
+        return worth.max(), place, rows[: worth.argmax()]
 
-    with_bag = ({"bag": _threshold(bag, every, mistakes)} for mistakes in range(allowed))
-    return min(map(plan, [{}, *with_bag]), key=lambda found: found[0])[1]
+    while (step := max(map(best_step, range(len(links))), key=lambda found: found[0]))[0] > 0:
+        _, place, rows = step
+        link = links[place]
+        thresholds[place], answered_by[rows] = float(link.confidence[rows[-1]]), place
+        cost[rows], is_wrong[rows] = np.broadcast_to(link.cost, cost.shape)[rows], ~link.agrees[rows]
+    return thresholds

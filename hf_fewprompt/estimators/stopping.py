@@ -10,13 +10,13 @@ from ..model.problem import MULTI_LABEL, Problem
 from .stacking import Prior, fit_stack
 
 # The accuracy that stopping may cost, as the whole model's own probabilities reckon it.
-MAX_REGRET = 0.002
+MAX_REGRET = 0.003
 PRIOR = Prior([1.0], own=2.0, shared=0.0, bias=0.5)
 # Fewer rows would not hold the rare disagreements, so more are simulated.
 ENOUGH_ROWS, SIMULATED_ROWS, MAX_SIMULATED_LOGITS = 200, 20_000, 2_000_000
-# Nor need they hold any close calls, so they never set a margin under this. With less, the regret passed
-# its limit on a dev task.
-MARGIN_FOR_FEW_ROWS = 1.5
+# Nor need they hold any close calls, so at least this share of rows is taken to lie in each logit of margin.
+CLOSE_CALLS = 0.25
+LEAST_MARGIN = 0.5  # For a few rows that happen to show no error at all.
 
 
 class Stop(NamedTuple):
@@ -36,10 +36,24 @@ def fit_stop(early: Tensor, whole: Tensor, offset: Tensor, problem: Problem) -> 
     chances = torch.from_numpy(problem.probabilities(target.numpy()))
     scale, bias, _ = fit_stack(early[..., None], chances, PRIOR, offset, is_multi_label)
     estimated = scale * early + bias + offset
-    if are_few := len(estimated) < ENOUGH_ROWS:
+    least = 0.0
+    if len(estimated) < ENOUGH_ROWS:
+        least = max(LEAST_MARGIN, margin_for_errors(margin_errors(problem, estimated, target)))
         estimated, target = _simulated(estimated, target)
     margin = least_margin(problem.margin(estimated).numpy(), problem.regret(target.numpy(), estimated.numpy()))
-    return Stop(float(scale), bias, max(margin, MARGIN_FOR_FEW_ROWS * are_few))
+    return Stop(float(scale), bias, max(margin, least))
+
+
+def margin_errors(problem: Problem, first: Tensor, second: Tensor) -> np.ndarray:
+    """How far each row's margin moves from the first logits to the second. It passes zero if the answer changes."""
+    before, after = (problem.margin(logits).numpy() for logits in (first, second))
+    return np.where(problem.regret(second.numpy(), first.numpy()) > 0, before + after, abs(before - after))
+
+
+def margin_for_errors(errors: np.ndarray, budget: float = MAX_REGRET) -> float:
+    """The least that keeps to the `budget` if the rows' margins are spread evenly, and meet errors like these."""
+    margins = np.linspace(0, 1 / CLOSE_CALLS, 401, dtype=np.float32)
+    return least_margin(margins, np.tanh((errors - margins[:, None]).clip(min=0) / 2).mean(1) / 2, budget)
 
 
 def _simulated(estimated: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from ..api.building import (
 from ..api.registration import FewPromptConfig, FewPromptModel
 from ..hub.locating import resolve_checkpoint, shipped_starters
 from ..hub.starters import Transfer, label_transfer, same_backbone
+from ..inference.exits import exits_of, set_exits
 from ..model.backbones import TIMM
 from ..model.cascade import Calibration
 from ..model.errors import FewPromptError
@@ -88,16 +89,20 @@ def build(task: Task, recipe: Recipe) -> Start:
     offsets = [transfer.matrix @ offset if has_same_labels else zeros for offset in (earlier.bias, earlier.log_prior)]
     calibration = Calibrated(float(earlier.scale) if recipe.knows_labels else 1.0, *offsets)
     if recipe.answers_as_saved:
-        _carry_early_stopping(source.config, model.config, transfer if has_same_labels and not is_finer else None)
+        _carry_early_stopping(source, model, transfer if has_same_labels and not is_finer else None)
     return Start(model.to(options.torch_device), carried if recipe.knows_labels else (), calibration)
 
 
-def _carry_early_stopping(known: FewPromptConfig, config: FewPromptConfig, transfer: Transfer | None) -> None:
+def _carry_early_stopping(source: FewPromptModel, model: FewPromptModel, transfer: Transfer | None) -> None:
     """Its margins hold only for the same labels, and `transfer` is `None` for others."""
+    known, config = source.config, model.config
     config.stop_scale = known.stop_scale
     if transfer is not None:
         config.stop_margin, config.photo_reach = known.stop_margin, known.photo_reach
         config.stop_bias = known.stop_bias and (transfer.matrix @ torch.tensor(known.stop_bias)).tolist()
+        for own in (exits := exits_of(source) if config.template == known.template else {}).values():
+            own.weight, own.bias = transfer.matrix @ own.weight, transfer.matrix @ own.bias
+        set_exits(model, exits if model.encoders.keys() == source.encoders.keys() else {})
 
 
 def _load_source(name: str, recipe: Recipe, options: FitOptions) -> FewPromptModel:

@@ -18,7 +18,8 @@ from .novelty import fit_novelty
 from .options import MEASURED, FitOptions
 from .probing import probe
 from .recipe import Recipe, resolve_recipe
-from .stopping import learn_where_to_stop, unseen_scores
+from .samples import second_texts
+from .stopping import MAX_ROWS_FOR_EXITS, learn_exits, learn_where_to_stop, unseen_scores
 from .summary import summarize
 from .task import Task
 
@@ -56,6 +57,10 @@ def _finish(learned: Learned, task: Task, recipe: Recipe, folds: Tensor | None) 
     validated = calibrate(learned, task, folds, options)
     if not recipe.answers_as_saved or model.config.stop_margin is None or task.class_prior is not None:
         learn_where_to_stop(model, unseen_scores(learned))
+        unseen = as_dataset(task.unlabeled[:MAX_ROWS_FOR_EXITS])
+        if len(task.train) > len(unseen) and not recipe.prompt.epochs:
+            unseen = task.train
+        learn_exits(model, list(unseen["text"]), second_texts(unseen), options.precision)
     model.config.update({name: options.settings[name] for name in MEASURED if name in options.settings})
     if model.finder is not None and teaches_finder(task, options):
         model.finder.load_state_dict(fit_finder(model, task, options.precision))

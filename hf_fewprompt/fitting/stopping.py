@@ -1,16 +1,23 @@
 """Sets where a row may stop early. It follows the calibration, in whose logits the margins are measured."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
 from ..api.registration import FewPromptModel
-from ..estimators.stopping import fit_stop
+from ..estimators.stopping import LEAST_MARGIN, fit_stop, margin_errors, margin_for_errors
+from ..inference.exits import Recorder, fit_exit, places_for_exits, set_exits
+from ..inference.teaching import teach
+from ..model.modeling_fewprompt import TorchScorer
+from ..model.rows import Rows
+from ..model.windows import Windows
 from .heads.features import of_photos, unlabeled_texts
 from .learning import Learned
 from .reading import label_vectors_of
 
 MIN_ROWS = 8
+MIN_ROWS_FOR_EXITS, MAX_ROWS_FOR_EXITS = 24, 200
+REGRET_OF_AN_EXIT = 0.0003
 
 
 def unseen_scores(learned: Learned) -> dict[str, Tensor]:
@@ -32,3 +39,26 @@ def learn_where_to_stop(model: FewPromptModel, unseen: Mapping[str, Tensor]) -> 
     if len(logits) > 1:
         stop = fit_stop(logits[0], sum(logits[1:], logits[0]), offset, config.problem)
         config.stop_scale, config.stop_bias, config.stop_margin = stop.scale, (stop.bias / scale).tolist(), stop.margin
+
+
+def learn_exits(model: FewPromptModel, texts: Sequence[str], seconds: Sequence[str], precision: str) -> None:
+    """Lets a row leave the later text readers at an earlier layer. Those readers must not have been tuned on the rows.
+
+    An exit is kept if it tells the answer more surely than the first reader does.
+    """
+    set_exits(model, {})
+    places, config, exits = places_for_exits(model, list(model.encoders)[1:]), model.config, {}
+    rows = list(dict.fromkeys(Rows(texts[:MAX_ROWS_FOR_EXITS], seconds[:MAX_ROWS_FOR_EXITS]).cleaned(config.spec)))
+    ids, most = model.processor.encode(rows)[0], Windows(config.spec).always_fits
+    rows = [row for row, own in zip(rows, ids, strict=True) if row.text and len(own) <= most]
+    if not places or not config.stop_margin or len(rows) < MIN_ROWS_FOR_EXITS:
+        return
+    recorder = Recorder(TorchScorer(model, precision), places)
+    logits, seen = teach(recorder, rows, "high", None, lambda count: None).logits, recorder.seen()
+    for place in places:
+        fitted, left_out = fit_exit(model, seen[place], logits)
+        margin = margin_for_errors(margin_errors(config.problem, left_out, logits), REGRET_OF_AN_EXIT)
+        if margin < config.stop_margin:
+            exits[place] = fitted
+            fitted.margin.fill_(max(margin, LEAST_MARGIN))
+    set_exits(model, exits)

@@ -36,11 +36,14 @@ class LocatedModel:
 
     @property
     def spec(self) -> TaskSpec:
-        """A chain takes the photos and aspects that its teacher reads."""
+        """A chain takes the photos and aspects that its teacher reads. It flags the novel rows that reach that."""
         if self.teacher is None:
             return self.own_spec
         own, taught = self.own_spec, self.teacher.spec
         columns = own.columns | {role: name for role, name in taught.columns.items() if role == "image"}
+        if "novelty" in self.links:
+            rules = replace(own.rules, catch_all=taught.rules.catch_all)
+            own = replace(own, rules=rules, measures_novelty=taught.measures_novelty)
         return replace(own, roles=taught.roles, columns=columns)
 
     @property

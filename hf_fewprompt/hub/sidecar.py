@@ -16,7 +16,9 @@ Kind = Literal["fewprompt", "student", "onnx"]
 class Sidecar(NamedTuple):
     kind: Kind
     spec: TaskSpec
-    links: dict[str, float]  # The least confidence at which the "bag" and the "student" of a chain answer.
+    # The least confidence at which the "bag" and the "student" of a chain answer. With "novelty", the bag passes the
+    # rows that may be out of scope to the teacher.
+    links: dict[str, float]
 
     def save(self, folder: Path) -> None:
         saved = {"format_version": FORMAT_VERSION, "kind": self.kind, "links": self.links, **self.spec.to_dict()}

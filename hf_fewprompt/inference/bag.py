@@ -28,9 +28,15 @@ def bag_of(batch: Arrays) -> tuple[np.ndarray, np.ndarray]:
 class Bag:
     table: np.ndarray  # [buckets + vocabulary, labels]
     bias: np.ndarray  # [labels]
+    # Two signs of a row that the teacher may flag: an estimate of its novelty, and the share of unknown tokens.
+    novelty_table: np.ndarray | None = None  # [buckets + vocabulary, 2]
+    novelty_bias: np.ndarray | None = None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
     def save(self, file: Path) -> None:
-        save_file(vars(self), file)
+        save_file(self.arrays(), file)
 
     @classmethod
     def load(cls, file: Path) -> "Bag":
@@ -41,7 +47,7 @@ class Bag:
 
 
 class BagScorer(BatchScorer):
-    """It reads a long text whole, in the student's tokens."""
+    """It reads a long text whole, in the tokens of the link after it."""
 
     def __init__(self, bag: Bag, encoder: RowEncoder) -> None:
         super().__init__(encoder.spec, encoder, "onnx")
@@ -49,4 +55,8 @@ class BagScorer(BatchScorer):
 
     def read(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
         places, counts = bag_of(batch)
-        return [(counts[:, None] @ self.bag.table[places])[:, 0] + self.bag.bias]
+        logits = (counts[:, None] @ self.bag.table[places])[:, 0] + self.bag.bias
+        if self.bag.novelty_table is None:
+            return [logits]
+        signs = (np.stack([counts, counts**2], -1) * self.bag.novelty_table[places]).sum(1) + self.bag.novelty_bias
+        return [logits, signs.max(1, keepdims=True)]

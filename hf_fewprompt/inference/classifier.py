@@ -1,9 +1,12 @@
 """The installed `Predictor`, which also reads files, gives reasons and marks rows to review. It needs no torch."""
 
+import copy
+import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -13,13 +16,17 @@ from ..hub.located import LocatedModel
 from ..model.errors import FewPromptError, listed, refuse_arguments
 from ..model.predictor import Answer, BatchScorer, Predictor, Progress, Scores
 from ..model.rows import Rows, as_list
-from ..model.task_spec import TaskSpec
+from ..model.task_spec import Effort, TaskSpec
 from .chain import Chain
 from .explaining import Explainer
 from .sources import Column, Columns, Data, Labelled, Reading, names_rows, rows_in
 
 if TYPE_CHECKING:
     from ..model.modeling_fewprompt import FewPromptModel
+
+logger = logging.getLogger(__name__)
+
+MIN_ROWS_FOR_FAST = 2000  # With fewer, learning cheaper links takes about as long as it saves.
 
 Watcher: TypeAlias = Callable[[int, int], object]  # Is told the rows done and the rows in all. `False` cancels.
 
@@ -36,6 +43,11 @@ def counting(watcher: Watcher, total: int, done: int = 0) -> Progress:
             raise Cancelled
 
     return update
+
+
+def check_fast(effort: Effort | None) -> None:
+    if effort not in (None, "auto"):
+        raise FewPromptError(f"--fast chooses how far each row is read, so it cannot go with --effort {effort}.")
 
 
 @dataclass
@@ -83,6 +95,7 @@ class Classifier(Predictor):
 
     located: LocatedModel | None = None
     precision = "auto"
+    shortcuts: str | None = None  # The digest of the cheaper links that `fast` has put before the model.
 
     def classify(  # type: ignore[override]
         self,
@@ -92,6 +105,7 @@ class Classifier(Predictor):
         checked: Data | None = None,
         min_accuracy: float | None = None,
         explain: bool = False,
+        fast: bool = False,
         progress: Watcher | None = None,
         text_column: Columns = None,
         label_column: Columns = None,
@@ -112,6 +126,8 @@ class Classifier(Predictor):
             checked: Random rows of the same kind, with their true labels, for `min_accuracy`.
             min_accuracy: Adds "review", such that the rows that are not for review are this accurate.
             explain: Adds "reasons", the words that counted most, and "readers", how much each reader did.
+            fast: For thousands of rows, learns cheaper links from some of them, which agree with the model on 97% of
+                rows held back. They are kept for the next call. Fewer rows are simply answered.
             progress: Is called with the rows done and the rows in all. If it returns `False`, `Cancelled` is raised.
             text_column, label_column, aspect_column, pair_column, image_column: A name, a position counted from 1,
                 or "none". By default, the column that the model was trained with, or one with a usual name. Several
@@ -143,9 +159,26 @@ class Classifier(Predictor):
             cells = read_rows(self.spec, rows)
         cells.check(self.spec)
         requests.check(self.spec, self.finds_in(cells), checked, reading)
-        review_below = requests.review_below(self, len(cells.texts), lambda places: _some(cells, places))
-        scores = self.examine(cells, explain, progress and counting(progress, len(cells.texts)))
-        return self.answers(scores, none_label, review_below)
+        count, take = len(cells.texts), partial(_some, cells)
+        report = progress and counting(progress, count)
+        own = self.quickened(count, take, report) if fast else self
+        review_below = requests.review_below(own, count, take)
+        return self.answers(own.examine(cells, explain, report), none_label, review_below)
+
+    def quickened(self, count: int, take: Callable[[list[int]], Rows], progress: Progress | None = None) -> Self:
+        """The quickest classifier for `count` rows that answers as this one does. `take` gives those at some places."""
+        check_fast(self.effort)
+        if count >= MIN_ROWS_FOR_FAST:
+            from .fast import draw_rows, quickest  # Late, because it needs torch.
+        if count < MIN_ROWS_FOR_FAST or len(rows := draw_rows(self, count, take)) < MIN_ROWS_FOR_FAST:
+            logger.info("There are too few different rows for a faster way to pay off, so the model reads them all.")
+            return self
+        name = self.located.fingerprint() if self.located and not self.located.has_changed else None
+        if (found := quickest(self.links[-1], rows, name, self.batch_size, progress)) is None:
+            return self
+        quick = copy.copy(self)
+        quick.scorer, quick.shortcuts, quick.effort = *found, "auto"
+        return quick
 
     def examine(self, rows: Rows, explain: bool = False, progress: Progress | None = None) -> Scores:
         """All that `answers` needs: the rows' scores or aspects, and if asked their reasons."""

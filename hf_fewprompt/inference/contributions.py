@@ -33,4 +33,6 @@ def by_reader(
             parts = {used[0]: logits - offset}
         else:
             parts = {name: _as_array(model(**inputs, reader=name).logits[0]) - offset for name in used}
+            if model.config.exit_layers and len(used) == len(model.encoders):  # The last may have stopped part way.
+                parts[used[-1]] = logits - offset - sum(parts[name] for name in used[:-1])
     return {name: parts.get(name, 0 * logits) * (has_text or reads != "text") for name, reads in readers.items()}

@@ -11,19 +11,12 @@ WORTH_SAYING_SECONDS, SLOW_SECONDS = 60, 600
 
 
 def faster_way(classifier: Classifier, explains: bool) -> str:
-    """The next tier, which is cheapest to reach from here."""
-    located, effort = classifier.located, classifier.effort
-    kind = located.kind if located else None
+    """The next step, which is cheapest to take from here."""
     if explains:
         return "Leaving out --explain is many times faster."
-    if effort == "high":
+    if classifier.effort == "high":
         return "Leaving out --effort high is faster."
-    if classifier.spec.finds_aspects:
-        return "--effort low is faster, and less accurate." * (effort != "low")
-    steps = ["run `fewprompt distill` on this file"] * (kind != "student" and not (located and located.links))
-    steps += ["run `fewprompt export --int8`"] * (kind != "onnx" and not classifier.uses_accelerator)
-    tiers = f"For a faster model, {', and then '.join(steps)}. " * bool(steps)
-    return tiers + "--effort low is faster, and less accurate." * (effort != "low")
+    return "--fast is several times faster." * (classifier.effort != "low" and not classifier.shortcuts)
 
 
 def duration(seconds: float) -> str:

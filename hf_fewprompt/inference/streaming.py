@@ -56,8 +56,11 @@ class FileJob:
         self.journal: Journal | None = None
         self.warned, self.first_warnings = 0, list[str]()
 
-    def run(self, resume: bool) -> None:
+    def run(self, resume: bool, fast: bool = False) -> None:
         table = self.source.table
+        if fast:
+            progress = self.watcher and counting(self.watcher, table.count)
+            self.classifier = self.classifier.quickened(table.count, self._rows_at, progress)
         review_below = self.requests.review_below(self.classifier, table.count, self._rows_at)
         scored = self._scored_chunks(self._open_journal(resume))
         if self.team.rank:
@@ -98,6 +101,7 @@ class FileJob:
         if self.output and not self.team.rank and located and not located.has_changed:
             options = [self.chunk_rows, classifier.precision, classifier.effort or "auto", self.requests.explain]
             job = {"input": input_fingerprint(self.source), "model": located.fingerprint(), "options": ascii(options)}
+            job["links of --fast"] = classifier.shortcuts or ""
             try:
                 self.journal = Journal(self.output.path, job, must_match=resume)
             except FewPromptError as error:

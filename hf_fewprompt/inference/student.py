@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..model.encoding import Arrays
@@ -14,14 +15,28 @@ from ..model.task_spec import Effort
 from .windowed import WindowedScorer
 
 
+class OneDnnLinear(nn.Linear):
+    """In fp32 torch prefers MKL, which is a quarter slower than oneDNN on AMD's CPUs."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        is_plain = states.is_cpu and states.dtype == self.weight.dtype == torch.float32
+        if not is_plain or torch.is_grad_enabled() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+            return super().forward(states)
+        return functional.linear(states.to_mkldnn(), self.weight, self.bias).to_dense()
+
+
 def prepare_for_prediction(
     module: nn.Module, encoders: Iterable[nn.Module], device: torch.device, precision: str
 ) -> None:
     """If bf16 is in use, the encoders' weights are cast once, and not for each batch."""
     module.requires_grad_(False).eval().to(device)
-    for layer in nn.ModuleList(encoders).modules() if uses_bf16(device, precision) else ():
-        if isinstance(layer, nn.Linear):
+    is_half = uses_bf16(device, precision)
+    has_both = device.type == "cpu" and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    for layer in nn.ModuleList(encoders).modules():
+        if isinstance(layer, nn.Linear) and is_half:
             layer.bfloat16()
+        elif type(layer) is nn.Linear and has_both:
+            layer.__class__ = OneDnnLinear
 
 
 class Student(nn.Module):

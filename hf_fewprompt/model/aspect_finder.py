@@ -6,6 +6,7 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from .configuration_fewprompt import FewPromptConfig
+from .packed_encoder import encode
 from .prompt_layout import known_ids
 
 # A token is scored as a span's first, as its last, as any of its own, as the one before it, and as the one after.
@@ -29,7 +30,7 @@ class AspectFinder(nn.Module):
     def features(self, encoder: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         """`[pieces, tokens, features]`."""
         ids = known_ids(self.config, input_ids)
-        states = encoder.base_model(ids, attention_mask=attention_mask, output_hidden_states=True).hidden_states
+        states = encode(encoder, {"input_ids": ids}, attention_mask, output_hidden_states=True)["hidden_states"]
         size = self.config.encoder_configs[-1].hidden_size
         return torch.cat([functional.layer_norm(states[n].float(), [size]) for n in self.config.finder_layers], -1)
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +16,11 @@ from .configuration_fewprompt import FewPromptConfig
 from .encoding import WindowBatch
 from .novelty import Novelty, with_catch_all
 from .prompt_layout import Batch
-from .readers import Reader, Reading
+from .readers import Exit, Reader, Reading
 from .task_spec import TaskSpec
 from .windows import Windows
+
+FAR_IN_SCOPE = -10.0  # The excess of a row that left the first reader before its novelty could be measured.
 
 
 class Calibration(nn.Module):
@@ -91,20 +94,45 @@ class Cascade:
 
     def advance(self, step: int, batch: Batch, tally: Tally | None) -> tuple[Tally, Reading]:
         """Lets one reader read the open rows, of which there must be some. It can be traced."""
-        reader, encoder = self.steps[step]
-        if tally is None or self.patience is None:
-            needed = {"output_hidden_states": True} if tally is None and self.novelty is not None else {}
-            reading = reader(encoder, batch, **{**self.outputs, **needed})
-            scores = reading.scores * reader.applies(batch)[:, None, None]
-        else:
+        is_partial = tally is not None and self.patience is not None
+        own, so_far = batch, 0.0 if tally is None else tally.scores
+        if tally and is_partial:
             rows = tally.is_open.nonzero()[:, 0]
-            reading = reader(encoder, {name: values.index_select(0, rows) for name, values in batch.items()})
-            scores = for_every_row(reading.scores, tally.is_open) * reader.applies(batch)[:, None, None]
-        if tally is not None:
-            return self._stop_clear_rows(step, batch, tally._replace(scores=tally.scores + scores)), reading
-        masks, excess = max(1, self.config.parsed_template.count("mask")), self._excess(reading, batch)
-        first = Tally(scores.expand(-1, masks, -1), torch.ones_like(excess[:, 0]) > 0, excess)
-        return self._stop_clear_rows(step, batch, first), reading
+            own, so_far = {n: values.index_select(0, rows) for n, values in batch.items()}, tally.scores[rows]
+        needed = {"output_hidden_states": True} if tally is None and self.novelty is not None else {}
+        reading, scores, has_left = self._read(step, own, so_far, {**self.outputs, **needed})
+        scores = scores * self.steps[step][0].applies(own)[:, None, None]
+        if tally is None:
+            excess = self._excess(reading, batch).masked_fill(has_left[:, None], FAR_IN_SCOPE)
+            return self._stop_clear_rows(step, batch, Tally(self._by_mask(scores), ~has_left, excess)), reading
+        if is_partial:
+            scores, has_left = for_every_row(scores, tally.is_open), for_every_row(has_left.long(), tally.is_open) > 0
+        tally = Tally(tally.scores + scores, tally.is_open & ~has_left, tally.excess)
+        return self._stop_clear_rows(step, batch, tally), reading
+
+    def _read(
+        self, step: int, batch: Batch, so_far: Tensor | float, outputs: Mapping[str, bool]
+    ) -> tuple[Reading, Tensor, Tensor]:
+        """The reading, its scores, and the rows that left at one of the reader's exits, whose scores are that one's."""
+        (reader, encoder), scale = self.steps[step], self.calibration.scale
+        has_left, estimates = torch.zeros_like(batch["image_mask"]), torch.zeros(1, 1, 1, device=scale.device)
+
+        def goes_on(estimator: Exit, states: Tensor) -> Tensor:
+            nonlocal has_left, estimates
+            estimates = torch.where(has_left[:, None, None], estimates, estimator(states)[:, None])
+            photos = (later for later, _ in self.steps[step + 1 :] if later.reads != "text")
+            needed = estimator.margin + self.patience + sum(later.margin_to_skip(batch, scale) for later in photos)
+            is_clear = self.spec.problem.margin(self._logits(so_far + self._by_mask(estimates))) >= needed
+            has_left = has_left | (is_clear & reader.applies(batch))
+            return ~has_left
+
+        exits: Any = reader.exits if self.patience is not None and self.config.stop_margin is not None else {}
+        reading = reader(encoder, batch, {int(n): partial(goes_on, exits[n]) for n in exits}, **outputs)
+        scores = torch.where(has_left[:, None, None], estimates, reading.scores) if exits else reading.scores
+        return reading, scores, has_left
+
+    def _by_mask(self, scores: Tensor) -> Tensor:
+        return scores.expand(-1, max(1, self.config.parsed_template.count("mask")), -1)
 
     def _excess(self, reading: Reading, batch: Batch) -> Tensor:
         if self.novelty is None:
@@ -123,7 +151,8 @@ class Cascade:
             scores, needed = reader.anticipate(scores), needed + reader.margin_to_skip(batch, self.calibration.scale)
         is_unclear = self.spec.problem.margin(self._logits(scores)) < needed
         is_open = is_open & (is_unclear | ~self.steps[step][0].applies(batch))
-        return tally._replace(scores=torch.where(is_open[:, None, None], tally.scores, scores), is_open=is_open)
+        stops_here = tally.is_open & ~is_open
+        return tally._replace(scores=torch.where(stops_here[:, None, None], scores, tally.scores), is_open=is_open)
 
     def _logits(self, scores: Tensor) -> Tensor:
         takes_best = self.config.mask_fusion == "best"

@@ -100,6 +100,7 @@ class FewPromptConfig(PreTrainedConfig):
     stop_scale: float = 1.0
     stop_bias: list[float] | None = None
     stop_margin: float | None = None
+    exit_layers: dict[str, list[int]] = _fixed({})  # By reader, the layers after which a clear row may stop too.
     photo_reach: float | None = None
     novelty_groups: int = _fixed(0)
     novelty_threshold: float | None = None

@@ -19,7 +19,7 @@ from .windows import Windows
 # No token is this long on average, so cutting here only saves the tokenizer from reading a whole book.
 CHARACTERS_PER_TOKEN = 32
 # A CPU is fastest with a batch that fits its cache, an export shares one among the cores, and a GPU is idle with less.
-BATCH_TOKENS, ACCELERATOR_TOKENS = {"cpu": 1024, "onnx": 6144}, 32768
+BATCH_TOKENS, ACCELERATOR_TOKENS = {"cpu": 2048, "onnx": 6144}, 32768
 MIN_TOKENS_PER_ROW = 8
 TOKENS_PER_ROW = 64  # Where the user gives a number of rows, a batch still ends at this many tokens for each.
 ROWS_WITH_PHOTOS = 32
@@ -89,6 +89,7 @@ class RowEncoder:
     """A subclass supplies the tokenizer."""
 
     spec: TaskSpec
+    tokenizer: Any
 
     def token_ids(self, texts: list[str | tuple[str, str]]) -> list[list[int]]:
         raise NotImplementedError

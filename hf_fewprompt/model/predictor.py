@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -68,6 +69,15 @@ class Scores:
         return replace(self, warnings=dict(sorted(problems.items())))
 
 
+class Mentions(NamedTuple):
+    """The aspects that were found in some texts."""
+
+    texts: list[str]
+    places: list[tuple[int, Span]]  # Each one's text, and its characters there.
+    rows: Rows  # Each one with the words around it.
+    problems: dict[int, str]
+
+
 class Scorer(Protocol):
     """A PyTorch model, an ONNX graph, or a chain of scorers."""
 
@@ -100,10 +110,9 @@ class BatchScorer:
         return likely_spans(texts, self.encoder, self.span_scores), cuts
 
     def score(self, rows: Sequence[Row], effort: Effort | None, batch_size: int | None, progress: Progress) -> Scores:
-        limits, problems = Limits.of(batch_size, self.runs_on, "image" in self.spec.roles), dict[int, str]()
-        logits = np.zeros((len(rows), len(self.spec.labels)), np.float32)
+        logits, problems = np.zeros((len(rows), len(self.spec.labels)), np.float32), dict[int, str]()
         is_unlike, has_photo = np.zeros((2, len(rows)), bool)
-        batches = self._batches(rows, limits, problems)
+        batches = self.batches(rows, batch_size, problems)
         for numbers, batch in _ahead(batches) if len(rows) > 1 else batches:  # A lone row would wait for the thread.
             logits[numbers], *novelty = self.read(batch, effort)
             is_unlike[numbers] = bool(novelty) and novelty[0][:, 0] > 0
@@ -112,18 +121,19 @@ class BatchScorer:
         details = {"is_unlike": is_unlike.tolist(), "has_photo": has_photo.tolist()}
         return Scores(self.spec.problem, logits, problems, details)
 
-    def _batches(
-        self, rows: Sequence[Row], limits: Limits, problems: dict[int, str]
+    def photo_of(self, rows: Sequence[Row], row: int, problems: dict[int, str]) -> np.ndarray | None:
+        try:
+            return self.encoder.load_photo(rows[row].image)
+        except FewPromptError as error:
+            _note(problems, row, str(error))
+            return None
+
+    def batches(
+        self, rows: Sequence[Row], batch_size: int | None, problems: dict[int, str]
     ) -> Iterator[tuple[list[int], Arrays]]:
         """Yields row numbers and their inputs. What is cut or cannot be used is noted in `problems`."""
-
-        def photo(row: int) -> np.ndarray | None:
-            try:
-                return self.encoder.load_photo(rows[row].image)
-            except FewPromptError as error:
-                _note(problems, row, str(error))
-                return None
-
+        limits = Limits.of(batch_size, self.runs_on, "image" in self.spec.roles)
+        photo = partial(self.photo_of, rows, problems=problems)
         with ThreadPoolExecutor(2) as decoders:
             for start in range(0, len(rows), BLOCK_ROWS):
                 ids, cuts = self.encoder.encode(rows[start : start + BLOCK_ROWS])
@@ -176,8 +186,7 @@ class Predictor:
         typed = text if isinstance(text, str) and as_text(text) else as_text(text)
         return typed if self.spec.keep_quotes else without_quotes(typed)
 
-    def find(self, rows: Rows) -> Scores:
-        """Finds each text's aspects, and scores each as a row. `details["aspects"]` is `None` for a blank text."""
+    def mentions(self, rows: Rows) -> Mentions:
         if not self.spec.finds_aspects:
             raise FewPromptError("This model does not find aspects: train one with find_aspects=True.")
         rows.check(self.spec)
@@ -187,11 +196,16 @@ class Predictor:
         terms = [texts[row][slice(*span)] for row, span in mentions]
         contexts = [self._context(texts[row], span, found[row]) for row, span in mentions]
         photos = None if rows.images is None else [rows.images[row] for row, _ in mentions]
-        judged = self.answers(self.score(Rows(contexts, terms, photos), lambda count: None))
+        return Mentions(texts, mentions, Rows(contexts, terms, photos), problems)
+
+    def find(self, rows: Rows) -> Scores:
+        """Finds each text's aspects, and scores each as a row. `details["aspects"]` is `None` for a blank text."""
+        texts, mentions, to_judge, problems = self.mentions(rows)
+        judged = self.answers(self.score(to_judge, lambda count: None))
         aspects: list[Any] = [[] if text else None for text in texts]
-        for (row, (start, end)), term, answer in zip(mentions, terms, judged, strict=True):
+        for (row, (start, end)), answer in zip(mentions, judged, strict=True):
             verdict = {"label": answer["prediction"], "confidence": answer["confidence"]}
-            aspects[row].append({"term": term, "start": start, "end": end, **verdict})
+            aspects[row].append({"term": texts[row][start:end], "start": start, "end": end, **verdict})
         warned = {
             row: answer["warning"] for (row, _), answer in zip(mentions, judged, strict=True) if "warning" in answer
         }

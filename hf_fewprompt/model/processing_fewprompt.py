@@ -18,7 +18,6 @@ from .task_spec import TaskSpec
 class FewPromptProcessor(RowEncoder, ProcessorMixin):
     """Cleans and tokenizes rows, and prepares photos for models that read them. A model has its own as `processor`."""
 
-    tokenizer: Any
     read_rows = staticmethod(read_rows)
 
     def __init__(self, tokenizer: PreTrainedTokenizerFast, spec: TaskSpec | Mapping[str, Any]) -> None:

@@ -17,6 +17,7 @@ from .encoding import Retokenizer
 from .errors import FewPromptError
 from .hybrid_encoder import HybridEncoder
 from .image_prompt import ImagePrompt
+from .packed_encoder import Stops, encode
 from .prompt_layout import Batch, Layout, PromptModule, lay_out
 
 PROMPT_MODULES: tuple[type[PromptModule], ...] = (HybridEncoder, AdaptivePrompt, ImagePrompt)
@@ -53,6 +54,25 @@ class Verbalizer(nn.Module):
         self.bias.copy_(bias - centre * bias.mean())
 
 
+class Exit(nn.Module):
+    """From the mean state at one of a reader's layers, an estimate of the scores that the text readers have yet to add.
+
+    A row leaves there if its answer then leads by the `margin`.
+    """
+
+    weight: Tensor
+    bias: Tensor
+    margin: Tensor
+
+    def __init__(self, labels: int, hidden_size: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(labels, hidden_size))
+        self.register_buffer("bias", torch.zeros(labels))
+        self.register_buffer("margin", torch.full((1,), UNMEASURED))
+
+    forward = Verbalizer.forward
+
+
 class Reader(nn.Module):
     """Holds what a task adds to an encoder. The encoder stays outside, so that several tasks can share it."""
 
@@ -68,6 +88,9 @@ class Reader(nn.Module):
         self.config, self.verbalizer = config, Verbalizer(len(config.labels), feature_size)
         finer = len(config.finer_labels) * (self.reads == "text")
         self.finer = nn.ModuleDict({"verbalizer": Verbalizer(finer, feature_size)}) if finer else None
+        self.exits = nn.ModuleDict()  # By the number of layers before each.
+        for layer in config.exit_layers.get(self.name, ()):
+            self.exits[str(layer)] = Exit(len(config.labels), getattr(config, self.backbone.config_field).hidden_size)
 
     @classmethod
     def is_in(cls, config: FewPromptConfig) -> bool:
@@ -77,7 +100,7 @@ class Reader(nn.Module):
         """`[batch]`: the rows that it has a say on."""
         return batch[f"{self.reads}_mask"]
 
-    def forward(self, encoder: PreTrainedModel, batch: Batch, **outputs: bool) -> Reading:
+    def forward(self, encoder: PreTrainedModel, batch: Batch, stops: Stops | None = None, **outputs: bool) -> Reading:
         """`outputs` are `output_hidden_states` and `output_attentions`."""
         raise NotImplementedError
 
@@ -100,13 +123,13 @@ class SentenceReader(Reader):
         sizes = (module.get("out_features") for module in getattr(config.sentence_config, "sentence_modules", ()))
         super().__init__(config, [config.sentence_config.hidden_size, *filter(None, sizes)][-1])
 
-    def forward(self, encoder: PreTrainedModel, batch: Batch, **outputs: bool) -> Reading:
+    def forward(self, encoder: PreTrainedModel, batch: Batch, stops: Stops | None = None, **outputs: bool) -> Reading:
         if "sentence_input_ids" not in batch:
             if self.retokenizer is None:
                 raise FewPromptError("This model was built with no tokenizers, so forward needs sentence_input_ids.")
             batch = {name: torch.as_tensor(ids, device=encoder.device) for name, ids in self.retokenizer(batch).items()}
         input_ids, is_real = batch["sentence_input_ids"], batch["sentence_attention_mask"].flatten(0, -2)
-        encoded = encoder(input_ids=input_ids.flatten(0, -2), attention_mask=is_real, **outputs)
+        encoded = encode(encoder, {"input_ids": input_ids.flatten(0, -2)}, is_real, None, stops, **outputs)
         pooled = self._pooled(encoded[0].float(), is_real[..., None])
         if len(encoder.after_pooling):  # type: ignore[arg-type]
             pooled = encoder.after_pooling(pooled.to(encoder.dtype)).float()  # type: ignore[operator]
@@ -138,12 +161,11 @@ class PromptReader(Reader):
         """Those that the template has slots for, by slot."""
         return {kind.slot: module for kind in PROMPT_MODULES if (module := getattr(self, kind.slot)) is not None}
 
-    def forward(self, encoder: PreTrainedModel, batch: Batch, **outputs: bool) -> Reading:
+    def forward(self, encoder: PreTrainedModel, batch: Batch, stops: Stops | None = None, **outputs: bool) -> Reading:
         layout = lay_out(self.config, batch)
         embeddings, is_real = self.embed(layout, encoder.get_input_embeddings(), batch), layout.attention_mask  # type: ignore[arg-type]
-        encoded = encoder.base_model(inputs_embeds=embeddings, attention_mask=is_real.long(), **outputs)
-        at_masks = encoded[0].gather(1, layout.positions["mask"][..., None].expand(-1, -1, encoded[0].shape[-1]))
-        features = head_features(encoder, at_masks)
+        encoded = encode(encoder, {"inputs_embeds": embeddings}, is_real, layout.positions["mask"], stops, **outputs)
+        features = head_features(encoder, encoded[0])
         scores = self.verbalizer(features) + sum(module.vote(batch) for module in self.prompt_modules.values())
         return Reading(features, scores, encoded, is_real)
 
@@ -176,7 +198,7 @@ class PhotoReader(Reader):
     def is_in(cls, config: FewPromptConfig) -> bool:
         return super().is_in(config) and not config.parsed_template.count(ImagePrompt.slot)
 
-    def forward(self, encoder: PreTrainedModel, batch: Batch, **outputs: bool) -> Reading:
+    def forward(self, encoder: PreTrainedModel, batch: Batch, stops: Stops | None = None, **outputs: bool) -> Reading:
         if "pixel_values" in batch:
             found = encode_images(encoder, batch["pixel_values"])
         else:
@@ -214,7 +236,7 @@ class _GivenStates(nn.Module):
         return BaseModelOutput(last_hidden_state=inputs_embeds)
 
 
-def _with_stand_ins(module: nn.Module, stand_ins: dict[nn.Module, nn.Module]) -> nn.Module:
+def with_stand_ins(module: nn.Module, stand_ins: dict[nn.Module, nn.Module]) -> nn.Module:
     """A view of `module` that shares its parameters. Unlike a temporary hook, it is safe across threads."""
     if module in stand_ins:
         return stand_ins[module]
@@ -222,11 +244,12 @@ def _with_stand_ins(module: nn.Module, stand_ins: dict[nn.Module, nn.Module]) ->
         return module
     view = copy.copy(module)
     view.__dict__.pop("forward", None)  # accelerate binds this to the original.
-    view._modules = {name: child and _with_stand_ins(child, stand_ins) for name, child in module._modules.items()}
+    view._forward_hooks = module._forward_hooks.copy()  # transformers adds its own to each copy that it runs.
+    view._modules = {name: child and with_stand_ins(child, stand_ins) for name, child in module._modules.items()}
     return view
 
 
 def head_features(masked_lm: PreTrainedModel, states: Tensor) -> Tensor:
     """Runs any masked LM's head on `[batch, masks, hidden]`, and stops short of its vocabulary-wide last layer."""
     stand_ins = {masked_lm.base_model: _GivenStates(), masked_lm.get_output_embeddings(): nn.Identity()}
-    return _with_stand_ins(masked_lm, stand_ins)(inputs_embeds=states)[0]
+    return with_stand_ins(masked_lm, stand_ins)(inputs_embeds=states)[0]

@@ -6,30 +6,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from huggingface_hub import ModelCardData
+from torch import Tensor
+from tqdm.auto import tqdm
 
 from ..api.loading import Loader
 from ..data.examples import Example
-from ..estimators.chaining import Judged, cheapest_thresholds
+from ..estimators.chaining import Judged, cheapest_thresholds, mistakes_allowed
 from ..hub.card import as_code
 from ..hub.located import LocatedModel
 from ..hub.sidecar import Sidecar
 from ..inference.bag import Bag, BagScorer
+from ..inference.bag_fitting import fit_bag
+from ..inference.chain import agrees
 from ..inference.classifier import Classifier
-from ..inference.sources import rows_of, score_examples
+from ..inference.sources import point_out_problems, rows_of
+from ..inference.teaching import teach
 from ..model.backbones import is_local, quiet_transformers
 from ..model.card_edits import replace_card, stamped
 from ..model.checkpoints import choose_device, save_tokenizer
 from ..model.predictor import Predictor, Scorer
 from ..model.safe_folder import BAG, TEACHER, Reads, replacing_files
-from .bag import fit_bag
 from .distillation import StudentTraining
 
 logger = logging.getLogger(__name__)
 
 HELD_BACK_SHARE, MAX_HELD_BACK = 0.2, 1000
-LEAST_PROBABILITY = 1e-6
+TEACHER_COST = 5.0  # In rows of the student, beside which the bag is free.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,40 +65,45 @@ def build_chain(
     count, spec = min(MAX_HELD_BACK, int(HELD_BACK_SHARE * len(examples))), training.processor.spec
     problem, device = spec.problem, choose_device(teacher.device)
     logger.info(f"Labelling {len(examples):,} rows.")
-    taught = _teach(teacher.load(), training, examples)
-    chances = torch.from_numpy(taught[count:]).clamp(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-    logits = chances.logit() if spec.is_multi_label else chances.log()
+    taught, novelty = _teach(teacher.load(), training, examples)
     rows, held_back = (rows_of(part)._replace(images=None) for part in (examples[count:], examples[:count]))
     ids = training.processor.encode(rows.cleaned(spec))[0]
-    training.run(ids, logits, device, teacher.precision, epochs)
+    training.run(ids, taught[count:], device, teacher.precision, epochs)
 
-    def judged(scorer: Scorer) -> Judged:
-        found = Predictor(scorer).score(held_back).probabilities
-        agrees = problem.decide(found) == problem.decide(taught[:count])
-        return Judged(problem.confidence(found), agrees.reshape(count, -1).all(1))
+    def judged(scorer: Scorer, cost: float) -> tuple[Judged, np.ndarray]:
+        found = Predictor(scorer).score(held_back)
+        is_right = agrees(problem, found.logits, taught[:count].numpy())
+        return Judged(problem.confidence(found.probabilities), is_right, cost), np.array(found.details["is_unlike"])
 
-    student = training.scorer(device, teacher.precision)
-    links, bag, thresholds = {"student": judged(student)}, None, {}
-    if min_agreement:
-        embeddings = student.student.classifier.get_input_embeddings().get_parameter("weight")
-        bag = fit_bag(ids, logits, embeddings.cpu(), problem)
-        links = {"bag": judged(BagScorer(bag, training.processor)), **links}
-        thresholds = cheapest_thresholds(links["bag"], links["student"], min_agreement)
-    is_open, mistakes, shares = np.ones(count, bool), 0, {}
-    for name, least in thresholds.items():
-        answers = is_open & (links[name].confidence >= least)
-        shares[name], is_open = float(answers.mean()), is_open & ~answers
-        mistakes += int((answers & ~links[name].agrees).sum())
-    shares["teacher"], alone = float(is_open.mean()), float(links["student"].agrees.mean())
-    return Distilled(
-        bag if "bag" in thresholds else None, thresholds, len(ids), count, alone, 1 - mistakes / count, shares
+    student, _ = judged(training.scorer(device, teacher.precision), 1.0)
+    alone = Distilled(None, {}, len(ids), count, float(student.agrees.mean()), 1.0, {"teacher": 1.0})
+    if not min_agreement:
+        return alone
+    embeddings = training.student.classifier.get_input_embeddings().get_parameter("weight").detach().cpu()
+    bag, *_ = fit_bag(
+        ids, taught[count:], novelty if novelty is None else novelty[count:], training.processor, embeddings
     )
+    by_bag, is_novel = judged(BagScorer(bag, training.processor), 0.0)
+    links = [link._replace(confidence=np.where(is_novel, -np.inf, link.confidence)) for link in (by_bag, student)]
+    least = cheapest_thresholds(links, np.full(count, 1 + TEACHER_COST), mistakes_allowed(count, min_agreement))
+    thresholds = dict(zip(("bag", "student"), least, strict=True))
+    is_open, mistakes, shares = np.ones(count, bool), 0, {}
+    for name, link in zip(thresholds, links, strict=True):
+        answers = is_open & (link.confidence >= thresholds[name])
+        shares[name], is_open = float(answers.mean()), is_open & ~answers
+        mistakes += int((answers & ~link.agrees).sum())
+    shares["teacher"], thresholds = float(is_open.mean()), thresholds | ({} if novelty is None else {"novelty": 0.0})
+    return dataclasses.replace(alone, bag=bag, thresholds=thresholds, agreement=1 - mistakes / count, shares=shares)
 
 
-def _teach(teacher: Classifier, training: StudentTraining, examples: Sequence[Example]) -> np.ndarray:
-    """The teacher is freed on return, before the student trains."""
+def _teach(teacher: Classifier, training: StudentTraining, examples: Sequence[Example]) -> tuple[Tensor, Tensor | None]:
+    """The logits and the novelty. The teacher is freed on return, before the student trains."""
     training.start_from(teacher.model)
-    return score_examples(teacher, examples).probabilities
+    with tqdm(total=len(examples), unit="row", delay=2, leave=False) as bar:
+        lesson = teach(teacher.links[-1], rows_of(examples).cleaned(teacher.spec), None, None, bar.update)
+    point_out_problems(lesson.problems, examples)
+    order = np.argsort(lesson.numbers)
+    return lesson.logits[order], None if lesson.novelty is None else lesson.novelty[order]
 
 
 def save_chain(

@@ -1,18 +1,18 @@
-import itertools
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression
 
-from hf_fewprompt.estimators.chaining import TEACHER_COST, Judged, cheapest_thresholds
-from hf_fewprompt.estimators.stopping import MAX_REGRET, fit_stop, least_margin
-from hf_fewprompt.inference.bag import BUCKETS, bag_of
-from hf_fewprompt.model.encoding import padded
+from hf_fewprompt.estimators.stopping import (
+    CLOSE_CALLS,
+    LEAST_MARGIN,
+    MAX_REGRET,
+    fit_stop,
+    least_margin,
+    margin_for_errors,
+)
 from hf_fewprompt.model.problem import MULTI_LABEL, SINGLE_LABEL
-from hf_fewprompt.training import bag
 
 
 def readers(rows, noise, labels=3):
@@ -41,7 +41,7 @@ def test_fresh_rows_lose_about_the_budget_and_a_worse_reader_stops_fewer(rows):
 
 
 def test_a_few_rows_that_all_agree_do_not_let_a_close_call_stop():
-    assert fit_stop(*readers(32, 0.0), torch.zeros(3), SINGLE_LABEL).margin >= 1
+    assert fit_stop(*readers(32, 0.0), torch.zeros(3), SINGLE_LABEL).margin >= LEAST_MARGIN > 0
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.sampled_from([0, 0.25, 1])), min_size=1, max_size=20))
@@ -51,49 +51,10 @@ def test_the_margin_lets_the_most_rows_stop_within_the_budget(rows):
     assert (margins >= least_margin(margins, regrets, 0.1)).sum() == max(allowed)
 
 
-@given(st.lists(st.tuples(*[st.integers(1, 5), st.booleans()] * 2), min_size=9, max_size=30))
-def test_a_chains_thresholds_keep_the_agreement_and_beat_leaving_the_bag_out(rows):
-    columns = np.array(rows).T
-    first, second = (Judged(np.float32(columns[n] / 5), columns[n + 1] > 0) for n in (0, 2))
-
-    def outcome(bag=2.0, student=2.0):
-        by_bag = first.confidence >= bag
-        by_student = ~by_bag & (second.confidence >= student)
-        mistakes = (by_bag & ~first.agrees).sum() + (by_student & ~second.agrees).sum()
-        return (mistakes + 1) / (len(rows) + 1) <= 0.2 + 1e-9, (~by_bag).sum() + TEACHER_COST * (
-            ~by_bag & ~by_student
-        ).sum()
-
-    holds, cost = outcome(**cheapest_thresholds(first, second, 0.8))
-    assert holds
-    assert all(cost <= other for fits, other in (outcome(student=t / 5 - 0.1) for t in range(1, 7)) if fits)
-
-
-def test_too_few_rows_to_show_the_agreement_leave_all_to_the_teacher():
-    perfect = Judged(np.ones(48, np.float32), np.ones(48, bool))
-    assert cheapest_thresholds(perfect, perfect, 0.98)["student"] > 1
-
-
-def bag_logits(fitted, ids):
-    places, counts = bag_of(padded(ids, 0))
-    return (counts[..., None] * fitted.table[places]).sum(1) + fitted.bias
-
-
-def test_the_bag_is_logistic_regression_on_its_counts(monkeypatch):
-    monkeypatch.setattr(bag, "SHARED_DEVIATION", 0.0)
-    ids = [list(row) for row in itertools.product(range(3), repeat=4)]
-    labels = np.array([row.count(0) + (row[0] == 1) > 1 for row in ids]).astype(int)
-    found = bag_logits(bag.fit_bag(ids, 30 * torch.eye(2)[labels], torch.randn(3, 4), SINGLE_LABEL), ids)
-    counts = np.zeros((len(ids), BUCKETS + 3))
-    places, amounts = bag_of(padded(ids, 0))
-    np.add.at(counts, (np.arange(len(ids))[:, None], places), amounts)
-    counts = counts[:, counts.any(0)]
-    features = bag.OWN_DEVIATION * counts * (1 - np.log1p((counts > 0).sum(0)) / np.log(len(ids) + 2))
-    expected = LogisticRegression(C=2, tol=1e-8).fit(features, labels).decision_function(features)
-    assert found[:, 1] - found[:, 0] == pytest.approx(expected, abs=0.05)
-
-
-def test_static_vectors_speak_for_a_token_that_was_never_seen():
-    vectors = torch.tensor([[1.0, 0], [-1, 0], [0.9, 0.1], [-0.9, 0.1]])
-    fitted = bag.fit_bag([[0], [1]] * 20, 4 * torch.eye(2).repeat(20, 1), vectors, SINGLE_LABEL)
-    assert bag_logits(fitted, [[2], [3]]).argmax(1).tolist() == [0, 1]
+@pytest.mark.parametrize("deviation", [0.5, 1.0])
+def test_the_margin_for_some_errors_loses_the_budget_on_evenly_spread_rows(deviation):
+    chance = np.random.default_rng(0)
+    margin = margin_for_errors(abs(chance.normal(0, deviation, 5000)))
+    early = chance.uniform(0, 1 / CLOSE_CALLS, 1_000_000)
+    right = 1 / (1 + np.exp(-early - chance.normal(0, deviation, len(early))))
+    assert ((1 - 2 * right).clip(min=0) * (early >= margin)).mean() == pytest.approx(MAX_REGRET, rel=0.1)

@@ -94,10 +94,9 @@ def test_the_forecast_speaks_once_and_names_a_faster_tier_only_for_a_long_wait(t
     assert said(20_000, 0.01) == ["20,000 rows will take about 3 minutes."]
     assert said(200_000, 0.036) == ["200,000 rows will take up to 2 hours. Go faster."]
     classifier = load(trained, device="cpu")
-    assert "export --int8" in forecast.faster_way(classifier, False)
-    classifier.located.kind = "onnx"
-    exported = forecast.faster_way(classifier, False)
-    assert ("distill" in exported, "export" in exported) == (True, False)
+    assert "--fast" in forecast.faster_way(classifier, False)
+    classifier.shortcuts = "learned"
+    assert forecast.faster_way(classifier, False) == ""
 
 
 def test_predict_gives_the_forecast(cli, trained, write_jsonl, monkeypatch):

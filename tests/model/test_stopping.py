@@ -119,9 +119,7 @@ def test_forward_predict_the_pipeline_and_onnx_give_one_answer(model, folder, cl
         batch = model.processor([TEXTS[n] for n in rows], images=[PHOTOS[n] for n in rows], return_tensors="np")
         session.run(["logits"], {**batch, **model.retokenizer(batch)})
         events = json.loads((tmp_path / session.end_profiling()).read_text())
-        return [
-            name for name in ("sentence_model", "/prompt/", "image_model") if any(name in e["name"] for e in events)
-        ]
+        return [name for name in ("/sentence/", "/prompt/", "image_model") if any(name in e["name"] for e in events)]
 
     depth = run(model).depth[:, 0]
     assert [len(readers_run((depth == n).nonzero()[:, 0].tolist())) for n in (1, 2, 3)] == [1, 2, 3]

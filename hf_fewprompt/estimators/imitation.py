@@ -1,0 +1,26 @@
+"""Ridge regressions to a teacher's scores. Each also gives every row's scores as if it had been left out."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .linear import Linear, ridge_solve, standardized
+
+PENALTY = 0.05  # For centred features whose mean squared length is 1.
+
+
+def regress(features: Tensor, targets: Tensor) -> tuple[Linear, Tensor]:
+    """From `[rows, features]` to `[rows, outputs]`."""
+    views, restore = standardized(features[:, None])
+    points, centre = functional.pad(views[:, 0], (0, 1), value=1.0), targets.double().mean(0)
+    weight = (targets - centre).T @ (solved := ridge_solve(points, PENALTY))
+    errors = (targets - centre - points @ weight.T) / (1 - torch.linalg.vecdot(solved, points))[:, None]
+    return restore(weight[:, :-1], weight[:, -1] + centre), (targets - errors).float()
+
+
+def regress_on_kernel(kernel: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """Each row's weight for each output. The `kernel` is overwritten, since it is the largest thing in memory."""
+    kernel.diagonal().add_(penalty)
+    torch.cholesky_inverse(torch.linalg.cholesky(kernel.mT, out=kernel.mT), out=kernel.mT)
+    weights = kernel @ targets
+    return weights, targets - weights / kernel.diagonal()[:, None]

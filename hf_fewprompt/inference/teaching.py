@@ -1,0 +1,39 @@
+"""Has a model answer the rows that its cheaper links will learn from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..model.encoding import unpadded
+from ..model.predictor import BatchScorer, Progress
+from ..model.rows import Row
+from ..model.task_spec import Effort
+
+
+class Lesson(NamedTuple):
+    """In the order in which the rows were read, which `numbers` gives."""
+
+    numbers: list[int]
+    ids: list[list[int]]
+    logits: Tensor  # With one label a row they are centred, since what all labels share is noise.
+    novelty: Tensor | None
+    problems: dict[int, str]
+
+
+def teach(teacher: BatchScorer, rows: Sequence[Row], effort: Effort | None, size: int | None, told: Progress) -> Lesson:
+    """`size` is the most rows in a batch, and `told` is called with the number that have just been read."""
+    numbers, ids, outputs, problems = list[int](), list[list[int]](), [], dict[int, str]()
+    for own, batch in teacher.batches(rows, size, problems):
+        numbers += own
+        ids += unpadded(batch)
+        outputs.append(teacher.read(batch, effort))
+        told(len(own))
+    logits, *novelty = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*outputs, strict=True))
+    if not teacher.spec.is_multi_label:
+        logits -= logits.mean(1, keepdim=True)
+    if not teacher.spec.measures_novelty:
+        return Lesson(numbers, ids, logits, None, problems)
+    return Lesson(numbers, ids, logits, novelty[0] if novelty else -torch.ones(len(ids), 1), problems)
