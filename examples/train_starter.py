@@ -12,9 +12,12 @@ The recipe is JSON; copy a shipped one and list your own files. Paths in it are 
         contrasts                `pairs` of rows, of up to `max_characters`, to join by one of the `joins`, which
                                  teaches aspects; `aspect_pattern` finds an aspect in rows that have none
         sentences                a regular expression: the sentences that match become rows, which the teacher labels
+    sentence_layers              how many of the sentence encoder's first layers to keep; by default all
+    sentence_corpora             further corpora for the sentence reader alone, which reads many times faster
     teacher                      the recipe, beside this one, of a larger model that labels those sentences
     held_out                     patterns of files whose texts must not be trained on
     scored_on                    labelled files on which the card reports the untrained starter's scores
+    weights                      what to expect of the readers' weights, where the sentence reader is as good
     bias                         added to some labels' logits, for corpora that use a label more freely than others do
     max_length                   tokens read in pre-training
     arguments                    training arguments that differ from this script's defaults
@@ -104,6 +107,10 @@ def new_model(recipe: dict[str, Any], has_finer: bool) -> Any:
     model = build(recipe["labels"], finer_labels=list(GRADES) if has_finer else [])
     for name, verbalizer in finer.items():
         model.readers[name].finer.verbalizer = verbalizer
+    if layers := recipe.get("sentence_layers"):
+        model.config.sentence_config.num_hidden_layers = layers
+        del model.config.sentence_backbone["checksum"]
+        model = FewPromptModel.assemble(model.config, model.processor.tokenizer, language_model=model.language_model)
     return without_dropout(model)
 
 
@@ -122,10 +129,12 @@ def train_reader(model: Any, reader: str, rows: list[Row], arguments: Any, folde
     train_stage(model, reader, trainer, arguments, folder)
 
 
-def weigh_readers(model: Any, rows: list[Row], features: dict[str, Tensor]) -> dict[str, float]:
+def weigh_readers(
+    model: Any, rows: list[Row], features: dict[str, Tensor], prior: dict[str, float]
+) -> dict[str, float]:
     """Scales each reader's vectors by the weight that best fits these rows. Returns the weights of its own labels."""
     targets = [torch.tensor([row[name] for row in rows]) for name in TARGET_COLUMNS]
-    expected = torch.tensor([EXPECTED_WEIGHTS[name] for name in features])
+    expected = torch.tensor([prior[name] for name in features])
 
     def best_weights(scores: Tensor) -> Tensor:
         def weights(shared: Tensor, own: Tensor) -> Tensor:
@@ -165,7 +174,7 @@ def teacher_logits(starter: StarterArguments, arguments: Any, folder: Path, text
 
 def data_notes(recipe: dict[str, Any], corpora: list[Corpus]) -> str:
     lines = []
-    for entry, corpus in zip(recipe["corpora"], corpora, strict=True):
+    for entry, corpus in zip(recipe["corpora"] + recipe.get("sentence_corpora", []), corpora, strict=True):
         joined = f", and {len(corpus.contrasts):,} made by joining two of them" if corpus.contrasts else ""
         kind = "model-labelled sentences" if "sentences" in entry else "rows"
         lines.append(f"- {entry['credit']}: {len(corpus.train) + len(corpus.held_back):,} {kind}{joined}.")
@@ -188,14 +197,18 @@ def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
     teacher = StarterArguments(starter.recipe.with_name(recipe.get("teacher", "teacher.json")), starter.data_dir)
     teach = partial(teacher_logits, teacher, given, output / "stages" / "teacher")
     seen = held_out_texts(starter.data_dir, recipe.get("held_out", []))
-    corpora = [read_corpus(entry, starter.data_dir, seen, arguments.seed, teach) for entry in recipe["corpora"]]
+    corpora, further = (
+        [read_corpus(entry, starter.data_dir, seen, arguments.seed, teach) for entry in recipe.get(name, [])]
+        for name in ("corpora", "sentence_corpora")
+    )
     rows = [row for corpus in corpora for row in (*corpus.train, *corpus.contrasts)]
 
     set_seed(arguments.seed)
     model = new_model(recipe, has_finer=any(row["is_finer"] for row in rows))
     usual_length, model.config.max_length = model.config.max_length, recipe["max_length"]
     for reader in reversed(model.readers):
-        train_reader(model, reader, rows, arguments, output / "stages" / reader)
+        own = [row for corpus in further for row in (*corpus.train, *corpus.held_back) if reader == "sentence"]
+        train_reader(model, reader, rows + own, arguments, output / "stages" / reader)
     model.config.max_length = usual_length
     held_back = [{**row, "text_pair": ""} for corpus in corpora for row in corpus.held_back]
     unseen = Dataset.from_list(held_back)
@@ -203,13 +216,13 @@ def build_starter(starter: StarterArguments, given: Any, output: Path) -> None:
     features = {name: read(model, unseen, reader=name).features[:, 0].to(model.device) for name in model.readers}
     model.config.training_summary = {
         "rows": len(rows),
-        "weights": weigh_readers(model, held_back, features),
+        "weights": weigh_readers(model, held_back, features, recipe.get("weights", EXPECTED_WEIGHTS)),
         "settings": {
             "epochs": arguments.num_train_epochs,
             "batch size": arguments.rows_per_step,
             "seed": arguments.seed,
         },
-        "data_notes": data_notes(recipe, corpora),
+        "data_notes": data_notes(recipe, corpora + further),
         "introduction": recipe.get("introduction"),
     }
     model.prompt.verbalizer.bias.data += torch.tensor(
