@@ -26,12 +26,13 @@ import numpy as np
 import psutil
 
 import hf_fewprompt
+from hf_fewprompt.apps.serving import stopping_on_signals
 
 from .data import read_rows
 from .measuring import RESULTS, report
 
 PARTS = ("speed", "endurance")
-CLIENTS, ROUNDS, WARM_UP_ROWS, LONE_REQUESTS = 32, 3, 32, 400
+CLIENTS, ROUNDS, ROWS, WARM_UP_ROWS = 32, 3, 400, 32
 MANY_REQUESTS, MEMORY_READINGS = 100_000, 10
 PATIENCE = 120  # Seconds for one run of the clients.
 _LENGTH = re.compile(rb"content-length: (\d+)")
@@ -89,10 +90,10 @@ def speed(model: Path, texts: list[str], scratch: Path) -> dict[str, Any]:
     classifier.classify(texts[:WARM_UP_ROWS])
     with served(model) as server:
         server.ask(texts[:WARM_UP_ROWS], CLIENTS)
-        lone = [1000 * reply.seconds for reply in server.ask(texts[:LONE_REQUESTS], 1)]
+        lone = [1000 * reply.seconds for reply in server.ask(texts, 1)]
         for _ in range(ROUNDS):
             started = time.perf_counter()
-            hf_fewprompt.classify_file(classifier, file, output)
+            hf_fewprompt.classify_file(classifier, file, output, progress=lambda done, total: None)
             between, replies = time.perf_counter(), server.ask(texts, CLIENTS)
             rounds.append((len(texts) / (between - started), len(texts) / (time.perf_counter() - between)))
     same = [str(row["prediction"]) == reply.label for row, reply in zip(read_rows(output), replies, strict=True)]
@@ -115,7 +116,7 @@ def endurance(model: Path, texts: Sequence[str]) -> dict[str, Any]:
     """No two requests are the same, so that anything kept for each would show."""
     distinct, memory, answered = (f"{text[:40]} {number}" for number, text in enumerate(cycle(texts))), [], 0
     with served(model) as server:
-        started, cpu_before = time.perf_counter(), server.cpu_seconds
+        cpu_before = server.cpu_seconds
         for _ in range(MEMORY_READINGS):
             replies = server.ask(islice(distinct, MANY_REQUESTS // MEMORY_READINGS), CLIENTS)
             answered += sum(reply.label is not None for reply in replies)
@@ -124,7 +125,6 @@ def endurance(model: Path, texts: Sequence[str]) -> dict[str, Any]:
             "requests": MANY_REQUESTS,
             "answered": answered,
             "memory_mb": memory,
-            "requests_per_second": round(MANY_REQUESTS / (time.perf_counter() - started)),
             "cpu_ms_per_request": round(1000 * (server.cpu_seconds - cpu_before) / MANY_REQUESTS, 2),
         }
 
@@ -147,7 +147,6 @@ def table(results: dict[str, Any]) -> str:
             f"Memory after {requests // len(memory):,} requests, and after all",
             f"{memory[0]} MB, {memory[-1]} MB",
         ),
-        ("tiny", f"Requests a second from {CLIENTS} clients", f"{results['requests_per_second']:,}"),
         ("tiny", "The server's CPU time for a request", f"{results['cpu_ms_per_request']} ms"),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in [("Model", "Measure", "Result"), ("---",) * 3, *rows])
@@ -164,8 +163,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if arguments.model:
         for name in ("OMP_NUM_THREADS", "FEWPROMPT_API_KEY"):  # Both sides use every core.
             os.environ.pop(name, None)
-        texts = list(dict.fromkeys(row["text"] for row in read_rows(arguments.rows)))
-        with tempfile.TemporaryDirectory() as scratch:
+        texts = list(dict.fromkeys(row["text"] for row in read_rows(arguments.rows)))[:ROWS]
+        with stopping_on_signals(), tempfile.TemporaryDirectory() as scratch:
             if arguments.only != "endurance":
                 report("serving-speed", speed(arguments.model, texts, Path(scratch)))
             if arguments.only != "speed":

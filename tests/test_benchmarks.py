@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import ablations, confidence, data, general, speed, starter_trials
+from benchmarks import ablations, confidence, data, general, serving, speed, starter_trials
 from benchmarks.__main__ import cell, main
 from benchmarks.runner import KEY, RESULTS, Answers, scores
 from benchmarks.tables import TABLES
@@ -25,6 +25,11 @@ def test_the_manual_shows_what_the_committed_results_give(table, capsys):
     for command in commands:
         main(shlex.split(command))
         assert capsys.readouterr().out in PAGES
+
+
+def test_the_manual_shows_what_was_measured_of_the_server(capsys):
+    serving.main([])
+    assert capsys.readouterr().out in (DOCS / "serving.md").read_text(encoding="utf-8")
 
 
 def test_the_manual_shows_the_committed_speeds(capsys):
