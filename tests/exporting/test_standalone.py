@@ -16,7 +16,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from uv import find_uv_bin
 
-from hf_fewprompt import export, load
+from hf_fewprompt import FewPromptError, export, load
 from hf_fewprompt.exporting.standalone import LIBRARIES, PHOTO_LIBRARIES, carried_code
 
 from ..conftest import ROOT
@@ -164,9 +164,19 @@ def test_a_pushed_export_runs_from_the_hubs_cache(folder, hub, cli):
 def test_weights_that_are_links_load_although_onnx_runtime_refuses_those(tmp_path, monkeypatch):
     monkeypatch.chdir(CHECKPOINTS / "format_3")
     folder = export("two_readers", tmp_path / "export")  # It checks the weights of an If node's branch.
+    expected = load(folder).classify(TEXTS)
+    (tmp_path / "最新 model").symlink_to(folder)
+    assert load(tmp_path / "最新 model").classify(TEXTS) == expected
     for copy in (os.symlink, os.link):
         linked = shutil.copytree(folder, tmp_path / copy.__name__, copy_function=copy)
-        assert load(linked).classify(TEXTS) == load(folder).classify(TEXTS)
+        assert load(linked).classify(TEXTS) == expected
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: os.truncate(file, file.stat().st_size - 10)])
+def test_weights_that_are_missing_or_cut_short_are_refused(folder, damage):
+    damage(folder / "model.onnx_data")
+    with pytest.raises(FewPromptError, match="cannot be loaded"):
+        load(folder)
 
 
 def test_a_push_neither_replaces_nor_uploads_the_users_own_files(folder, hub, cli):

@@ -126,6 +126,20 @@ def test_an_export_finds_the_same_aspects_with_no_second_encoder(folder, cli, wr
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("family", [None, "roberta", "albert", "distilbert", "modernbert"])
+def test_the_finder_of_every_kind_of_encoder_exports(backbone, sentence_backbone, tmp_path, family):
+    encoder = sentence_backbone if family is None else backbone(family)
+    model = FewPromptModel.from_backbone(encoder, tiny.LABELS, aspect=True, find_aspects=True).eval()
+    for tensor in model.finder.buffers():
+        tensor.normal_(std=0.2)
+    scorers = [load(source, precision="fp32").scorer for source in (model, export(model, tmp_path))]
+    texts = ["food", "the 屏幕 </s> [SEP] is good " * 30, "", "  The zoom, café\r\nscreen"]
+    expected, found = (scorer.find_spans(texts) for scorer in scorers)
+    assert len(expected[0][1]) > 5
+    assert found == expected
+
+
+@pytest.mark.slow
 def test_the_pipeline_runs_without_this_package(folder, python):
     code = f"""
 import json, transformers
