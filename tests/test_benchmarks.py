@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import ablations, confidence, data, general, serving, speed, starter_trials
+from benchmarks import ablations, cold_start, confidence, data, general, serving, speed, starter_trials
 from benchmarks.__main__ import cell, main
 from benchmarks.runner import KEY, RESULTS, Answers, scores
 from benchmarks.tables import TABLES
@@ -35,6 +35,11 @@ def test_the_manual_shows_what_was_measured_of_the_server(capsys):
 def test_the_manual_shows_the_committed_speeds(capsys):
     speed.main([])
     assert all(table in PAGES for table in capsys.readouterr().out.split("\n\n"))
+
+
+def test_the_manual_shows_the_committed_sizes_and_start_up_times():
+    page = (DOCS / "exports.md").read_text(encoding="utf-8")
+    assert all(table in page for table in cold_start.tables(json.loads(cold_start.FILE.read_bytes())))
 
 
 def test_the_manual_shows_the_committed_ablations():
