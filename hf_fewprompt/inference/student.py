@@ -25,15 +25,20 @@ class OneDnnLinear(nn.Linear):
         return functional.linear(states.to_mkldnn(), self.weight, self.bias).to_dense()
 
 
+def frozen_linear_layers(encoders: Iterable[nn.Module]) -> list[nn.Linear]:
+    """Those to cast to bf16 once. Autocast would cast them for each batch, which takes as long as a small batch."""
+    layers = (layer for layer in nn.ModuleList(encoders).modules() if isinstance(layer, nn.Linear))
+    return [layer for layer in layers if not any(parameter.requires_grad for parameter in layer.parameters())]
+
+
 def prepare_for_prediction(
     module: nn.Module, encoders: Iterable[nn.Module], device: torch.device, precision: str
 ) -> None:
-    """If bf16 is in use, the encoders' weights are cast once, and not for each batch."""
     module.requires_grad_(False).eval().to(device)
     is_half = uses_bf16(device, precision)
     has_both = device.type == "cpu" and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    for layer in nn.ModuleList(encoders).modules():
-        if isinstance(layer, nn.Linear) and is_half:
+    for layer in frozen_linear_layers(encoders):
+        if is_half:
             layer.bfloat16()
         elif type(layer) is nn.Linear and has_both:
             layer.__class__ = OneDnnLinear

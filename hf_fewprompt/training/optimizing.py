@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
+from ..inference.student import frozen_linear_layers
 from ..model.image_prompt import ImagePrompt
 from ..model.modeling_fewprompt import FewPromptModel
 from ..model.prompt_layout import PromptModule
@@ -41,12 +42,12 @@ def only_reader(model: FewPromptModel | None, name: str | None) -> Iterator[None
 
 @contextlib.contextmanager
 def frozen_layers_in_bf16(encoder: nn.Module, is_wanted: bool) -> Iterator[None]:
-    """Autocast would convert their weights anew in each step, which on a CPU takes as long as a small batch does."""
+    """Afterwards they have their own weights back, unrounded."""
     with contextlib.ExitStack() as restoring:
-        for layer in encoder.modules() if is_wanted else ():
-            if isinstance(layer, nn.Linear) and not (weight := layer.weight).requires_grad:
-                restoring.callback(setattr, weight, "data", weight.data)
-                weight.data = weight.data.bfloat16()
+        for layer in frozen_linear_layers([encoder]) if is_wanted else ():
+            for parameter in layer.parameters():
+                restoring.callback(setattr, parameter, "data", parameter.data)
+            layer.bfloat16()
         yield
 
 

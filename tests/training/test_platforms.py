@@ -17,6 +17,7 @@ from transformers import AutoModel, logging
 from hf_fewprompt import FewPromptModel
 from hf_fewprompt.model import checkpoints
 from hf_fewprompt.model.backbones import checksum
+from hf_fewprompt.training.optimizing import frozen_layers_in_bf16
 
 from .. import tiny
 
@@ -75,3 +76,12 @@ def test_training_in_fit_leaves_global_state_as_it_was(quick_fit, trained):
     accelerator = Accelerator(cpu=True, mixed_precision="bf16", gradient_accumulation_steps=3)
     quick_fit(tiny.rows(8), epochs=1)
     assert (accelerator.mixed_precision, accelerator.gradient_accumulation_steps) == ("bf16", 3)
+
+
+def test_frozen_layers_are_in_bf16_for_a_while_and_lose_nothing(make_model):
+    encoder = make_model().language_model.base_model
+    before = {name: tensor.clone() for name, tensor in encoder.state_dict().items()}
+    with frozen_layers_in_bf16(encoder, is_wanted=True):
+        cast = {name for name, tensor in encoder.state_dict().items() if tensor.dtype == torch.bfloat16}
+    assert cast == {name for name in before if ".base_layer." in name} != set()
+    assert all(torch.equal(tensor, before[name]) for name, tensor in encoder.state_dict().items())
