@@ -1,11 +1,13 @@
 """Runs an encoder of BERT's design on a batch's real tokens alone. Only attention sees the rows side by side."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -70,14 +72,16 @@ class Packed(NamedTuple):
 
         query, key, value = heads(own.query, after), heads(own.key, self), heads(own.value, self)
         mask = (self.is_real[:, None, None].to(query.dtype) - 1) * 1e4
-        context = functional.scaled_dot_product_attention(query, key, value, mask, scale=size**-0.5).transpose(1, 2)
-        context = context.reshape(-1, count * size).index_select(0, after.sources)
+        dropout = own.dropout.p if own.training else 0.0
+        context = functional.scaled_dot_product_attention(query, key, value, mask, dropout, scale=size**-0.5)
+        context = context.transpose(1, 2).reshape(-1, count * size).index_select(0, after.sources)
         states = layer.attention.output(context, after.states)
         return after._replace(states=layer.output(layer.intermediate(states), states))
 
 
 def can_pack(encoder: PreTrainedModel) -> bool:
-    return encoder.config.model_type in BERT_LIKE and not encoder.config.is_decoder and not encoder.training
+    is_worthwhile = not encoder.training or encoder.device.type == "cpu"  # A GPU is idle on a training batch anyway.
+    return encoder.config.model_type in BERT_LIKE and not encoder.config.is_decoder and is_worthwhile
 
 
 def encode(
@@ -104,7 +108,8 @@ def encode(
         hidden += [packed.padded()] if keeps_all else []
         if stops and done in stops:
             packed = packed.keeping(stops[done](packed.mean(only_at)))
-        packed = packed.through(layer, None if keeps_all or done + 1 < len(base.encoder.layer) else only_at)
+        step = partial(packed.through, layer, None if keeps_all or done + 1 < len(base.encoder.layer) else only_at)
+        packed = checkpoint(step, use_reentrant=False) if layer.training and layer.gradient_checkpointing else step()
     if not keeps_all:
         return BaseModelOutput(packed.padded())  # type: ignore[arg-type]
     return BaseModelOutput(packed.padded(only_at), (*hidden, packed.padded()))  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModel
 
-from hf_fewprompt.model.packed_encoder import BERT_LIKE, encode
+from hf_fewprompt.model.packed_encoder import BERT_LIKE, can_pack, encode
 
 LAYERS = 3
 lengths = st.lists(st.integers(2, 9), min_size=1, max_size=6)
@@ -56,3 +56,40 @@ def test_a_row_that_stops_is_read_no_further_and_changes_no_other(encoder, rows)
     wanted = is_real & goes_through[:, None]
     assert torch.allclose(found[wanted], expected[-1][wanted], atol=1e-4)
     assert read == [wanted.sum()] if goes_through.any() else read[0] in lengths
+
+
+def in_training(**dropouts):
+    shape = {"hidden_size": 8, "num_hidden_layers": LAYERS, "num_attention_heads": 2, "intermediate_size": 12}
+    rates = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, **dropouts}
+    config = AutoConfig.for_model("bert", vocab_size=20, initializer_range=0.5, **shape, **rates)
+    return AutoModel.from_config(config, add_pooling_layer=False).double().train()
+
+
+@given(lengths=lengths)
+def test_training_gets_the_stock_gradients(lengths):
+    ids, is_real, expected = batch_of(encoder := in_training(), lengths)
+    places, weights = torch.tensor(lengths)[:, None] - 1, list(encoder.parameters())
+    found = (
+        encode(encoder, {"input_ids": ids}, is_real, places)[0],
+        expected[-1][torch.arange(len(ids))[:, None], places],
+    )
+    own, stock = (torch.autograd.grad(states.sin().sum(), weights) for states in found)
+    assert can_pack(encoder)
+    torch.testing.assert_close(own, stock)
+
+
+@pytest.mark.parametrize("rate", ["hidden_dropout_prob", "attention_probs_dropout_prob"])
+def test_each_dropout_acts_in_training_alone(rate):
+    ids, is_real, _ = batch_of(encoder := in_training(**{rate: 0.5}), [9, 4])
+    for trains in (True, False):
+        first, second = (encode(encoder.train(trains), {"input_ids": ids}, is_real)[0] for _ in range(2))
+        assert torch.equal(first, second) != trains
+
+
+def test_gradient_checkpointing_runs_each_layer_again():
+    ids, is_real, _ = batch_of(encoder := in_training(), [9, 4])
+    encoder.gradient_checkpointing_enable()
+    calls = []
+    encoder.encoder.layer[0].intermediate.register_forward_pre_hook(lambda *call: calls.append(call))
+    encode(encoder, {"input_ids": ids}, is_real)[0].sum().backward()
+    assert len(calls) == 2
