@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import ablations, cold_start, confidence, data, general, serving, speed, starter_trials
+from benchmarks import ablations, cold_start, confidence, data, general, serving, speed, starter_trials, tuning_trials
 from benchmarks.__main__ import cell, main
 from benchmarks.runner import KEY, RESULTS, Answers, scores
 from benchmarks.tables import TABLES
@@ -51,6 +51,10 @@ def test_the_manual_shows_the_general_starters_results():
     results, trials = data.read_rows(general.RESULTS), data.read_rows(starter_trials.RESULTS)
     assert all(general.table(results, metric) in PAGES for metric in ("macro_f1", "calibration_error"))
     assert all(starter_trials.table(title, trials) in PAGES for title in starter_trials.TABLES)
+
+
+def test_the_manual_shows_the_shorter_runs():
+    assert tuning_trials.table(json.loads(tuning_trials.FILE.read_bytes())) in PAGES
 
 
 def test_the_confidence_has_the_coefficients_that_the_committed_runs_give():

@@ -27,6 +27,8 @@ SHORT_RUN_STEPS = 64
 LONG_RUN_SHARE = 3 / 8
 # A short run moves a general starter far on little evidence. Keeping this share of the move is as good, and steadier.
 SHORT_RUN_KEPT = 0.5
+# From a general starter, with up to this many rows a label, a short run is enough. It reads this much text at most.
+FEW_ROWS_PER_LABEL, SHORT_RUN_BYTES = 16, 64_000
 # For a reader that already knows the labels.
 GENTLE_SHARE = 1 / 4
 GENTLE_EPOCHS = 3
@@ -104,10 +106,12 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     may_skip_descent = is_auto and options.epochs is None and not options.asks_for_descent
     if not len(task.train) or (may_skip_descent and _has_many_rare_labels(task)):
         prompt, sentence = prompt._replace(epochs=0), sentence._replace(epochs=0)
-    is_short = prompt.epochs * math.ceil(len(task.train) / options.batch_size) <= SHORT_RUN_STEPS
-    if may_skip_descent and is_short and known is not None and not known.labels and not task.labels.is_multi_label:
-        prompt, sentence = prompt._replace(kept=SHORT_RUN_KEPT), sentence._replace(kept=SHORT_RUN_KEPT)
     keeps_sentence_reader = known is not None and _keeps_sentence_reader(str(name), known, options)
+    if may_skip_descent and known is not None and not known.labels and not task.labels.is_multi_label:
+        if prompt.epochs * _steps_per_epoch(task, options) <= SHORT_RUN_STEPS:
+            prompt, sentence = prompt._replace(kept=SHORT_RUN_KEPT), sentence._replace(kept=SHORT_RUN_KEPT)
+        if keeps_sentence_reader and "text_pair" not in task.columns:  # Only the prompt reader sees a pair together.
+            prompt, sentence = _shortened(prompt, sentence, task, options)
     is_as_saved = (options.epochs == 0 or not len(task.train)) and knows_labels
     return Recipe(
         options=options,
@@ -131,9 +135,27 @@ def _estimator(task: Task, options: FitOptions, knows_labels: bool) -> str:
     return "names" if options.epochs == 0 else "discriminant" if options.method == "auto" else "descent"
 
 
+def _steps_per_epoch(task: Task, options: FitOptions) -> int:
+    return max(1, math.ceil(len(task.train) / options.batch_size))
+
+
+def _text_bytes(task: Task) -> int:
+    return sum(len(text.encode()) for text in task.train["text"])
+
+
+def _shortened(prompt: Schedule, sentence: Schedule, task: Task, options: FitOptions) -> tuple[Schedule, Schedule]:
+    """The whole epochs that fit in a short run, at its rate. The sentence reader is cheap, so it is always tuned."""
+    by_steps = max(1, SHORT_RUN_STEPS // _steps_per_epoch(task, options))
+    epochs = min(by_steps, SHORT_RUN_BYTES // max(1, _text_bytes(task)))
+    if epochs >= prompt.epochs or len(task.train) > FEW_ROWS_PER_LABEL * len(task.labels.names):
+        return prompt, sentence
+    fewer = min(sentence.epochs, max(MIN_EPOCHS, epochs))
+    return prompt._replace(epochs=epochs, rate_share=1.0), sentence._replace(epochs=fewer)
+
+
 def _for_length(schedule: Schedule, task: Task) -> Schedule:
     """Long texts get fewer passes, so that training still takes minutes."""
-    size = sum(len(text.encode()) for text in task.train["text"]) / max(1, len(task.train))
+    size = _text_bytes(task) / max(1, len(task.train))
     fewer = max(MIN_EPOCHS, round(schedule.epochs * USUAL_TEXT_BYTES / max(1, size), 2))
     return schedule._replace(epochs=min(schedule.epochs, fewer))
 

@@ -39,17 +39,18 @@ TUNING_PENALTY, TUNING_SLOPE, TUNING_THRESHOLD = 2.0, 6.0, 0.4
 
 
 def tune_and_read(start: Start, task: Task, recipe: Recipe) -> dict[str, Features]:
+    return {name: features_of(start, name, task, recipe) for name in start.model.readers}
+
+
+def features_of(start: Start, name: str, task: Task, recipe: Recipe) -> Features:
     """The judged examples are read before tuning too, for held-out scores: afterwards the encoder has seen them."""
     judged = torch.tensor(balanced_places(task.train, MAX_JUDGED_ROWS, recipe.options.seed), dtype=torch.long)
-    found = {}
-    for name, reader in start.model.readers.items():
-        is_carried = name in start.carried
-        vectors = label_vectors_of(start.model, name) * (start.calibration.scale if is_carried else 1.0)
-        blank = Features(NO_ROWS, vectors, is_carried, reader.embeds_text, reader.reads == "image")
-        blank = replace(blank, is_picked=~is_drawn_at_random(task.train))
-        read = _read_photos if blank.reads_photos else _tune_and_read_texts
-        found[name] = read(start.model, name, blank, task, judged, recipe)
-    return found
+    reader, is_carried = start.model.readers[name], name in start.carried
+    vectors = label_vectors_of(start.model, name) * (start.calibration.scale if is_carried else 1.0)
+    blank = Features(NO_ROWS, vectors, is_carried, reader.embeds_text, reader.reads == "image")
+    blank = replace(blank, is_picked=~is_drawn_at_random(task.train))
+    read = _read_photos if blank.reads_photos else _tune_and_read_texts
+    return read(start.model, name, blank, task, judged, recipe)
 
 
 def _read_photos(
