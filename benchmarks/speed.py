@@ -3,12 +3,14 @@
     python -m benchmarks.speed [--data-dir DATA --work-dir WORK]
 
 Models are kept in WORK and results in benchmarks/results, so a second call runs only the steps that are missing.
+SetFit's speed does not depend on what it has learned, so if its training is skipped, it trains for a single step.
 Without the folders, it prints the committed results.
 """
 
 import argparse
 import json
 import multiprocessing
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -17,87 +19,108 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import constants
 
-from hf_fewprompt import load
-from hf_fewprompt.cli.main import main as fewprompt
-from hf_fewprompt.fitting import steps  # noqa: F401  (Imports are not timed on either side.)
+from hf_fewprompt import classify_file, load
+from hf_fewprompt.model.rows import Rows
 
 from .data import SAMPLES, language_of, read_rows
 from .measuring import RESULTS, peak_memory_gb
+from .scaling import run, write_texts
 from .setfit_onnx import int8_predictor
-from .speed_report import SETFIT, WHOLE, cost_table, plot, tier_table
-from .systems import peer_texts, train_setfit
+from .speed_report import DEFAULT, FAST, SETFIT, SETFIT_INT8, WHOLE, cost_table, fast_table, plot, tier_table
+from .systems import train_setfit
 from .tables import SETFIT_BACKBONES
 
-TASKS = ("sst2", "ag_news", "eprstmt")
+TASKS = ("sst2", "ag_news", "eprstmt", "banking77")
 WARM_UP_ROWS = 32
-MIN_SECONDS = 4
+MIN_SECONDS = 5
+MOST_ROWS_TO_LEARN_FROM = 7000
 
 
 class Steps:
     def __init__(self, folder: Path, work: Path) -> None:
         self.folder, self.work, self.test_rows = folder, work, read_rows(folder / "test.jsonl")
+        self.texts = [row["text"] for row in self.test_rows]
 
     def command(self, *arguments: object) -> dict[str, Any]:
-        started = time.perf_counter()
-        if fewprompt([str(argument) for argument in arguments]):
-            raise SystemExit(f"fewprompt {arguments[0]} failed.")
-        return {"seconds": time.perf_counter() - started, "peak_gb": peak_memory_gb()}
+        return run(*arguments, HF_ASSETS_CACHE=str(self.work / "kept"))
 
-    def timed_predictions(self, predict: Callable[[Any], Any], rows: Sequence[Any]) -> dict[str, Any]:
-        """From texts to labels, with the model loaded. A fast one reads the test set several times."""
-        predict(rows[:WARM_UP_ROWS])
+    def rate(self, predict: Callable[[list[str]], object]) -> dict[str, float]:
+        """With the model loaded. A fast one reads the test set several times."""
+        predict(self.texts[:WARM_UP_ROWS])
         started, passes = time.perf_counter(), 0
         while not passes or time.perf_counter() - started < MIN_SECONDS:
-            labels, passes = predict(rows), passes + 1
-        speed = passes * len(rows) / (time.perf_counter() - started)
-        right = [str(label) == row["label"] for label, row in zip(labels, self.test_rows, strict=True)]
-        return {"rows_per_second": speed, "accuracy": float(np.mean(right))}
+            self.answers, passes = predict(self.texts), passes + 1
+        return {"rows_per_second": passes * len(self.texts) / (time.perf_counter() - started)}
 
-    def distill(self) -> dict[str, Any]:
-        rows = self.folder / "unlabeled.jsonl"
-        return self.command("distill", self.work / "model", rows, "--output-dir", self.work / "chain")
+    def judged(self, answers: Any, name: str) -> dict[str, float]:
+        """The answers of the default are kept, for the later steps to agree with."""
+        labels, usual = np.array([str(answer["prediction"]) for answer in answers]), self.work / "default.npy"
+        if name == DEFAULT:
+            np.save(usual, labels)
+        accuracy = {"accuracy": float(np.mean(labels == [str(row["label"]) for row in self.test_rows]))}
+        return accuracy | ({"agreement": float(np.mean(labels == np.load(usual)))} if name == FAST else {})
 
-    def export(self, name: str) -> dict[str, Any]:
-        return self.command("export", self.work / name, "--output-dir", self.work / f"{name}-int8", "--int8")
+    def predict(self, name: str, folder: str, **options: Any) -> dict[str, Any]:
+        return self.rate(load(self.work / folder, device="cpu", **options).classify) | self.judged(self.answers, name)
 
-    def predict(self, name: str, effort: str = "auto", precision: str = "auto") -> dict[str, Any]:
-        classify = load(self.work / name, device="cpu", precision=precision, effort=effort).classify
-        return self.timed_predictions(lambda rows: [row["prediction"] for row in classify(rows)], self.test_rows)
+    def predict_fast(self) -> dict[str, Any]:
+        """The set-up is the whole command on other rows, less those rows' time. The rate includes both files."""
+        others = [row["text"] for name in ("dev", "unlabeled") for row in read_rows(self.folder / f"{name}.jsonl")]
+        tested = {*self.texts}
+        others = [text for text in dict.fromkeys(others) if text not in tested][:MOST_ROWS_TO_LEARN_FROM]
+        file, output = self.work / "rows.csv", self.work / "answers.csv"
+        shutil.rmtree(self.work / "kept", ignore_errors=True)
+        write_texts(others, file)
+        whole = self.command("predict", self.work / "model", file, "--fast", "--output", output, "--overwrite")
+        constants.HF_ASSETS_CACHE = str(self.work / "kept")
+        quick = load(self.work / "model", device="cpu").quickened(len(others), lambda at: Rows([others[n] for n in at]))
+        write_texts(self.texts, file)
+        found = self.rate(lambda texts: classify_file(quick, file, output, overwrite=True, progress=lambda *done: None))
+        set_up = whole["seconds"] - len(others) / found["rows_per_second"]
+        found |= {"set_up_seconds": set_up, "rows": len(others), "peak_gb": whole["peak_gb"]}
+        return found | self.judged(quick.classify(self.texts), FAST)
 
-    def train_setfit(self) -> dict[str, Any]:
+    def train_setfit(self, max_steps: int = -1) -> dict[str, Any]:
         import setfit  # noqa: F401
 
         started, backbone = time.perf_counter(), SETFIT_BACKBONES[language_of(self.folder.name)]
-        train_setfit(read_rows(self.folder / "train_0.jsonl"), backbone).save_pretrained(self.work / "setfit")
+        model = train_setfit(read_rows(self.folder / "train_0.jsonl"), backbone, max_steps=max_steps)
+        model.save_pretrained(self.work / "setfit")
         return {"seconds": time.perf_counter() - started, "peak_gb": peak_memory_gb()}
 
     def predict_setfit(self, int8: bool = False) -> dict[str, Any]:
-        """`int8` puts its encoder through our own exporter and quantiser, which is the fastest fair setting."""
+        """`int8` puts its encoder through our own quantiser, exporter, batching and session."""
         from setfit import SetFitModel
 
+        if not (self.work / "setfit").exists():
+            self.train_setfit(max_steps=1)
         model = SetFitModel.from_pretrained(str(self.work / "setfit"), device="cpu")
-        predict = int8_predictor(model, self.work / "setfit.onnx") if int8 else model.predict
-        return self.timed_predictions(predict, peer_texts(self.test_rows))
+        return self.rate(int8_predictor(model, self.work / "setfit.onnx") if int8 else model.predict)
 
     def plan(self) -> dict[str, Callable[[], dict[str, Any]]]:
+        def command(name: str, *arguments: object, made: str) -> Callable[[], dict[str, Any]]:
+            return partial(self.command, name, *arguments, "--output-dir", self.work / made)
+
+        def tier(name: str, folder: str, **options: str) -> dict[str, Callable[[], dict[str, Any]]]:
+            return {name: partial(self.predict, name, folder, **options)}
+
         return {
-            "Training SetFit": self.train_setfit,
-            "`train`": partial(
-                self.command, "train", self.folder / "train_0.jsonl", "--output-dir", self.work / "model"
-            ),
-            "`export --int8`": partial(self.export, "model"),
-            "`distill`": self.distill,
-            "`export --int8` of the chain": partial(self.export, "chain"),
+            "`train`": command("train", self.folder / "train_0.jsonl", made="model"),
+            "`export --int8`": command("export", self.work / "model", "--int8", made="model-int8"),
+            **tier(WHOLE, "model", effort="high"),
+            **tier(DEFAULT, "model"),
             SETFIT: self.predict_setfit,
-            "SetFit, int8": partial(self.predict_setfit, int8=True),
-            WHOLE: partial(self.predict, "model", "high"),
-            "Default": partial(self.predict, "model"),
-            "Default, fp32": partial(self.predict, "model", precision="fp32"),
-            "int8": partial(self.predict, "model-int8"),
-            "int8, low effort": partial(self.predict, "model-int8", "low"),
-            "Chain, int8": partial(self.predict, "chain-int8"),
-            "Chain, int8, low effort": partial(self.predict, "chain-int8", "low"),
+            **tier("Default, fp32", "model", precision="fp32"),
+            SETFIT_INT8: partial(self.predict_setfit, int8=True),
+            **tier("int8", "model-int8"),
+            **tier("int8, low effort", "model-int8", effort="low"),
+            FAST: self.predict_fast,
+            "`distill`": command("distill", self.work / "model", self.folder / "unlabeled.jsonl", made="chain"),
+            "`export --int8` of the chain": command("export", self.work / "chain", "--int8", made="chain-int8"),
+            **tier("Chain, int8", "chain-int8"),
+            "Training SetFit": self.train_setfit,
         }
 
 
@@ -127,7 +150,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for task in arguments.tasks if arguments.data_dir else ():
         measure(task, arguments.data_dir, arguments.work_dir, arguments.skip)
     results = {task: json.loads((RESULTS / f"speed-{task}.json").read_text()) for task in arguments.tasks}
-    print(tier_table(results), cost_table(results), sep="\n\n")
+    print(tier_table(results), fast_table(results), cost_table(results), sep="\n\n")
     if arguments.plot:
         plot(results, arguments.plot)
 

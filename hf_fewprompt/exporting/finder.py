@@ -6,7 +6,7 @@ import onnx
 from torch import Tensor, nn
 
 from ..model.modeling_fewprompt import FewPromptModel
-from .tracing import trace
+from .tracing import Store, trace
 
 
 class _Finding(nn.Module):
@@ -19,8 +19,8 @@ class _Finding(nn.Module):
         return self.finder(self.finder.features(self.encoder, input_ids, attention_mask))[attention_mask != 0]
 
 
-def finder_graph(model: FewPromptModel, sample: Mapping[str, Tensor]) -> onnx.ModelProto:
+def finder_graph(model: FewPromptModel, sample: Mapping[str, Tensor], store: Store) -> onnx.ModelProto:
     tokens = {name: sample[name] for name in ("input_ids", "attention_mask")}
-    graph = trace(_Finding(model), tokens, ["span_scores"])
+    graph = trace(_Finding(model), tokens, ["span_scores"], store)
     graph.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "real_tokens"
     return graph

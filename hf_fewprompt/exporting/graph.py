@@ -8,16 +8,13 @@ from ..api.torch_loading import load_checkpoint, load_student
 from ..hub.located import LocatedModel
 from ..inference.int8 import SAMPLE_ROWS, int8_layers, random_rows
 from ..model.checkpoints import save_tokenizer
-from ..model.errors import FewPromptError
 from ..model.modeling_fewprompt import as_tensors
 from ..model.readers import with_stand_ins
 from ..model.safe_folder import FINDER, ONNX_FILE, SENTENCE_TOKENIZER
 from .finder import finder_graph
 from .stages import staged_graph
 from .tracing import trace
-from .weights import GraphWriter
-
-MAX_GRAPH_BYTES = 2**31
+from .weights import WeightsFile
 
 
 def write_graph(located: LocatedModel, folder: Path, int8: bool) -> None:
@@ -26,10 +23,6 @@ def write_graph(located: LocatedModel, folder: Path, int8: bool) -> None:
     is_student, processor = located.kind == "student", scorer.encoder
     model = scorer.student if is_student else scorer.model
     del scorer  # So that the exact weights are freed once they are quantised.
-    if sum(tensor.nbytes for tensor in model.parameters()) >= MAX_GRAPH_BYTES:
-        raise FewPromptError(
-            "The model is past ONNX's limit of 2 GB for one file; distill it with --min-agreement 0, and export that."
-        )
     arrays = random_rows(processor.tokenizer) | processor.photo_arrays([None] * SAMPLE_ROWS)
     if not is_student and model.retokenizer is not None:
         arrays |= model.retokenizer(arrays)
@@ -39,8 +32,9 @@ def write_graph(located: LocatedModel, folder: Path, int8: bool) -> None:
         encoders = [part.base_model for part in ([model.classifier] if is_student else model.encoders.values())]
         inputs = sample if is_student else {**sample, "effort": "high"}
         model = with_stand_ins(model, int8_layers(encoders, partial(model, **inputs)))
-    save = GraphWriter(folder).save
-    save(trace(model, sample, ["logits"]) if is_student else staged_graph(model, sample), ONNX_FILE)
+    store = WeightsFile(folder).initializer
+    graph = trace(model, sample, ["logits"], store) if is_student else staged_graph(model, sample, store)
+    (folder / ONNX_FILE).write_bytes(graph.SerializeToString())
     if processor.spec.finds_aspects:
-        save(finder_graph(model, sample), FINDER)
+        (folder / FINDER).write_bytes(finder_graph(model, sample, store).SerializeToString())
     save_tokenizer(processor.tokenizer, folder)

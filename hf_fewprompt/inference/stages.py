@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..model.cascade import Tally
 from ..model.modeling_fewprompt import FewPromptModel
 from ..model.task_spec import PATIENCE
-from .tracing import trace
+from .tracing import Store, trace
 
 FIELDS = (*Tally._fields, "logits", "novelty")
 
@@ -33,7 +33,7 @@ class _Stage(nn.Module):
         return (*tally, *cascade.conclude(tally))
 
 
-def staged_graph(model: FewPromptModel, sample: Mapping[str, Tensor]) -> onnx.ModelProto:
+def staged_graph(model: FewPromptModel, sample: Mapping[str, Tensor], store: Store) -> onnx.ModelProto:
     """`patience` is an input with a default, that of the model's effort."""
     default = torch.tensor([PATIENCE[model.config.effort]])
     inputs = {**sample, "patience": default}
@@ -42,7 +42,7 @@ def staged_graph(model: FewPromptModel, sample: Mapping[str, Tensor]) -> onnx.Mo
     stages, earlier = [], dict[str, Tensor]()
     for step, reader in enumerate(model.readers):
         stage, outputs = _Stage(model, step, list(inputs)), [f"{reader}.{field}" for field in FIELDS]
-        stages.append(trace(stage, inputs | earlier, outputs))
+        stages.append(trace(stage, inputs | earlier, outputs, store))
         with torch.no_grad():
             scores, is_open, excess, *_ = stage(*inputs.values(), *earlier.values())
         # Every other row is open, or the trace would take a branch for all rows or for none.
