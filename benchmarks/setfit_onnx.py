@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from hf_fewprompt.exporting.tracing import trace
 from hf_fewprompt.inference.int8 import int8_layers, random_rows
 from hf_fewprompt.inference.onnx_session import Session
+from hf_fewprompt.inference.tracing import trace
 from hf_fewprompt.model.encoding import Limits, batches_by_length, padded
 from hf_fewprompt.model.modeling_fewprompt import as_tensors
 from hf_fewprompt.model.readers import with_stand_ins

@@ -11,6 +11,8 @@ import argparse
 import json
 import multiprocessing
 import shutil
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -28,7 +30,18 @@ from .data import SAMPLES, language_of, read_rows
 from .measuring import RESULTS, peak_memory_gb
 from .scaling import run, write_texts
 from .setfit_onnx import int8_predictor
-from .speed_report import DEFAULT, FAST, SETFIT, SETFIT_INT8, WHOLE, cost_table, fast_table, plot, tier_table
+from .speed_report import (
+    DEFAULT,
+    FAST,
+    LARGE_FILE_ROWS,
+    SETFIT,
+    SETFIT_INT8,
+    WHOLE,
+    cost_table,
+    fast_table,
+    plot,
+    tier_table,
+)
 from .systems import train_setfit
 from .tables import SETFIT_BACKBONES
 
@@ -36,15 +49,13 @@ TASKS = ("sst2", "ag_news", "eprstmt", "banking77")
 WARM_UP_ROWS = 32
 MIN_SECONDS = 5
 MOST_ROWS_TO_LEARN_FROM = 7000
+IMPORTS_OF_FAST = ("hf_fewprompt.api.torch_loading", "hf_fewprompt.inference.fast")
 
 
 class Steps:
     def __init__(self, folder: Path, work: Path) -> None:
         self.folder, self.work, self.test_rows = folder, work, read_rows(folder / "test.jsonl")
         self.texts = [row["text"] for row in self.test_rows]
-
-    def command(self, *arguments: object) -> dict[str, Any]:
-        return run(*arguments, HF_ASSETS_CACHE=str(self.work / "kept"))
 
     def rate(self, predict: Callable[[list[str]], object]) -> dict[str, float]:
         """With the model loaded. A fast one reads the test set several times."""
@@ -66,20 +77,21 @@ class Steps:
         return self.rate(load(self.work / folder, device="cpu", **options).classify) | self.judged(self.answers, name)
 
     def predict_fast(self) -> dict[str, Any]:
-        """The set-up is the whole command on other rows, less those rows' time. The rate includes both files."""
+        """The set-up is all that comes before the first row of a large file. The rate includes both files."""
         others = [row["text"] for name in ("dev", "unlabeled") for row in read_rows(self.folder / f"{name}.jsonl")]
-        tested = {*self.texts}
+        tested, file, output = {*self.texts}, self.work / "rows.csv", self.work / "answers.csv"
         others = [text for text in dict.fromkeys(others) if text not in tested][:MOST_ROWS_TO_LEARN_FROM]
-        file, output = self.work / "rows.csv", self.work / "answers.csv"
-        shutil.rmtree(self.work / "kept", ignore_errors=True)
-        write_texts(others, file)
-        whole = self.command("predict", self.work / "model", file, "--fast", "--output", output, "--overwrite")
-        constants.HF_ASSETS_CACHE = str(self.work / "kept")
-        quick = load(self.work / "model", device="cpu").quickened(len(others), lambda at: Rows([others[n] for n in at]))
+        shutil.rmtree(kept := self.work / "kept", ignore_errors=True)
+        constants.HF_ASSETS_CACHE, started = str(kept), time.perf_counter()
+        subprocess.run([sys.executable, "-c", f"import {', '.join(IMPORTS_OF_FAST)}"], check=True)
+        model = load(self.work / "model", device="cpu")
+        quick = model.quickened(LARGE_FILE_ROWS, lambda places: Rows(others[: len(places)]))
+        found = {"set_up_seconds": time.perf_counter() - started, "rows": len(others)}
         write_texts(self.texts, file)
-        found = self.rate(lambda texts: classify_file(quick, file, output, overwrite=True, progress=lambda *done: None))
-        set_up = whole["seconds"] - len(others) / found["rows_per_second"]
-        found |= {"set_up_seconds": set_up, "rows": len(others), "peak_gb": whole["peak_gb"]}
+        found |= self.rate(
+            lambda texts: classify_file(quick, file, output, overwrite=True, progress=lambda *done: None)
+        )
+        found["peak_gb"] = peak_memory_gb()
         return found | self.judged(quick.classify(self.texts), FAST)
 
     def train_setfit(self, max_steps: int = -1) -> dict[str, Any]:
@@ -101,7 +113,7 @@ class Steps:
 
     def plan(self) -> dict[str, Callable[[], dict[str, Any]]]:
         def command(name: str, *arguments: object, made: str) -> Callable[[], dict[str, Any]]:
-            return partial(self.command, name, *arguments, "--output-dir", self.work / made)
+            return partial(run, name, *arguments, "--output-dir", self.work / made)
 
         def tier(name: str, folder: str, **options: str) -> dict[str, Callable[[], dict[str, Any]]]:
             return {name: partial(self.predict, name, folder, **options)}

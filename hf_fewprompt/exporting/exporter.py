@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
 from ..api.loading import Loader, Model
@@ -38,8 +37,6 @@ def export(model: Model, output_dir: str | os.PathLike[str], *, int8: bool = Fal
     if loader.located and loader.located.kind == "onnx":
         raise FewPromptError(f"{loader.located.folder} is an export already; give the model that it was made from.")
     check_folder(folder, "onnx", loader.reads)
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise FewPromptError("Export needs ONNX and its runtime: pip install onnx onnxruntime")
     with loader.on_disk() as located, replacing_files(folder, loader.reads) as staging:
         _write(located, staging, int8)
         add_code(staging)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import onnx
 from torch import Tensor, nn
 
+from ..inference.tracing import Store, trace
 from ..model.modeling_fewprompt import FewPromptModel
-from .tracing import Store, trace
 
 
 class _Finding(nn.Module):

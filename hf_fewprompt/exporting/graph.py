@@ -6,15 +6,15 @@ from typing import Any
 
 from ..api.torch_loading import load_checkpoint, load_student
 from ..hub.located import LocatedModel
-from ..inference.int8 import SAMPLE_ROWS, int8_layers, random_rows
+from ..inference.int8 import int8_layers
+from ..inference.stages import staged_graph
+from ..inference.traced import sample_inputs
+from ..inference.tracing import trace
+from ..inference.weights import WeightsFile
 from ..model.checkpoints import save_tokenizer
-from ..model.modeling_fewprompt import as_tensors
 from ..model.readers import with_stand_ins
 from ..model.safe_folder import FINDER, ONNX_FILE, SENTENCE_TOKENIZER
 from .finder import finder_graph
-from .stages import staged_graph
-from .tracing import trace
-from .weights import WeightsFile
 
 
 def write_graph(located: LocatedModel, folder: Path, int8: bool) -> None:
@@ -23,11 +23,9 @@ def write_graph(located: LocatedModel, folder: Path, int8: bool) -> None:
     is_student, processor = located.kind == "student", scorer.encoder
     model = scorer.student if is_student else scorer.model
     del scorer  # So that the exact weights are freed once they are quantised.
-    arrays = random_rows(processor.tokenizer) | processor.photo_arrays([None] * SAMPLE_ROWS)
     if not is_student and model.retokenizer is not None:
-        arrays |= model.retokenizer(arrays)
         model.retokenizer.save(folder / SENTENCE_TOKENIZER)
-    sample = as_tensors(arrays)
+    sample = sample_inputs(processor, model)
     if int8:
         encoders = [part.base_model for part in ([model.classifier] if is_student else model.encoders.values())]
         inputs = sample if is_student else {**sample, "effort": "high"}

@@ -27,6 +27,7 @@ from .chain import Chain, agrees
 from .int8 import int8_layers, random_rows
 from .shortcut_fitting import ShortcutFitter
 from .shortcuts import Shortcuts
+from .traced import can_trace
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ MIN_AGREEMENT = 0.97
 MISTAKES = (0.024, 0.017, 0.01)
 MOST_FOR_INT8 = 0.014
 TAUGHT_ROWS, HELD_BACK_ROWS, HELD_BACK_SHARE = 6000, 1000, 0.25
+MIN_ROWS_TO_TRACE = 10_000  # It takes some seconds.
 SHARE_TO_FIND_IN = 0.1  # Finding aspects is slow, and these texts are read twice.
 KEPT_IN = ("hf_fewprompt", "fast", "1")  # The last changes with the layout of the file.
 # Links that were kept are learned again if the bag now answers less than this share of what it did.
@@ -72,7 +74,7 @@ def in_int8(model: BatchScorer) -> BatchScorer:
     network, sample = model.model, random_rows(model.encoder.tokenizer)
     encoders = [encoder.base_model for encoder in network.encoders.values()]
     layers = int8_layers(encoders, partial(model.read, sample, "high"), is_local=True)
-    view = with_stand_ins(network, layers).eval()
+    view = with_stand_ins(network, layers)
     return TorchScorer(view, model.precision if "image" in model.spec.roles else "fp32")  # type: ignore[arg-type]
 
 
@@ -85,14 +87,18 @@ def share_changed(problem: Problem, exact: Tensor, rough: Tensor) -> float:
 class Search:
     """The model answers some of the rows at once. Those are held back, and every plan is checked on them."""
 
-    def __init__(self, model: BatchScorer, rows: list[Row], batch_size: int | None, progress: Progress) -> None:
+    def __init__(
+        self, model: BatchScorer, rows: list[Row], in_all: int, batch_size: int | None, progress: Progress
+    ) -> None:
         count = min(HELD_BACK_ROWS, int(HELD_BACK_SHARE * len(rows)))
         self.model, self.held_back, self.taught = model, rows[:count], rows[count:]
         self.batch_size, self.progress = batch_size, progress
         self.answers, self.rough = model.score(self.held_back, "auto", batch_size, progress).logits, in_int8(model)
+        self.traces = in_all >= MIN_ROWS_TO_TRACE and self.rough is not model and can_trace(self.rough.model)  # type: ignore[attr-defined]
 
     def check(self, shortcuts: Shortcuts, uses_int8: bool) -> Check:
-        chain = Chain(self.model.spec, shortcuts.links(self.rough if uses_int8 else self.model), finder=self.model)
+        links = shortcuts.links(self.rough if uses_int8 else self.model, uses_int8 and self.traces)
+        chain = Chain(self.model.spec, links, finder=self.model)
         found = chain.score(self.held_back, "auto", self.batch_size, lambda count: self.progress(0))
         agreement = agrees(chain.spec.problem, found.logits, self.answers).mean()
         return Check(chain, float(agreement), float(np.mean(np.equal(found.details["link"], 0))))
@@ -124,11 +130,16 @@ class Search:
 
 
 def quickest(
-    model: BatchScorer, rows: list[Row], name: str | None, batch_size: int | None, watcher: Progress | None
+    model: BatchScorer, rows: list[Row], in_all: int, name: str | None, batch_size: int | None, watcher: Progress | None
 ) -> Quickest | None:
-    """`None` if nothing cheaper agrees well enough. `name` is the model's own, under which the links are kept."""
+    """`None` if nothing cheaper agrees well enough.
+
+    Args:
+        rows: Drawn from those to be answered, of which there are `in_all`.
+        name: The model's own, under which the links are kept.
+    """
     with tqdm(desc="Learning from the model", total=len(rows), delay=2, leave=False, disable=bool(watcher)) as bar:
-        search = Search(model, rows, batch_size, (lambda count: watcher(0)) if watcher else bar.update)
+        search = Search(model, rows, in_all, batch_size, (lambda count: watcher(0)) if watcher else bar.update)
         file = Path(constants.HF_ASSETS_CACHE, *KEPT_IN, f"{name}.safetensors") if name else None
         kept = search.kept(file) if file else None
         if (found := kept or search.learn()) is None:

@@ -21,10 +21,8 @@ class Session:
     """Maps a right-padded batch to the graph's outputs."""
 
     def __init__(self, file: Path) -> None:
-        try:
-            import onnxruntime
-        except ImportError as error:
-            raise FewPromptError("An exported model runs on ONNX Runtime: pip install onnxruntime") from error
+        import onnxruntime  # Late, so that a wrong option or file need not wait for it.
+
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = 1
         settings.log_severity_level = 3

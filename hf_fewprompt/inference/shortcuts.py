@@ -18,6 +18,7 @@ from ..model.readers import Exit
 from .bag import Bag, BagScorer
 from .chain import Link
 from .exits import Place, with_exits
+from .traced import TracedScorer
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,12 @@ class Shortcuts:
     exits: dict[Place, Exit]
     stop_margin: float
 
-    def links(self, model: BatchScorer) -> list[Link]:
+    def links(self, model: BatchScorer, is_traced: bool) -> list[Link]:
         """A row that may be out of scope goes to the last, which reads it far enough to tell."""
         links = [Link(BagScorer(self.bag, model.encoder), self.min_confidence)]
         if isinstance(model, TorchScorer):
-            links.append(Link(TorchScorer(with_exits(model.model, self.exits, self.stop_margin), model.precision)))
+            view = with_exits(model.model, self.exits, self.stop_margin)
+            links.append(Link(TracedScorer(view) if is_traced else TorchScorer(view, model.precision)))
         return [*links, Link(model)]
 
     def tensors(self) -> dict[str, Tensor]:

@@ -114,7 +114,7 @@ def test_the_code_is_the_packages_own_and_its_requirements_cover_its_imports(fol
     # A loss imports torch, and saving a checkpoint transformers.
     assert imported - sys.stdlib_module_names - {"torch", "transformers"} <= LIBRARIES.keys() | PHOTO_LIBRARIES.keys()
     (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
-    ours = {*setup["options"]["install_requires"].split(), *setup["options.extras_require"]["onnx"].split()}
+    ours = {*setup["options"]["install_requires"].split()}
     assert {*LIBRARIES.values(), *PHOTO_LIBRARIES.values()} - ours == {LIBRARIES["tokenizers"]}
     assert "pillow" not in (folder / "requirements.txt").read_text()
 

@@ -106,7 +106,7 @@ def test_the_commands_find_and_score_aspects(folder, cli, write_jsonl, tmp_path)
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_an_export_finds_the_same_aspects_with_no_second_encoder(folder, cli, write_jsonl, tmp_path, monkeypatch, int8):
-    monkeypatch.setattr("hf_fewprompt.exporting.weights.PAGE", 1024)  # Or a tiny layer would stay in its graph.
+    monkeypatch.setattr("hf_fewprompt.inference.weights.PAGE", 1024)  # Or a tiny layer would stay in its graph.
     exported = export(folder, tmp_path / "onnx", int8=int8)
     texts = [*(row["text"] for row in UNSEEN), "i feel and " * 40 + UNSEEN[2]["text"], "[SEP] 屏幕", "food", " "]
     found, expected = (load(model, precision="fp32").classify(texts) for model in (exported, folder))

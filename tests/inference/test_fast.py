@@ -57,7 +57,9 @@ def kept_files(tmp_path):
     return list((tmp_path / "assets").rglob("*.safetensors"))
 
 
-def test_it_agrees_says_how_well_and_keeps_every_warning(folder, cli, write_jsonl):
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_it_agrees_says_how_well_and_keeps_every_warning(folder, cli, write_jsonl, monkeypatch, is_traced):
+    monkeypatch.setattr(fast, "MIN_ROWS_TO_TRACE", 900 if is_traced else 1000)
     file = write_jsonl([{"text": text} for text in ODD + TEXTS])
     plain, quick = (cli("predict", folder, file, "--precision", "fp32", *more) for more in ([], ["--fast"]))
     assert agreement(quick.rows(), plain.rows()) >= 0.97
@@ -173,7 +175,10 @@ def test_an_export_gets_a_bag(folder, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["tags", "pairs", "photos", "albert"])
-def test_every_kind_of_model_in_memory_agrees(backbone, sentence_backbone, image_text_model, kind, tmp_path):
+def test_every_kind_of_model_in_memory_agrees(
+    backbone, sentence_backbone, image_text_model, kind, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(fast, "MIN_ROWS_TO_TRACE", 0)
     options = {
         "tags": {"problem_type": "multi_label_classification"},
         "pairs": {"pair": True},

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch import nn
 
-from hf_fewprompt.exporting.tracing import trace
 from hf_fewprompt.inference import int8
 from hf_fewprompt.inference.onnx_session import Session
+from hf_fewprompt.inference.tracing import trace
 from hf_fewprompt.model.readers import with_stand_ins
 
 from .. import tiny

@@ -1,0 +1,45 @@
+"""Runs a model that is in memory on ONNX Runtime, which in int8 takes two thirds of PyTorch's time."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..model.encoding import Arrays, RowEncoder
+from ..model.modeling_fewprompt import FewPromptModel, as_tensors
+from ..model.safe_folder import ONNX_FILE
+from ..model.task_spec import Effort
+from .int8 import SAMPLE_ROWS, random_rows
+from .onnx_session import Session
+from .stages import staged_graph
+from .weights import WeightsFile
+from .windowed import WindowedScorer
+
+
+def sample_inputs(encoder: RowEncoder, model: object) -> dict[str, Tensor]:
+    """All the inputs of a model's graph, to trace it with."""
+    arrays, retokenizer = random_rows(encoder.tokenizer), getattr(model, "retokenizer", None)
+    return as_tensors(
+        arrays | encoder.photo_arrays([None] * SAMPLE_ROWS) | (retokenizer(arrays) if retokenizer else {})
+    )
+
+
+def can_trace(model: FewPromptModel) -> bool:
+    """An image backbone is not quantised, and gains nothing."""
+    return model.image_model is None and model.dtype == torch.float32 and not model.training
+
+
+class TracedScorer(WindowedScorer):
+    def __init__(self, model: FewPromptModel) -> None:
+        super().__init__(model.config.spec, model.processor, "onnx")
+        self.retokenizer = model.retokenizer
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # The session maps the weights.
+            graph = staged_graph(model, sample_inputs(self.encoder, model), WeightsFile(Path(scratch)).initializer)
+            (file := Path(scratch, ONNX_FILE)).write_bytes(graph.SerializeToString())
+            self.session = Session(file)
+
+    def read_window(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
+        return self.session(batch | self.retokenizer(batch) if self.retokenizer else batch, effort)
