@@ -79,6 +79,7 @@ nav:
       - methods.md
   - Measurements:
       - benchmarks.md
+      - speed.md
       - papers.md
       - trials.md
   - Project:

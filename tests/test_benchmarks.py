@@ -6,7 +6,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import ablations, cold_start, confidence, data, general, serving, speed, starter_trials, tuning_trials
+from benchmarks import (
+    ablations,
+    cold_start,
+    confidence,
+    data,
+    doors,
+    general,
+    reasons,
+    serving,
+    speed,
+    starter_trials,
+    tuning_trials,
+)
 from benchmarks.__main__ import cell, main
 from benchmarks.runner import KEY, RESULTS, Answers, scores
 from benchmarks.tables import TABLES
@@ -40,6 +52,11 @@ def test_the_manual_shows_the_committed_speeds(capsys):
 def test_the_manual_shows_the_committed_sizes_and_start_up_times():
     page = (DOCS / "exports.md").read_text(encoding="utf-8")
     assert all(table in page for table in cold_start.tables(json.loads(cold_start.FILE.read_bytes())))
+
+
+def test_the_manual_shows_the_committed_timings_of_the_interfaces_and_the_reasons():
+    page = (DOCS / "speed.md").read_text(encoding="utf-8")
+    assert all(table in page for table in (doors.table("real"), doors.table("tiny"), reasons.table()))
 
 
 def test_the_manual_shows_the_committed_ablations():
