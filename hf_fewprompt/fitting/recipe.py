@@ -110,7 +110,9 @@ def resolve_recipe(task: Task, options: FitOptions) -> Recipe:
     if may_skip_descent and known is not None and not known.labels and not task.labels.is_multi_label:
         if prompt.epochs * _steps_per_epoch(task, options) <= SHORT_RUN_STEPS:
             prompt, sentence = prompt._replace(kept=SHORT_RUN_KEPT), sentence._replace(kept=SHORT_RUN_KEPT)
-        if keeps_sentence_reader and "text_pair" not in task.columns:  # Only the prompt reader sees a pair together.
+        # A second text, or slots that have yet to learn, are the prompt reader's work.
+        needs_prompt = task.columns.keys() & {"aspect", "text_pair"} or _has_vector_slots(task, options, known)
+        if keeps_sentence_reader and known.text_config is not None and not needs_prompt:
             prompt, sentence = _shortened(prompt, sentence, task, options)
     is_as_saved = (options.epochs == 0 or not len(task.train)) and knows_labels
     return Recipe(

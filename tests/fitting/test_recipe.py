@@ -82,6 +82,7 @@ def test_frozen_encoders_stay_frozen():
         {"sentence_backbone": "none"},
         {"multi_label": True},
         {"more": {"text_pair": "a second text"}},
+        {"more": {"aspect": "the card"}},
         {"labels": 9},
     ],
 )
