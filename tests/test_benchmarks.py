@@ -17,6 +17,7 @@ from benchmarks import (
     serving,
     speed,
     starter_trials,
+    training_speed,
     tuning_trials,
 )
 from benchmarks.__main__ import cell, main
@@ -72,6 +73,11 @@ def test_the_manual_shows_the_general_starters_results():
 
 def test_the_manual_shows_the_shorter_runs():
     assert tuning_trials.table(json.loads(tuning_trials.FILE.read_bytes())) in PAGES
+
+
+def test_the_manual_shows_the_training_times(capsys):
+    training_speed.main([])
+    assert capsys.readouterr().out in (DOCS / "training.md").read_text(encoding="utf-8")
 
 
 def test_the_confidence_has_the_coefficients_that_the_committed_runs_give():
