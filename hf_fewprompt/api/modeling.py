@@ -38,6 +38,7 @@ class FewPromptConfig(configuration.FewPromptConfig):
         keep_quotes: Whether an e-mail's quoted replies, signature and disclaimer are read too.
         effort: `"low"` for the fastest reader, `"auto"` to stop as soon as a row is clear, or `"high"` for all.
         stop_margin: How far the answer must lead, in logits, for a row to skip the prompt reader; `None` stops no row.
+        exit_layers: By reader, the layers after which a clear row may stop too, unless `stop_margin` is `None`.
         photo_reach: The most that a photo may move the scores; `None` is no limit, so every photo is read.
         novelty_threshold: The novelty score above which a row is out of scope; `None` flags no row.
         template: The prompt, such as `"{text} It was {mask}."`; `None` with no prompt reader.

@@ -17,8 +17,8 @@ from .bag import BUCKETS, Bag, bag_of
 OWN_SHARE, PENALTY = 0.5, 0.3
 BLOCK_ROWS = 6000  # The time is cubic in the rows, so the bags of blocks are averaged (Zhang et al. 2013).
 SLICE_ROWS = 500
-# A row is passed on if the teacher has a chance of 5% to flag it, or if 98% of rows have fewer unknown tokens.
-NOVELTY_QUANTILE, KNOWN_QUANTILE = 0.95, 0.98
+# A row is passed on if the teacher has a chance of 5% to flag it, or if 99% of rows have fewer unknown tokens.
+NOVELTY_QUANTILE, KNOWN_QUANTILE = 0.95, 0.99
 MOST_NOVELTY = 2.0  # A row that is far out of scope must not drag the estimates of the others up.
 
 

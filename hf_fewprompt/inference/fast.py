@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 MIN_AGREEMENT = 0.97
 # The share of rows that may differ, by plan. The first leaves room for chance. If its check fails, the next is tried.
-MISTAKES = (0.024, 0.017, 0.01)
+MISTAKES = (0.021, 0.015, 0.01)
 MOST_FOR_INT8 = 0.014
 TAUGHT_ROWS, HELD_BACK_ROWS, HELD_BACK_SHARE = 6000, 1000, 0.25
 MIN_ROWS_TO_TRACE = 10_000  # It takes some seconds.
@@ -49,6 +49,7 @@ class Check(NamedTuple):
     chain: Chain
     agreement: float
     bag_share: float
+    uses_int8: bool
 
 
 class Quickest(NamedTuple):
@@ -101,7 +102,7 @@ class Search:
         chain = Chain(self.model.spec, links, finder=self.model)
         found = chain.score(self.held_back, "auto", self.batch_size, lambda count: self.progress(0))
         agreement = agrees(chain.spec.problem, found.logits, self.answers).mean()
-        return Check(chain, float(agreement), float(np.mean(np.equal(found.details["link"], 0))))
+        return Check(chain, float(agreement), float(np.mean(np.equal(found.details["link"], 0))), uses_int8)
 
     def kept(self, file: Path) -> tuple[Shortcuts, Check] | None:
         """What an earlier run left, if it suits these rows as well as it did those."""
@@ -122,7 +123,7 @@ class Search:
             changed = share_changed(self.model.spec.problem, *map(torch.from_numpy, (self.answers, rough.logits)))
         fitter = ShortcutFitter(self.rough, self.taught, self.batch_size, self.progress)
         for mistakes in MISTAKES:
-            uses_int8 = changed <= min(MOST_FOR_INT8, mistakes)
+            uses_int8 = self.rough is not self.model and changed <= min(MOST_FOR_INT8, mistakes)
             shortcuts = fitter.shortcuts(1 - mistakes + uses_int8 * changed)
             if (check := self.check(shortcuts, uses_int8)).agreement >= MIN_AGREEMENT:
                 return shortcuts, check
@@ -148,7 +149,7 @@ def quickest(
             )
             return None
     shortcuts, check = found
-    uses_int8 = check.chain.links[-1].scorer is not model
+    uses_int8 = check.uses_int8
     origin = "of an earlier run are used" if kept else f"were learned from {len(search.taught):,} rows"
     logger.info(
         f"Cheaper links {origin}. They agree with the full model on {check.agreement:.1%} of "

@@ -30,11 +30,13 @@ class Shortcuts:
 
     def links(self, model: BatchScorer, is_traced: bool) -> list[Link]:
         """A row that may be out of scope goes to the last, which reads it far enough to tell."""
-        links = [Link(BagScorer(self.bag, model.encoder), self.min_confidence)]
-        if isinstance(model, TorchScorer):
-            view = with_exits(model.model, self.exits, self.stop_margin)
-            links.append(Link(TracedScorer(view) if is_traced else TorchScorer(view, model.precision)))
-        return [*links, Link(model)]
+        bag = Link(BagScorer(self.bag, model.encoder), self.min_confidence)
+        if not isinstance(model, TorchScorer):
+            return [bag, Link(model)]
+        view, first = with_exits(model.model, self.exits, self.stop_margin), next(iter(model.model.readers))
+        quick = Link(TracedScorer(view) if is_traced else TorchScorer(view, model.precision))
+        skips_novelty = model.spec.measures_novelty and first in view.config.exit_layers
+        return [bag, quick, *[Link(model)] * skips_novelty]
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {f"bag.{name}": torch.from_numpy(values) for name, values in self.bag.arrays().items()}
