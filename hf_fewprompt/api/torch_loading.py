@@ -7,7 +7,7 @@ from ..hub.located import LocatedModel
 from ..inference.student import Student, StudentScorer, prepare_for_prediction
 from ..model.backbones import quiet_transformers, read_tokenizer
 from ..model.checkpoints import choose_device
-from ..model.modeling_fewprompt import TorchScorer
+from ..model.modeling_fewprompt import TorchScorer, uses_bf16
 from ..model.processing_fewprompt import FewPromptProcessor
 from .registration import FewPromptModel
 
@@ -18,6 +18,9 @@ def load_checkpoint(located: LocatedModel, device: str | None, precision: str) -
     encoders = [encoder.base_model for encoder in model.encoders.values()]
     encoders += [model.image_model] * any(reader.reads == "image" for reader in model.readers.values())
     prepare_for_prediction(model, encoders, place, precision)
+    if uses_bf16(place, precision):  # These would keep the backbone's file mapped, with the merged fp32 weights in it.
+        for parameter in (parameter for parameter in model.parameters() if parameter.dtype == torch.float32):
+            parameter.data = parameter.data.clone()
     return model.scorer(precision)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..api.torch_loading import load_checkpoint, load_student
 from ..hub.located import LocatedModel
-from ..inference.int8 import int8_layers
+from ..inference.int8 import int8_embeddings, int8_layers
 from ..inference.stages import staged_graph
 from ..inference.traced import sample_inputs
 from ..inference.tracing import trace
@@ -29,7 +29,7 @@ def write_graph(located: LocatedModel, folder: Path, int8: bool) -> None:
     if int8:
         encoders = [part.base_model for part in ([model.classifier] if is_student else model.encoders.values())]
         inputs = sample if is_student else {**sample, "effort": "high"}
-        model = with_stand_ins(model, int8_layers(encoders, partial(model, **inputs)))
+        model = with_stand_ins(model, int8_layers(encoders, partial(model, **inputs)) | int8_embeddings(encoders))
     store = WeightsFile(folder).initializer
     graph = trace(model, sample, ["logits"], store) if is_student else staged_graph(model, sample, store)
     (folder / ONNX_FILE).write_bytes(graph.SerializeToString())

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn import functional
 
 from ..estimators.imitation import regress_on_kernel
 from ..model.encoding import RowEncoder, padded
@@ -51,7 +50,10 @@ def fit_bag(
     is_unknown = (rows_with == 0) & (np.arange(len(table)) >= BUCKETS)
     doubt = np.quantile(targets[:, -1].numpy() - left_out[:, -1], NOVELTY_QUANTILE)
     most_unknown = np.quantile(unknown, KNOWN_QUANTILE) + 1e-4
-    novelty_table, novelty_bias = np.stack([table[:, -1], is_unknown], 1), np.float32([bias[-1] + doubt, -most_unknown])
+    novelty_table, novelty_bias = (
+        np.stack([table[:, -1], is_unknown], 1),
+        np.array([bias[-1] + doubt, -most_unknown], np.float32),
+    )
     bag = Bag(table[:, :labels].copy(), bias[:labels], novelty_table, novelty_bias)
     return bag, left_out[:, :labels], (left_out[:, -1] + doubt > 0) | (unknown > most_unknown)
 
@@ -59,17 +61,17 @@ def fit_bag(
 def _regress(bags: sparse.csr_array, targets: Tensor, embeddings: Tensor | None) -> tuple[np.ndarray, ...]:
     """The table, the bias and the left-out predictions. Rare tokens and pairs count more."""
     rows = bags.shape[0]
-    rarity = np.float32(1 - np.log1p(np.bincount(bags.indices, minlength=bags.shape[1])) / np.log(rows + 2))
+    rarity = (1 - np.log1p(np.bincount(bags.indices, minlength=bags.shape[1])) / np.log(rows + 2)).astype(np.float32)
     energy, own = bags.power(2).sum(0) * rarity**2 / rows, OWN_SHARE * rarity**2
     for part in (slice(BUCKETS), slice(BUCKETS, None)):
         own[part] /= max(1e-9, energy[part].sum())
-    static = torch.zeros(bags.shape[1] - BUCKETS, 1)
-    if embeddings is not None:  # Tokens that were added to the tokenizer have no vector.
-        static = functional.pad(
-            embeddings.float() - embeddings.float().mean(0), (0, 0, 0, len(static) - len(embeddings))
-        )
-        static *= torch.from_numpy(rarity[BUCKETS:, None]) / static.norm(dim=1, keepdim=True).clamp(min=1e-9)
-    pooled = torch.from_numpy(bags[:, BUCKETS:] @ static.numpy())
+    # The static vectors are the embeddings, centred and of unit length. They are too many to copy.
+    vectors = (torch.zeros(1, 1) if embeddings is None else embeddings.float())[: len(rarity) - BUCKETS]
+    middle, known = vectors.mean(0), slice(BUCKETS, BUCKETS + len(vectors))
+    lengths = torch.cat([(part - middle).norm(dim=1) for part in vectors.split(SLICE_ROWS)]).numpy()
+    factors = rarity[known] * (lengths > 0) / lengths.clip(min=1e-9)
+    counts = sparse.csr_array(bags[:, known] * factors)
+    pooled = torch.from_numpy(counts @ vectors.numpy()) - torch.from_numpy(counts.sum(1))[:, None] * middle
     pooled -= (centre := pooled.mean(0))
     shared = 1 / max(1e-9, float(pooled.square().sum(1).mean()))
     kernel, weighted, mean = (shared * pooled @ pooled.T).add_(1), (bags * own).T.tocsr(), targets.mean(0)
@@ -77,5 +79,5 @@ def _regress(bags: sparse.csr_array, targets: Tensor, embeddings: Tensor | None)
         kernel[start : start + SLICE_ROWS] += torch.from_numpy((bags[start : start + SLICE_ROWS] @ weighted).toarray())
     weights, left_out = regress_on_kernel(kernel, targets - mean, PENALTY)
     table, projection = weighted @ weights.numpy(), shared * pooled.T @ weights
-    table[BUCKETS:] += (static @ projection).numpy()
+    table[known] += factors[:, None] * (vectors @ projection - middle @ projection).numpy()
     return table, (mean + weights.sum(0) - centre @ projection).numpy(), (left_out + mean).numpy()

@@ -49,7 +49,7 @@ def with_exits(model: FewPromptModel, exits: Mapping[Place, nn.Module], stop_mar
     config = copy.copy(model.config)
     config.stop_margin = UNMEASURED if stop_margin is None else stop_margin
     for part in (view, *view.readers.values()):
-        part.config = config
+        vars(part).update(config=config)
     set_exits(view, exits)
     return view
 
@@ -65,7 +65,7 @@ class Seen(NamedTuple):
 class _Observer(Exit):
     """An exit that no row takes."""
 
-    def forward(self, states: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, states: Tensor) -> Tensor:
         self.states = states.cpu()
         return super().forward(states)
 

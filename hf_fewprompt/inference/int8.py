@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from transformers import PreTrainedModel
 
 from ..model.encoding import Arrays, padded
 from ..model.lora import ADAPTER_NAME
@@ -72,6 +74,32 @@ class Int8Linear(nn.Module):
         if torch.jit.is_tracing():
             return _TracedProduct.apply(states, self.weight, self.scales, self.bias)
         return torch.ops.quantized.linear_dynamic(states.float(), self._kernel_weights).to(states.dtype)
+
+
+class Int8Embedding(nn.Module):
+    """It is no faster, but a large vocabulary is most of a graph's size."""
+
+    levels: Tensor
+    scales: Tensor
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("scales", weight.norm(torch.inf, 1, keepdim=True).clamp(min=1e-12) / LEVELS)
+        parts = zip(weight.split(COMMON_TOKENS), self.scales.split(COMMON_TOKENS), strict=True)
+        self.register_buffer("levels", torch.cat([(part / scales).round().to(torch.int8) for part, scales in parts]))
+
+    @property
+    def weight(self) -> Tensor:
+        return self.levels.float() * self.scales
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        return functional.embedding(input_ids, self.levels).float() * functional.embedding(input_ids, self.scales)
+
+
+@torch.no_grad()
+def int8_embeddings(encoders: Iterable[PreTrainedModel]) -> dict[nn.Module, nn.Module]:
+    tables = (encoder.get_input_embeddings() for encoder in encoders)
+    return {table: Int8Embedding(table.weight) for table in tables if type(table) is nn.Embedding}
 
 
 def _linear_layers(module: nn.Module) -> Iterable[Any]:

@@ -1,6 +1,8 @@
 """Keeps the memory of a long job on a CPU flat."""
 
+import ctypes
 import os
+import platform
 
 CAPACITY = 64
 
@@ -12,3 +14,9 @@ def limit_kernel_caches() -> None:
     """
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, str(CAPACITY))
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what batches have freed, in holes between small results that later batches may not fit."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -11,6 +11,9 @@ from ..model.encoding import unpadded
 from ..model.predictor import BatchScorer, Progress
 from ..model.rows import Row
 from ..model.task_spec import Effort
+from .kernel_caches import release_freed_memory
+
+BATCHES_TO_RELEASE = 16
 
 
 class Lesson(NamedTuple):
@@ -31,6 +34,9 @@ def teach(teacher: BatchScorer, rows: Sequence[Row], effort: Effort | None, size
         ids += unpadded(batch)
         outputs.append(teacher.read(batch, effort))
         told(len(own))
+        if len(outputs) % BATCHES_TO_RELEASE == 0:
+            release_freed_memory()
+    release_freed_memory()
     logits, *novelty = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*outputs, strict=True))
     if not teacher.spec.is_multi_label:
         logits -= logits.mean(1, keepdim=True)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ..model.encoding import Arrays, RowEncoder
 from ..model.modeling_fewprompt import FewPromptModel, as_tensors
+from ..model.readers import with_stand_ins
 from ..model.safe_folder import ONNX_FILE
 from ..model.task_spec import Effort
-from .int8 import SAMPLE_ROWS, random_rows
+from .int8 import SAMPLE_ROWS, int8_embeddings, random_rows
 from .onnx_session import Session
 from .stages import staged_graph
 from .weights import WeightsFile
@@ -36,6 +37,7 @@ class TracedScorer(WindowedScorer):
     def __init__(self, model: FewPromptModel) -> None:
         super().__init__(model.config.spec, model.processor, "onnx")
         self.retokenizer = model.retokenizer
+        model = with_stand_ins(model, int8_embeddings(model.encoders.values()))  # type: ignore[assignment]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # The session maps the weights.
             graph = staged_graph(model, sample_inputs(self.encoder, model), WeightsFile(Path(scratch)).initializer)
             (file := Path(scratch, ONNX_FILE)).write_bytes(graph.SerializeToString())

@@ -29,7 +29,7 @@ def trace(
         torch.onnx.export(
             module.eval(),
             tuple(sample.values()),
-            file := io.BytesIO(),
+            file := io.BytesIO(),  # type: ignore[arg-type]
             input_names=list(sample),
             output_names=list(outputs),
             dynamic_axes=axes,

@@ -121,12 +121,13 @@ class Cascade:
             nonlocal has_left, estimates
             estimates = torch.where(has_left[:, None, None], estimates, estimator(states)[:, None])
             photos = (later for later, _ in self.steps[step + 1 :] if later.reads != "text")
-            needed = estimator.margin + self.patience + sum(later.margin_to_skip(batch, scale) for later in photos)
+            needed = estimator.margin + patience + sum(later.margin_to_skip(batch, scale) for later in photos)
             is_clear = self.spec.problem.margin(self._logits(so_far + self._by_mask(estimates))) >= needed
             has_left = has_left | (is_clear & reader.applies(batch))
             return ~has_left
 
-        exits: Any = reader.exits if self.patience is not None and self.config.stop_margin is not None else {}
+        patience: Any = self.patience
+        exits: Any = reader.exits if patience is not None and self.config.stop_margin is not None else {}
         reading = reader(encoder, batch, {int(n): partial(goes_on, exits[n]) for n in exits}, **outputs)
         scores = torch.where(has_left[:, None, None], estimates, reading.scores) if exits else reading.scores
         return reading, scores, has_left

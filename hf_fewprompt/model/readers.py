@@ -34,6 +34,12 @@ class Reading(NamedTuple):
     attention_mask: Tensor | None = None  # Of the encoder's own tokens.
 
 
+def _exact_linear(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """In bf16, rounding is as large as the gap between close labels."""
+    with torch.autocast(features.device.type, enabled=False):
+        return functional.linear(features.float(), weight.float(), bias.float())
+
+
 class Verbalizer(nn.Module):
     """One trainable vector for each label."""
 
@@ -43,9 +49,7 @@ class Verbalizer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(labels))
 
     def forward(self, features: Tensor) -> Tensor:
-        # In bf16, rounding is as large as the gap between close labels.
-        with torch.autocast(features.device.type, enabled=False):
-            return functional.linear(features.float(), self.weight.float(), self.bias.float())
+        return _exact_linear(features, self.weight, self.bias)
 
     @torch.no_grad()
     def assign(self, weight: Tensor, bias: Tensor, centre: bool = True) -> None:
@@ -70,7 +74,8 @@ class Exit(nn.Module):
         self.register_buffer("bias", torch.zeros(labels))
         self.register_buffer("margin", torch.full((1,), UNMEASURED))
 
-    forward = Verbalizer.forward
+    def forward(self, states: Tensor) -> Tensor:
+        return _exact_linear(states, self.weight, self.bias)
 
 
 class Reader(nn.Module):

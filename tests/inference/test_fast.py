@@ -107,7 +107,7 @@ def test_what_it_built_is_kept_unless_it_is_damaged_or_no_longer_suits(folder, t
     (file,) = kept_files(tmp_path)
     file.write_bytes(file.read_bytes()[:100])
     assert learns() == (answers, True)
-    assert learns([text.replace("the", "hello").replace("o", "u") for text in TEXTS])[1]
+    assert learns([f"{text} 很好差平烂棒" for text in TEXTS])[1]
 
 
 def test_few_different_rows_are_simply_answered(folder, tmp_path):
