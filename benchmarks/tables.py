@@ -283,7 +283,7 @@ TABLES = {
         Line("Defaults", System("checking", checking), ("sst2", "sst5", "twitter17", "snips"), max_samples=1)
     ],
     "effort": [
-        Line(title, system, (*_FEW_ROWS, "eprstmt", "sst2", "twitter17"), max_samples=2)
+        Line(title, system, ("eprstmt", "sst2", "twitter17"), max_samples=2)
         for title, system in {"High effort": EVERY_READER, "Defaults": AUTO}.items()
     ],
     "growth": GROWTH,

@@ -15,6 +15,7 @@ from ..model.task_spec import PATIENCE, Effort
 # A small piece for each core is faster than all cores on one batch. Its size ignores the number of cores, because an
 # int8 row's scores depend on the rows that it is run with.
 TOKENS_PER_PIECE = 400
+TOKENS_WHERE_ROWS_STOP = 1536  # Few of a piece's rows are left for the later layers, which are slow on few.
 
 
 class Session:
@@ -38,7 +39,8 @@ class Session:
     def __call__(self, batch: Arrays, effort: Effort | None = None) -> list[np.ndarray]:
         patience = {"patience": np.array([PATIENCE[effort]], np.float32)} if effort and self.can_stop else {}
         rows, width = batch["input_ids"].shape
-        count = min(rows, 2 * math.ceil(rows * width / TOKENS_PER_PIECE / 2))  # Even, so that no core is left waiting.
+        size = TOKENS_WHERE_ROWS_STOP if self.can_stop and effort != "low" else TOKENS_PER_PIECE
+        count = min(rows, 2 * math.ceil(rows * width / size / 2))  # Even, so that no core is left waiting.
         pieces = [{name: values[part] for name, values in batch.items()} for part in np.array_split(range(rows), count)]
         outputs = (self.workers.map if count > 1 else map)(lambda piece: self._run(piece, patience), pieces)
         return [np.concatenate(output) for output in zip(*outputs, strict=True)]
