@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..model.problem import Problem
+
 NEVER = 1e6  # A threshold that nothing reaches.
+# A label is rare under this share of an even split, and a mistake on it counts more, up to that many times.
+RARE_SHARE, MOST_WEIGHT = 0.5, 20
 
 
 class Judged(NamedTuple):
@@ -20,22 +24,32 @@ def mistakes_allowed(rows: int, min_agreement: float) -> int:
     return int((1 - min_agreement) * (rows + 1) + 1e-9)
 
 
-def cheapest_thresholds(links: Sequence[Judged], full_cost: np.ndarray, mistakes: int) -> list[float]:
+def mistake_weights(problem: Problem, logits: np.ndarray) -> np.ndarray:
+    """By the teacher's answer. Otherwise a link could agree on 98% of rows, and never give a label that 2% have."""
+    has_label = problem.decide(problem.probabilities(logits))
+    has_label = has_label if has_label.ndim == 2 else has_label[:, None] == np.arange(logits.shape[1])
+    weights = RARE_SHARE / logits.shape[1] / has_label.mean(0).clip(min=1e-9)
+    return (has_label * weights).max(1).clip(1, MOST_WEIGHT)
+
+
+def cheapest_thresholds(
+    links: Sequence[Judged], full_cost: np.ndarray, weights: np.ndarray, mistakes: int
+) -> list[float]:
     """Lowers one link's threshold at a time, always where that saves most for each further mistake.
 
     Each link that is used sets one of the `mistakes` aside for the next row, as in conformal risk control (Angelopoulos
-    et al. 2024). `full_cost` is that of each row if no link answers it.
+    et al. 2024). `full_cost` is that of each row if no link answers it, and `weights` what a mistake on it counts.
     """
     thresholds, answered_by = [NEVER] * len(links), np.full(len(full_cost), len(links))
-    cost, is_wrong = full_cost.astype(float), np.zeros(len(full_cost), int)
+    cost, spent = full_cost.astype(float), np.zeros(len(full_cost))
     orders = [np.argsort(-link.confidence, kind="stable") for link in links]
 
     def best_step(place: int) -> tuple[float, int, np.ndarray]:
         link, order = links[place], orders[place]
         rows = order[(answered_by[order] > place) & np.isfinite(link.confidence[order])]
         saved = (cost - link.cost)[rows].cumsum()
-        added = (~link.agrees - is_wrong)[rows].cumsum() + (thresholds[place] == NEVER)
-        left = mistakes - is_wrong.sum() - sum(least != NEVER for least in thresholds)
+        added = (weights * ~link.agrees - spent)[rows].cumsum() + (thresholds[place] == NEVER)
+        left = mistakes - spent.sum() - sum(least != NEVER for least in thresholds)
         is_possible = (added <= left) & (np.diff(link.confidence[rows], append=-np.inf) < 0)
         worth = np.append(0, is_possible * saved / (added.clip(min=0) + 1))
         return worth.max(), place, rows[: worth.argmax()]
@@ -44,5 +58,5 @@ def cheapest_thresholds(links: Sequence[Judged], full_cost: np.ndarray, mistakes
         _, place, rows = step
         link = links[place]
         thresholds[place], answered_by[rows] = float(link.confidence[rows[-1]]), place
-        cost[rows], is_wrong[rows] = np.broadcast_to(link.cost, cost.shape)[rows], ~link.agrees[rows]
+        cost[rows], spent[rows] = np.broadcast_to(link.cost, cost.shape)[rows], (weights * ~link.agrees)[rows]
     return thresholds

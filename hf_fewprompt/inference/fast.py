@@ -36,6 +36,7 @@ MIN_AGREEMENT = 0.97
 MISTAKES = (0.021, 0.015, 0.01)
 MOST_FOR_INT8 = 0.014
 TAUGHT_ROWS, HELD_BACK_ROWS, HELD_BACK_SHARE = 6000, 1000, 0.25
+MOST_CHARACTERS, ROWS_OF_LONG_TEXTS = 4_000_000, 2000  # Of long texts, fewer are drawn.
 MIN_ROWS_TO_TRACE = 10_000  # It takes some seconds.
 SHARE_TO_FIND_IN = 0.1  # Finding aspects is slow, and these texts are read twice.
 KEPT_IN = ("hf_fewprompt", "fast", "1")  # The last changes with the layout of the file.
@@ -65,7 +66,9 @@ def draw_rows(predictor: Predictor, count: int, take: Callable[[list[int]], Rows
     cleaned = [row for row in (predictor.mentions(rows).rows if finds else rows).cleaned(predictor.spec) if row.text]
     random.Random(0).shuffle(cleaned)
     copies = Counter(row[:2] for row in cleaned)
-    return sorted({row[:2]: row for row in cleaned}.values(), key=lambda row: copies[row[:2]])[-size:]
+    fitting = MOST_CHARACTERS * len(cleaned) // max(1, sum(len(row.text) for row in cleaned))
+    distinct = sorted({row[:2]: row for row in cleaned}.values(), key=lambda row: copies[row[:2]])
+    return distinct[-min(size, max(fitting, ROWS_OF_LONG_TEXTS)) :]
 
 
 def in_int8(model: BatchScorer) -> BatchScorer:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..estimators.chaining import NEVER, Judged, cheapest_thresholds, mistakes_allowed
+from ..estimators.chaining import NEVER, Judged, cheapest_thresholds, mistake_weights, mistakes_allowed
 from ..model.modeling_fewprompt import FewPromptModel, TorchScorer
 from ..model.predictor import BatchScorer, Progress
 from ..model.readers import Exit
@@ -64,7 +64,8 @@ class ShortcutFitter:
     def shortcuts(self, agreement: float) -> Shortcuts:
         """The cheapest that answer as the teacher does on this share of rows."""
         links, allowed = [self.by_bag, *self.by_model.values()], mistakes_allowed(len(self.cost), agreement)
-        min_confidence, *thresholds = cheapest_thresholds(links, self.cost, allowed)
+        weights = mistake_weights(self.problem, self.logits.numpy())
+        min_confidence, *thresholds = cheapest_thresholds(links, self.cost, weights, allowed)
         margins = dict(zip(self.by_model, thresholds, strict=True))
         for place, own in self.exits.items():
             own.margin.fill_(margins[place])

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from ..api.loading import Loader
 from ..data.examples import Example
-from ..estimators.chaining import Judged, cheapest_thresholds, mistakes_allowed
+from ..estimators.chaining import Judged, cheapest_thresholds, mistake_weights, mistakes_allowed
 from ..hub.card import as_code
 from ..hub.located import LocatedModel
 from ..hub.sidecar import Sidecar
@@ -79,13 +79,16 @@ def build_chain(
     alone = Distilled(None, {}, len(ids), count, float(student.agrees.mean()), 1.0, {"teacher": 1.0})
     if not min_agreement:
         return alone
-    embeddings = training.student.classifier.get_input_embeddings().get_parameter("weight").detach().cpu()
+    embeddings = training.embeddings.detach().cpu()
     bag, *_ = fit_bag(
         ids, taught[count:], novelty if novelty is None else novelty[count:], training.processor, embeddings
     )
     by_bag, is_novel = judged(BagScorer(bag, training.processor), 0.0)
     links = [link._replace(confidence=np.where(is_novel, -np.inf, link.confidence)) for link in (by_bag, student)]
-    least = cheapest_thresholds(links, np.full(count, 1 + TEACHER_COST), mistakes_allowed(count, min_agreement))
+    weights = mistake_weights(problem, taught.numpy())[:count]
+    least = cheapest_thresholds(
+        links, np.full(count, 1 + TEACHER_COST), weights, mistakes_allowed(count, min_agreement)
+    )
     thresholds = dict(zip(("bag", "student"), least, strict=True))
     is_open, mistakes, shares = np.ones(count, bool), 0, {}
     for name, link in zip(thresholds, links, strict=True):

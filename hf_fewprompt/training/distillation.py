@@ -123,16 +123,22 @@ class StudentTraining:
         self.processor = FewPromptProcessor(tokenizer, spec)
         self.student = Student(classifier, tokenizer)
 
+    @property
+    def embeddings(self) -> Tensor:
+        return self.student.classifier.get_input_embeddings().get_parameter("weight")
+
     def start_from(self, teacher: FewPromptModel | None) -> None:
         """Takes up what the teacher's sentence encoder has learned, if the student is a part of that encoder."""
         if teacher is not None and (teacher.config.sentence_backbone or {}).get("name") == self.source["name"]:
+            # The embeddings never train here, and are most of a multilingual encoder, so they are shared.
+            self.embeddings.data = teacher.sentence_model.get_input_embeddings().weight.data.cpu()
             self.student.classifier.base_model.load_state_dict(teacher.sentence_model.state_dict(), strict=False)
 
     def run(
         self, ids: list[list[int]], teacher_logits: Tensor, device: torch.device, precision: str, epochs: float | None
     ) -> None:
         # A few thousand rows touch a sliver of the vocabulary, and updating all of it takes most of each step.
-        self.student.classifier.get_input_embeddings().requires_grad_(False)
+        self.embeddings.requires_grad_(False)
 
         def collate(rows: Sequence[dict[str, list]]) -> dict[str, Tensor]:
             targets = torch.tensor([row["teacher"] for row in rows])
@@ -155,4 +161,5 @@ class StudentTraining:
 
     def scorer(self, device: torch.device, precision: str) -> StudentScorer:
         """A copy, as `load` would give it."""
-        return StudentScorer(copy.deepcopy(self.student), self.processor, device, precision)
+        student = copy.deepcopy(self.student, {id(self.embeddings): self.embeddings})
+        return StudentScorer(student, self.processor, device, precision)

@@ -13,10 +13,11 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from hf_fewprompt.estimators import imitation
-from hf_fewprompt.estimators.chaining import NEVER, Judged, cheapest_thresholds, mistakes_allowed
+from hf_fewprompt.estimators.chaining import NEVER, Judged, cheapest_thresholds, mistake_weights, mistakes_allowed
 from hf_fewprompt.inference import bag_fitting
 from hf_fewprompt.inference.bag import BUCKETS, BagScorer, bag_of
 from hf_fewprompt.model.encoding import padded
+from hf_fewprompt.model.problem import MULTI_LABEL, SINGLE_LABEL
 
 ENCODER = SimpleNamespace(spec=None, tokenizer=SimpleNamespace(get_vocab=lambda: {"last": 7}))
 
@@ -33,7 +34,9 @@ def test_the_thresholds_keep_the_agreement_and_none_could_be_lower(rows):
         holds = (mistakes + (bag < NEVER) + (student < NEVER)) / (len(rows) + 1) <= 0.2 + 1e-9
         return holds, by_student.sum() + 6 * (~by_bag & ~by_student).sum()
 
-    bag, student = cheapest_thresholds(links, np.full(len(rows), 6), mistakes_allowed(len(rows), 0.8))
+    bag, student = cheapest_thresholds(
+        links, np.full(len(rows), 6), np.ones(len(rows)), mistakes_allowed(len(rows), 0.8)
+    )
     holds, cost = outcome(bag, student)
     lower = [outcome(min(bag, t / 5 - 0.1), student) for t in range(6)]
     lower += [outcome(bag, min(student, t / 5 - 0.1)) for t in range(6)]
@@ -43,12 +46,24 @@ def test_the_thresholds_keep_the_agreement_and_none_could_be_lower(rows):
 
 def test_too_few_rows_to_show_the_agreement_leave_all_to_the_teacher():
     perfect = Judged(np.ones(48, np.float32), np.ones(48, bool), 0.0)
-    assert cheapest_thresholds([perfect], np.ones(48), mistakes_allowed(48, 0.98)) == [NEVER]
+    assert cheapest_thresholds([perfect], np.ones(48), np.ones(48), mistakes_allowed(48, 0.98)) == [NEVER]
 
 
 def test_a_link_never_answers_a_row_that_it_may_not():
     link = Judged(np.array([0.9, -np.inf, 0.8]), np.ones(3, bool), 0.0)
-    assert cheapest_thresholds([link], np.ones(3), 3) == [0.8]
+    assert cheapest_thresholds([link], np.ones(3), np.ones(3), 3) == [0.8]
+
+
+@pytest.mark.parametrize("problem", [SINGLE_LABEL, MULTI_LABEL])
+def test_a_link_that_never_gives_a_rare_label_may_not_answer_its_rows(problem):
+    is_rare = np.arange(1000) >= 985
+    logits = np.stack([~is_rare, is_rare], 1) * 4.0 - 2
+    link = Judged(np.linspace(1, 0.5, 1000), ~is_rare, 0.0)
+    (least,) = cheapest_thresholds(
+        [link], np.ones(1000), mistake_weights(problem, logits), mistakes_allowed(1000, 0.98)
+    )
+    assert (link.confidence >= least)[~is_rare].all()
+    assert (link.confidence >= least)[is_rare].mean() < 0.1
 
 
 @pytest.mark.parametrize("rows", [6, 30])
