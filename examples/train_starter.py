@@ -45,7 +45,7 @@ from starter_stages import StarterArguments, train_stage, without_dropout
 from torch import Tensor
 from transformers import HfArgumentParser, Trainer, set_seed
 
-from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, fit
+from hf_fewprompt import FewPromptModel, FewPromptTrainer, FewPromptTrainingArguments, evaluate, fit
 from hf_fewprompt.estimators.linear import minimize
 from hf_fewprompt.fitting.reading import read
 from hf_fewprompt.fitting.stopping import learn_where_to_stop
@@ -183,9 +183,9 @@ def data_notes(recipe: dict[str, Any], corpora: list[Corpus]) -> str:
 
 def zero_shot_scores(starter: Path, data_dir: Path, name: str) -> dict[str, Any]:
     """With no epochs, `fit` reads only the label names, which may be other grades than the starter's."""
-    model = fit(data_dir / name, start_from=starter, epochs=0, image_column="none", eval_file=data_dir / name)
-    scores = model.config.training_summary["scores"][0]
-    return {key: scores[key] for key in ("rows", "accuracy", "macro_f1", "weighted_f1")} | {
+    model = fit(data_dir / name, start_from=starter, epochs=0, image_column="none")
+    scores = evaluate(model, data_dir / name)
+    return {key: round(scores[key], 4) for key in ("rows", "accuracy", "macro_f1", "weighted_f1")} | {
         "data": name.removesuffix(".jsonl")
     }
 

@@ -109,7 +109,8 @@ def test_an_export_finds_the_same_aspects_with_no_second_encoder(folder, cli, wr
     monkeypatch.setattr("hf_fewprompt.inference.weights.PAGE", 1024)  # Or a tiny layer would stay in its graph.
     exported = export(folder, tmp_path / "onnx", int8=int8)
     texts = [*(row["text"] for row in UNSEEN), "i feel and " * 40 + UNSEEN[2]["text"], "[SEP] 屏幕", "food", " "]
-    found, expected = (load(model, precision="fp32").classify(texts) for model in (exported, folder))
+    effort = "high" if int8 else "auto"  # Rounding can change where a window stops, which is no error of the finder's.
+    found, expected = (load(model, precision="fp32", effort=effort).classify(texts) for model in (exported, folder))
     for answer in expected:
         for aspect in answer["aspects"] or ():
             aspect["confidence"] = pytest.approx(aspect["confidence"], abs=0.05 if int8 else 1e-4)
