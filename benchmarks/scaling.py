@@ -40,6 +40,11 @@ def write_texts(texts: list[str], file: Path) -> None:
             csv.writer(opened).writerows(rows)
 
 
+def write_rows(texts: list[str], size: int, file: Path) -> None:
+    """Each text ends in a number of its own, since a repeated row would be scored only once."""
+    write_texts([f"{text} {n}" for n, text in zip(range(size), itertools.cycle(texts))], file)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="of the results file")
@@ -55,9 +60,7 @@ def main() -> None:
         results["predict, wrong column"] = run("predict", arguments.model, *wrong, status=2)
         results["train, wrong column"] = run("train", *wrong, "--output-dir", folder, status=2)
         for suffix, size in itertools.product(arguments.formats, arguments.sizes):
-            # Each text ends in a number of its own, since a repeated row would be scored only once.
-            numbered = [f"{text} {n}" for n, text in zip(range(size), itertools.cycle(texts))]
-            write_texts(numbered, rows := Path(folder, f"rows.{suffix}"))
+            write_rows(texts, size, rows := Path(folder, f"rows.{suffix}"))
             options, kept = ["--output", rows.with_stem("out"), *["--fast"] * arguments.fast], f"{folder}/{size}"
             results[f"{size} rows, {suffix}"] = run("predict", arguments.model, rows, *options, HF_ASSETS_CACHE=kept)
     report(f"scaling-{arguments.name}", results)

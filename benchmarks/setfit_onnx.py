@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from hf_fewprompt.inference.int8 import int8_layers, random_rows
-from hf_fewprompt.inference.onnx_session import Session
+from hf_fewprompt.inference.onnx_session import Session, two_at_a_time
 from hf_fewprompt.inference.tracing import trace
 from hf_fewprompt.model.encoding import Limits, batches_by_length, padded
 from hf_fewprompt.model.modeling_fewprompt import as_tensors
@@ -34,7 +34,8 @@ def int8_predictor(model: Any, file: Path) -> Callable[[list[str]], Any]:
     def predict(texts: list[str]) -> Any:
         ids = tokenizer(texts, truncation=True)["input_ids"]
         batches = list(batches_by_length(list(map(len, ids)), Limits.of(None, "onnx")))
-        embeddings = [embed(padded([ids[row] for row in rows], tokenizer.pad_token_id))[0] for rows in batches]
+        inputs = (padded([ids[row] for row in rows], tokenizer.pad_token_id) for rows in batches)
+        embeddings = [outputs[0] for outputs in two_at_a_time(embed, inputs)]
         return model.model_head.predict(np.concatenate(embeddings)[np.concatenate(batches).argsort()])
 
     return predict

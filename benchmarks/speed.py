@@ -56,14 +56,15 @@ class Steps:
     def __init__(self, folder: Path, work: Path) -> None:
         self.folder, self.work, self.test_rows = folder, work, read_rows(folder / "test.jsonl")
         self.texts = [row["text"] for row in self.test_rows]
+        self.rows = self.test_rows if self.test_rows[0].keys() & {"image", "aspect", "text_pair"} else self.texts
 
-    def rate(self, predict: Callable[[list[str]], object]) -> dict[str, float]:
+    def rate(self, predict: Callable[[Any], object], rows: Sequence[Any]) -> dict[str, float]:
         """With the model loaded. A fast one reads the test set several times."""
-        predict(self.texts[:WARM_UP_ROWS])
+        predict(rows[:WARM_UP_ROWS])
         started, passes = time.perf_counter(), 0
         while not passes or time.perf_counter() - started < MIN_SECONDS:
-            self.answers, passes = predict(self.texts), passes + 1
-        return {"rows_per_second": passes * len(self.texts) / (time.perf_counter() - started)}
+            self.answers, passes = predict(rows), passes + 1
+        return {"rows_per_second": passes * len(rows) / (time.perf_counter() - started)}
 
     def judged(self, answers: Any, name: str) -> dict[str, float]:
         """The answers of the default are kept, for the later steps to agree with."""
@@ -74,7 +75,9 @@ class Steps:
         return accuracy | ({"agreement": float(np.mean(labels == np.load(usual)))} if name == FAST else {})
 
     def predict(self, name: str, folder: str, **options: Any) -> dict[str, Any]:
-        return self.rate(load(self.work / folder, device="cpu", **options).classify) | self.judged(self.answers, name)
+        return self.rate(load(self.work / folder, device="cpu", **options).classify, self.rows) | self.judged(
+            self.answers, name
+        )
 
     def predict_fast(self) -> dict[str, Any]:
         """The set-up is all that comes before the first row of a large file. The rate includes both files."""
@@ -89,7 +92,7 @@ class Steps:
         found = {"set_up_seconds": time.perf_counter() - started, "rows": len(others)}
         write_texts(self.texts, file)
         found |= self.rate(
-            lambda texts: classify_file(quick, file, output, overwrite=True, progress=lambda *done: None)
+            lambda texts: classify_file(quick, file, output, overwrite=True, progress=lambda *done: None), self.texts
         )
         found["peak_gb"] = peak_memory_gb()
         return found | self.judged(quick.classify(self.texts), FAST)
@@ -109,7 +112,7 @@ class Steps:
         if not (self.work / "setfit").exists():
             self.train_setfit(max_steps=1)
         model = SetFitModel.from_pretrained(str(self.work / "setfit"), device="cpu")
-        return self.rate(int8_predictor(model, self.work / "setfit.onnx") if int8 else model.predict)
+        return self.rate(int8_predictor(model, self.work / "setfit.onnx") if int8 else model.predict, self.texts)
 
     def plan(self) -> dict[str, Callable[[], dict[str, Any]]]:
         def command(name: str, *arguments: object, made: str) -> Callable[[], dict[str, Any]]:

@@ -39,6 +39,8 @@ def tier_table(results: Results) -> str:
 
 def fast_table(results: Results) -> str:
     """The set-up and the rate, added up for a large file."""
+    if not (results := {task: steps for task, steps in results.items() if {FAST, SETFIT_INT8} <= steps.keys()}):
+        return ""
     fast = [steps[FAST] for steps in results.values()]
     ours = [step["set_up_seconds"] + LARGE_FILE_ROWS / step["rows_per_second"] for step in fast]
     peers = [LARGE_FILE_ROWS / steps[SETFIT_INT8]["rows_per_second"] for steps in results.values()]

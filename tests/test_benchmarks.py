@@ -47,7 +47,8 @@ def test_the_manual_shows_what_was_measured_of_the_server(capsys):
 
 def test_the_manual_shows_the_committed_speeds(capsys):
     speed.main([])
-    assert all(table in PAGES for table in capsys.readouterr().out.split("\n\n"))
+    page = (DOCS / "speed.md").read_text(encoding="utf-8")
+    assert all(table in page for table in capsys.readouterr().out.split("\n\n"))
 
 
 def test_the_manual_shows_the_committed_sizes_and_start_up_times():

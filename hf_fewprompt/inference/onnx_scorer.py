@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,10 @@ from tokenizers import Encoding, Tokenizer
 
 from ..model.encoding import Arrays, Retokenizer, RowEncoder
 from ..model.errors import FewPromptError, first_line
+from ..model.predictor import Numbered, Read
 from ..model.safe_folder import FINDER, ONNX_FILE, ONNX_WEIGHTS, SENTENCE_TOKENIZER, TOKENIZER
 from ..model.task_spec import Effort, TaskSpec
-from .onnx_session import Session
+from .onnx_session import Session, two_at_a_time
 from .windowed import WindowedScorer
 
 
@@ -50,7 +51,22 @@ class ExportEncoder(RowEncoder):
         return self.tokenizer.encode_batch(texts, add_special_tokens=False)
 
 
-class OnnxScorer(WindowedScorer):
+class GraphScorer(WindowedScorer):
+    """A subclass opens the session."""
+
+    session: Session
+    retokenizer: Retokenizer | None
+
+    def read_all(self, batches: Iterable[Numbered], effort: Effort | None) -> Iterator[Read]:
+        return two_at_a_time(lambda numbered: (numbered, self.read(numbered[1], effort)), batches)
+
+    def read_window(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
+        if effort == "low" and not self.session.can_stop and self.retokenizer and "input_ids" in self.session.inputs:
+            raise FewPromptError("This export always runs every reader. For a low effort, export its model again.")
+        return self.session(batch | self.retokenizer(batch) if self.retokenizer else batch, effort)
+
+
+class OnnxScorer(GraphScorer):
     def __init__(self, folder: Path, spec: TaskSpec) -> None:
         tokenizer = _tokenizer(folder / TOKENIZER[0])
         super().__init__(spec, ExportEncoder(tokenizer, spec), "onnx")
@@ -60,11 +76,6 @@ class OnnxScorer(WindowedScorer):
                 self.finder = Session(graphs / FINDER)
         if spec.sentence_prefix is not None:
             self.retokenizer = Retokenizer(tokenizer, _tokenizer(folder / SENTENCE_TOKENIZER), spec)
-
-    def read_window(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
-        if effort == "low" and not self.session.can_stop and self.retokenizer and "input_ids" in self.session.inputs:
-            raise FewPromptError("This export always runs every reader. For a low effort, export its model again.")
-        return self.session(batch | self.retokenizer(batch) if self.retokenizer else batch, effort)
 
     def span_scores(self, batch: Arrays) -> np.ndarray:
         is_real = batch["attention_mask"] != 0

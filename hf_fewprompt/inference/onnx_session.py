@@ -2,8 +2,11 @@
 
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from joblib import cpu_count
@@ -16,6 +19,20 @@ from ..model.task_spec import PATIENCE, Effort
 # int8 row's scores depend on the rows that it is run with.
 TOKENS_PER_PIECE = 400
 TOKENS_WHERE_ROWS_STOP = 1536  # Few of a piece's rows are left for the later layers, which are slow on few.
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def two_at_a_time(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """In order. A batch's pieces take unequal times, so a core that is done takes up those of the next batch."""
+    with ThreadPoolExecutor(2) as callers:
+        waiting = deque[Future[Result]]()
+        for item in items:
+            waiting.append(callers.submit(function, item))
+            if len(waiting) > 2:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 class Session:

@@ -1,23 +1,20 @@
 """Runs a model that is in memory on ONNX Runtime, which in int8 takes two thirds of PyTorch's time."""
 
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..model.encoding import Arrays, RowEncoder
+from ..model.encoding import RowEncoder
 from ..model.modeling_fewprompt import FewPromptModel, as_tensors
 from ..model.readers import with_stand_ins
 from ..model.safe_folder import ONNX_FILE
-from ..model.task_spec import Effort
 from .int8 import SAMPLE_ROWS, int8_embeddings, random_rows
+from .onnx_scorer import GraphScorer
 from .onnx_session import Session
 from .stages import staged_graph
 from .weights import WeightsFile
-from .windowed import WindowedScorer
 
 
 def sample_inputs(encoder: RowEncoder, model: object) -> dict[str, Tensor]:
@@ -33,7 +30,7 @@ def can_trace(model: FewPromptModel) -> bool:
     return model.image_model is None and model.dtype == torch.float32 and not model.training
 
 
-class TracedScorer(WindowedScorer):
+class TracedScorer(GraphScorer):
     def __init__(self, model: FewPromptModel) -> None:
         super().__init__(model.config.spec, model.processor, "onnx")
         self.retokenizer = model.retokenizer
@@ -42,6 +39,3 @@ class TracedScorer(WindowedScorer):
             graph = staged_graph(model, sample_inputs(self.encoder, model), WeightsFile(Path(scratch)).initializer)
             (file := Path(scratch, ONNX_FILE)).write_bytes(graph.SerializeToString())
             self.session = Session(file)
-
-    def read_window(self, batch: Arrays, effort: Effort | None) -> Sequence[np.ndarray]:
-        return self.session(batch | self.retokenizer(batch) if self.retokenizer else batch, effort)

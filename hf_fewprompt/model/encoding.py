@@ -165,7 +165,8 @@ class Retokenizer(NamedTuple):
         return [f"{second}: {text}" if second and self.spec.reads_aspects else f"{text} {second}".strip()]
 
     def encode(self, texts: Sequence[str]) -> Arrays:
-        self.target.encode_special_tokens = True  # "[SEP]" in a text is only text. A copy forgets this setting.
+        if not self.target.encode_special_tokens:  # A copy forgets it, and it cannot be set while another thread reads.
+            self.target.encode_special_tokens = True  # "[SEP]" in a text is only text.
         rows = self.target.encode_batch_fast([f"{self.spec.sentence_prefix}{text}" for text in texts])
         return {
             "sentence_input_ids": np.array([row.ids for row in rows], np.int64),

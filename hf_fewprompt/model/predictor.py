@@ -35,6 +35,8 @@ _BORDERS = (
 Answer = dict[str, Any]
 Progress = Callable[[int], object]
 Found = tuple[Mapping[int, Sequence[Span]], dict[int, str]]
+Numbered = tuple[list[int], Arrays]  # A batch, after the numbers of its rows.
+Read = tuple[Numbered, Sequence[np.ndarray]]
 Item = TypeVar("Item")
 
 
@@ -113,13 +115,21 @@ class BatchScorer:
         logits, problems = np.zeros((len(rows), len(self.spec.labels)), np.float32), dict[int, str]()
         is_unlike, has_photo = np.zeros((2, len(rows)), bool)
         batches = self.batches(rows, batch_size, problems)
-        for numbers, batch in _ahead(batches) if len(rows) > 1 else batches:  # A lone row would wait for the thread.
-            logits[numbers], *novelty = self.read(batch, effort)
+        reader = self.read_all if len(rows) > 1 else self._read_in_turn  # A lone row would wait for a thread.
+        for (numbers, batch), outputs in reader(batches, effort):
+            logits[numbers], *novelty = outputs
             is_unlike[numbers] = bool(novelty) and novelty[0][:, 0] > 0
             has_photo[numbers] = batch.get("image_mask", False)
             progress(len(numbers))
         details = {"is_unlike": is_unlike.tolist(), "has_photo": has_photo.tolist()}
         return Scores(self.spec.problem, logits, problems, details)
+
+    def _read_in_turn(self, batches: Iterable[Numbered], effort: Effort | None) -> Iterator[Read]:
+        return ((numbered, self.read(numbered[1], effort)) for numbered in batches)
+
+    def read_all(self, batches: Iterable[Numbered], effort: Effort | None) -> Iterator[Read]:
+        """Each batch with its outputs, in order."""
+        return self._read_in_turn(_ahead(batches), effort)
 
     def photo_of(self, rows: Sequence[Row], row: int, problems: dict[int, str]) -> np.ndarray | None:
         try:
@@ -128,9 +138,7 @@ class BatchScorer:
             _note(problems, row, str(error))
             return None
 
-    def batches(
-        self, rows: Sequence[Row], batch_size: int | None, problems: dict[int, str]
-    ) -> Iterator[tuple[list[int], Arrays]]:
+    def batches(self, rows: Sequence[Row], batch_size: int | None, problems: dict[int, str]) -> Iterator[Numbered]:
         """Yields row numbers and their inputs. What is cut or cannot be used is noted in `problems`."""
         limits = Limits.of(batch_size, self.runs_on, "image" in self.spec.roles)
         photo = partial(self.photo_of, rows, problems=problems)
