@@ -160,7 +160,7 @@ class TaskSpec:
         if not self.marks_unlike_rows:
             raise FewPromptError(
                 "This model cannot tell which rows are out of scope, so it takes no none label. That needs a "
-                "model straight from `fewprompt train`, with a dozen examples or more, or its export."
+                "model straight from `fewprompt train`, with a dozen examples or more, or its export or chain."
             )
         if not str(name).strip():
             raise FewPromptError("The none label is blank.")
