@@ -101,6 +101,28 @@ def test_what_only_the_teacher_can_read_goes_to_it(chain, mixed_folder, tmp_path
         scores(folder, "low", rows)
 
 
+def test_a_photo_that_cannot_be_read_gets_its_warning_whichever_link_answers(chain, mixed_folder, tmp_path):
+    folder = shutil.copytree(chain, tmp_path / "chain", ignore=shutil.ignore_patterns("teacher"))
+    shutil.copytree(mixed_folder, folder / "teacher")
+    sidecar = json.loads((folder / "fewprompt.json").read_text())
+    (folder / "fewprompt.json").write_text(json.dumps(sidecar | {"links": {"bag": 0.01, "student": 0.01}}))
+    rows = Rows(["love", "hate"], None, [tiny.photo("red"), str(tmp_path / "missing.png")])
+    found = scores(folder, rows=rows)
+    assert (found.details["link"], list(found.warnings)) == ([0, 0], [1])
+    assert found.warnings == scores(mixed_folder, rows=rows).warnings
+
+
+def test_it_flags_the_rows_that_its_teacher_does_unless_that_is_never_asked(trained, backbone, tmp_path):
+    distill(trained, TEXTS[::4], tmp_path / "chain", student=backbone(), epochs=1, precision="fp32", min_agreement=0.9)
+    texts = ["zq 8x7 kkj vvw", "?!?! ... ;;;", "很好差平烂棒", "film love love"]
+    expected = [row["prediction"] == "other" for row in load(trained).classify(texts, none_label="other")]
+    assert any(expected)
+    for folder in (tmp_path / "chain", export(tmp_path / "chain", tmp_path / "onnx")):
+        assert [row["prediction"] == "other" for row in load(folder).classify(texts, none_label="other")] == expected
+        with pytest.raises(FewPromptError, match="takes no none label"):
+            load(folder, effort="low").classify(texts, none_label="other")
+
+
 def test_every_link_leaves_out_a_quoted_reply_as_the_teacher_does(chain, tmp_path):
     quoted = "\n\nOn Mon, 3 Jan 2022 at 10:00, Ann <ann@example.com> wrote:\n> hate hate hate\n> hate the food"
     for folder in (chain, export(chain, tmp_path / "onnx")):
