@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .linear import Linear, ridge_solve, standardized
+from .linear import Linear, ridge_with_errors, standardized
 
 PENALTY = 0.05  # For centred features whose mean squared length is 1.
 
@@ -13,8 +13,7 @@ def regress(features: Tensor, targets: Tensor) -> tuple[Linear, Tensor]:
     """From `[rows, features]` to `[rows, outputs]`."""
     views, restore = standardized(features[:, None])
     points, centre = functional.pad(views[:, 0], (0, 1), value=1.0), targets.double().mean(0)
-    weight = (targets - centre).T @ (solved := ridge_solve(points, PENALTY))
-    errors = (targets - centre - points @ weight.T) / (1 - torch.linalg.vecdot(solved, points))[:, None]
+    weight, errors = ridge_with_errors(points, targets - centre, PENALTY)
     return restore(weight[:, :-1], weight[:, -1] + centre), (targets - errors).float()
 
 

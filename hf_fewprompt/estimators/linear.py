@@ -73,6 +73,12 @@ def ridge_solve(points: Tensor, penalty: float) -> Tensor:
     return inverse @ points if is_dual else points @ inverse
 
 
+def ridge_with_errors(points: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """The weights `[outputs, features]`, and each row's errors if it is left out, in closed form."""
+    weight = targets.T @ (solved := ridge_solve(points, penalty))
+    return weight, (targets - points @ weight.T) / (1 - torch.linalg.vecdot(solved, points))[:, None]
+
+
 def minimize(loss: Callable[..., Tensor], *starts: Tensor, iterations: int = 100, history: int = 100) -> list[Tensor]:
     """L-BFGS, for problems with too many parameters for Newton's method."""
     values = [start.double().clone().requires_grad_() for start in starts]

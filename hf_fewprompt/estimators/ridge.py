@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .linear import Linear, directions, ridge_solve, standardized
+from .linear import Linear, directions, ridge_with_errors, standardized
 
 # For centred features whose mean squared length is 1: the penalty, and the length of each label's prior vector.
 PENALTY = 0.7
@@ -29,7 +29,7 @@ def fit_ridge(
     # The 1 is an intercept, without which the centring would give a held-out row's labels away.
     points = roots * functional.pad(views[:, 0], (0, 1), value=1.0)
     excess = roots * (functional.pad(targets.double(), (0, 0, 0, len(features) - rows)) - targets.mean(0))
-    solved, start = ridge_solve(points, penalty or PENALTY), PRIOR_LENGTH * functional.pad(directions(prior), (0, 1))
-    weight = start + (excess - points @ start.T).T @ solved
-    errors = (excess - points @ weight.T) / (1 - torch.linalg.vecdot(solved, points))[:, None]
+    start = PRIOR_LENGTH * functional.pad(directions(prior), (0, 1))
+    change, errors = ridge_with_errors(points, excess - points @ start.T, penalty or PENALTY)
+    weight = start + change
     return restore(weight[:, :-1], weight[:, -1]), (excess - errors)[:rows].float()
