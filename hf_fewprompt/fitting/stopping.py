@@ -48,10 +48,12 @@ def learn_exits(model: FewPromptModel, texts: Sequence[str], seconds: Sequence[s
     """
     set_exits(model, {})
     places, config, exits = places_for_exits(model, list(model.encoders)[1:]), model.config, {}
+    if not places or not config.stop_margin:
+        return
     rows = list(dict.fromkeys(Rows(texts[:MAX_ROWS_FOR_EXITS], seconds[:MAX_ROWS_FOR_EXITS]).cleaned(config.spec)))
     ids, most = model.processor.encode(rows)[0], Windows(config.spec).always_fits
     rows = [row for row, own in zip(rows, ids, strict=True) if row.text and len(own) <= most]
-    if not places or not config.stop_margin or len(rows) < MIN_ROWS_FOR_EXITS:
+    if len(rows) < MIN_ROWS_FOR_EXITS:
         return
     recorder = Recorder(TorchScorer(model, precision), places)
     logits, seen = teach(recorder, rows, "high", None, lambda count: None).logits, recorder.seen()
