@@ -36,7 +36,10 @@ def summary(classifier, file, **changes):
 @pytest.fixture(scope="module")
 def tagger(quick_fit):
     texts = {"love love": ["glad"], "music music": ["song"], "love love music music": ["glad", "song"], "the book": []}
-    return load(quick_fit([{"text": text, "label": tags} for text, tags in texts.items()] * 6, epochs=10))
+    # Copies count as one example, and four examples would leave every absent label at the threshold.
+    starts = ("", "a ", "it ", "this ", "i feel ", "very ")
+    rows = [{"text": start + text, "label": tags} for text, tags in texts.items() for start in starts]
+    return load(quick_fit(rows, epochs=10))
 
 
 def test_the_answer_is_the_classifiers_and_comes_before_its_reasons(trained):
