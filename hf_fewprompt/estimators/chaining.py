@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.problem import Problem
+from ..model.task_spec import NEVER
 
-NEVER = 1e6  # A threshold that nothing reaches.
 # A label is rare under this share of an even split, and a mistake on it counts more, up to that many times.
 RARE_SHARE, MOST_WEIGHT = 0.5, 20
 

@@ -6,14 +6,12 @@ from torch.nn import functional
 
 from .linear import Linear, ridge_with_errors, standardized
 
-PENALTY = 0.05  # For centred features whose mean squared length is 1.
 
-
-def regress(features: Tensor, targets: Tensor) -> tuple[Linear, Tensor]:
-    """From `[rows, features]` to `[rows, outputs]`."""
+def regress(features: Tensor, targets: Tensor, penalty: float) -> tuple[Linear, Tensor]:
+    """From `[rows, features]` to `[rows, outputs]`. The features are centred, to a mean squared length of 1."""
     views, restore = standardized(features[:, None])
     points, centre = functional.pad(views[:, 0], (0, 1), value=1.0), targets.double().mean(0)
-    weight, errors = ridge_with_errors(points, targets - centre, PENALTY)
+    weight, errors = ridge_with_errors(points, targets - centre, penalty)
     return restore(weight[:, :-1], weight[:, -1] + centre), (targets - errors).float()
 
 

@@ -10,13 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from ..estimators.imitation import regress
+from ..estimators.linear import Linear
 from ..model.encoding import Arrays, window_batches
 from ..model.modeling_fewprompt import FewPromptModel, TorchScorer, as_tensors
-from ..model.packed_encoder import BERT_LIKE
-from ..model.readers import UNMEASURED, Exit, with_stand_ins
-from ..model.task_spec import Effort
+from ..model.packed_encoder import can_pack
+from ..model.readers import Exit, with_stand_ins
+from ..model.task_spec import NEVER, Effort
 
-DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6)
+# The dev runs behind these are those of `python -m benchmarks.shortcut_trials`.
+DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6, 11 / 12)
+PENALTY, PENALTY_AT_THE_END = 0.05, 1.0
+MIN_ROWS = 100  # For `fast` to fit an exit to.
 
 Place = tuple[str, int]  # A reader's name, and how many of its layers have been read.
 
@@ -25,10 +29,16 @@ def places_for_exits(model: FewPromptModel, readers: Iterable[str]) -> list[Plac
     """The sentence reader reads the texts of a pair apart, so neither can leave it alone."""
     places = []
     for name in readers:
-        config, layers = model.encoders[name].config, model.encoders[name].config.num_hidden_layers
-        if config.model_type in BERT_LIKE and not (model.readers[name].embeds_text and model.config.sentence_pairs):
+        encoder, layers = model.encoders[name], model.encoders[name].config.num_hidden_layers
+        if can_pack(encoder) and not (model.readers[name].embeds_text and model.config.sentence_pairs):
             places += [(name, done) for done in sorted({round(layers * depth) for depth in DEPTHS} - {0, layers})]
     return places
+
+
+def end_of_first_reader(model: FewPromptModel) -> Place | None:
+    """`None` if no other reader of texts follows it."""
+    (name, encoder), *later = model.encoders.items()
+    return (name, encoder.config.num_hidden_layers) if later else None
 
 
 def set_exits(model: FewPromptModel, exits: Mapping[Place, nn.Module]) -> None:
@@ -43,11 +53,11 @@ def exits_of(model: FewPromptModel) -> dict[Place, Exit]:
     return {(name, done): model.readers[name].get_submodule(f"exits.{done}") for name, done in places}  # type: ignore[misc]
 
 
-def with_exits(model: FewPromptModel, exits: Mapping[Place, nn.Module], stop_margin: float | None) -> FewPromptModel:
+def with_exits(model: FewPromptModel, exits: Mapping[Place, nn.Module]) -> FewPromptModel:
     """A view of the model that shares its weights."""
     view: FewPromptModel = with_stand_ins(model, {})  # type: ignore[assignment]
     config = copy.copy(model.config)
-    config.stop_margin = UNMEASURED if stop_margin is None else stop_margin
+    config.stop_margin = NEVER if config.stop_margin is None else config.stop_margin
     for part in (view, *view.readers.values()):
         vars(part).update(config=config)
     set_exits(view, exits)
@@ -71,40 +81,75 @@ class _Observer(Exit):
 
 
 class Recorder(TorchScorer):
-    """Answers as a model with no exits does. It numbers the rows as they come, and sees none that needs windows."""
+    """Answers as a model with no exits does. It numbers the rows as they come, and sees none that needs windows.
+
+    It looks into the `places`, and at the end of the first reader if another follows.
+    """
 
     def __init__(self, scorer: TorchScorer, places: Sequence[Place]) -> None:
         model, labels = scorer.model, len(scorer.spec.labels)
         self.observers = {place: _Observer(labels, model.encoders[place[0]].config.hidden_size) for place in places}
-        super().__init__(with_exits(model, self.observers, model.config.stop_margin), scorer.precision)
-        self.count, self.parts = 0, defaultdict[Place | None, list[Seen]](list)
+        if end := end_of_first_reader(model):
+            self.observers[end] = _Observer(*model.readers[end[0]].verbalizer.weight.shape)
+        super().__init__(with_exits(model, self.observers), scorer.precision)
+        self.end, self.count, self.parts = end, 0, defaultdict[Place, list[Seen]](list)
 
     def read(self, batch: Arrays, effort: Effort | None) -> list[np.ndarray]:
-        model, rows, first = self.model, self.count + np.arange(len(batch["input_ids"])), list[Tensor]()
+        model, rows = self.model, self.count + np.arange(len(batch["input_ids"]))
         self.count += len(rows)
         if window_batches(batch, self.spec) is not None:
             return super().read(batch, effort)
-        hook = next(iter(model.readers.values())).register_forward_hook(lambda *call: first.append(call[-1].scores))
-        with model.evaluating(self.precision), hook:
+        with model.evaluating(self.precision):
             output = model(**as_tensors(batch, self.device), effort=effort, output_novelty=True, output_depth=True)
-        scores, depths = first[0][:, 0].float().cpu(), output.depth[:, 0].cpu().numpy()
-        self.parts[None].append(Seen(rows, scores[:, :0], scores))
+        depths, scores = output.depth[:, 0].cpu().numpy(), torch.zeros(len(rows), len(self.spec.labels))
+        if self.end:
+            scores = _label_vectors(model, self.end[0])(self.observers[self.end].states[:, None])
         for place, observer in self.observers.items():
             step = list(model.readers).index(place[0])
             if (came := depths > step).any():
                 self.parts[place].append(Seen(rows[came], observer.states, scores[came] * (step > 0)))
         return [values.float().cpu().numpy() for values in (output.logits, output.novelty)]
 
-    def seen(self) -> dict[Place | None, Seen]:
-        """By place. `None` is the end of the first reader."""
+    def seen(self) -> dict[Place, Seen]:
         joined = {place: list(zip(*parts, strict=True)) for place, parts in self.parts.items()}
         return {place: Seen(np.concatenate(rows), *map(torch.cat, others)) for place, (rows, *others) in joined.items()}
 
 
-def fit_exit(model: FewPromptModel, seen: Seen, logits: Tensor) -> tuple[Exit, Tensor]:
-    """An exit that no row takes yet, and the logits that it would give each row if it had not learned from that one."""
-    scale, offset = float(model.calibration.scale), model.calibration(0.0).cpu()
-    head, left_out = regress(seen.states, (logits[seen.rows] - offset) / scale - seen.so_far)
+def _label_vectors(model: FewPromptModel, reader: str) -> Linear:
+    return Linear(*(values.detach().float().cpu() for values in model.readers[reader].verbalizer.parameters()))
+
+
+def _calibration(model: FewPromptModel) -> tuple[float, Tensor]:
+    return float(model.calibration.scale), model.calibration(0.0).cpu()
+
+
+def _exit(head: Linear) -> Exit:
     fitted = Exit(*head.weight.shape)
     fitted.load_state_dict(vars(head), strict=False)
-    return fitted, scale * (seen.so_far + left_out) + offset
+    return fitted
+
+
+def fit_exit(model: FewPromptModel, seen: Seen, logits: Tensor) -> tuple[Exit, Tensor]:
+    """An exit that no row takes yet, and the logits that it would give each row if it had not learned from that one."""
+    scale, offset = _calibration(model)
+    head, left_out = regress(seen.states, (logits[seen.rows] - offset) / scale - seen.so_far, PENALTY)
+    return _exit(head), scale * (seen.so_far + left_out) + offset
+
+
+def fit_exit_at_end(model: FewPromptModel, seen: Seen, logits: Tensor) -> tuple[Exit, Tensor, np.ndarray]:
+    """As `fit_exit`, for the end of the first reader. It also returns which rows the model itself reads further.
+
+    Only those show what the next reader adds, so they alone correct the model's own estimate of that.
+    """
+    (scale, offset), config = _calibration(model), model.config
+    head = (_label_vectors(model, next(iter(model.readers))) * config.stop_scale).shifted(
+        torch.tensor(config.stop_bias or 0.0)
+    )
+    own = head(seen.states[:, None])
+    goes_on = config.problem.margin(scale * own + offset) < config.stop_margin
+    if goes_on.sum() < MIN_ROWS:
+        return _exit(head), scale * own + offset, goes_on.numpy()
+    missed = (logits[seen.rows] - offset) / scale - own
+    correction, left_out = regress(seen.states[goes_on], missed[goes_on], PENALTY_AT_THE_END)
+    corrections = correction(seen.states[:, None]).index_put((goes_on,), left_out)
+    return _exit(head + correction), scale * (own + corrections) + offset, goes_on.numpy()

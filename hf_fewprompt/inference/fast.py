@@ -25,7 +25,7 @@ from ..model.readers import with_stand_ins
 from ..model.rows import Row, Rows
 from .chain import Chain, agrees
 from .int8 import int8_layers, random_rows
-from .shortcut_fitting import ShortcutFitter
+from .shortcut_fitting import ShortcutFitter, record
 from .shortcuts import Shortcuts
 from .traced import can_trace
 
@@ -39,7 +39,7 @@ TAUGHT_ROWS, HELD_BACK_ROWS, HELD_BACK_SHARE = 6000, 1000, 0.25
 MOST_CHARACTERS, ROWS_OF_LONG_TEXTS = 4_000_000, 2000  # Of long texts, fewer are drawn.
 MIN_ROWS_TO_TRACE = 10_000  # It takes some seconds.
 SHARE_TO_FIND_IN = 0.1  # Finding aspects is slow, and these texts are read twice.
-KEPT_IN = ("hf_fewprompt", "fast", "1")  # The last changes with the layout of the file.
+KEPT_IN = ("hf_fewprompt", "fast", "2")  # The last changes with the layout of the file.
 # Links that were kept are learned again if the bag now answers less than this share of what it did.
 STILL_USEFUL = 0.8
 
@@ -124,7 +124,7 @@ class Search:
         if self.rough is not self.model:
             rough = self.rough.score(self.held_back, "auto", self.batch_size, lambda count: self.progress(0))
             changed = share_changed(self.model.spec.problem, *map(torch.from_numpy, (self.answers, rough.logits)))
-        fitter = ShortcutFitter(self.rough, self.taught, self.batch_size, self.progress)
+        fitter = ShortcutFitter(record(self.rough, self.taught, self.batch_size, self.progress))
         for mistakes in MISTAKES:
             uses_int8 = self.rough is not self.model and changed <= min(MOST_FOR_INT8, mistakes)
             shortcuts = fitter.shortcuts(1 - mistakes + uses_int8 * changed)

@@ -17,7 +17,7 @@ from ..model.predictor import BatchScorer
 from ..model.readers import Exit
 from .bag import Bag, BagScorer
 from .chain import Link
-from .exits import Place, with_exits
+from .exits import Place, end_of_first_reader, with_exits
 from .traced import TracedScorer
 
 
@@ -26,23 +26,23 @@ class Shortcuts:
     bag: Bag
     min_confidence: float  # The bag's.
     exits: dict[Place, Exit]
-    stop_margin: float
 
     def links(self, model: BatchScorer, is_traced: bool) -> list[Link]:
         """A row that may be out of scope goes to the last, which reads it far enough to tell."""
         bag = Link(BagScorer(self.bag, model.encoder), self.min_confidence)
         if not isinstance(model, TorchScorer):
             return [bag, Link(model)]
-        view, first = with_exits(model.model, self.exits, self.stop_margin), next(iter(model.model.readers))
+        view, first = with_exits(model.model, self.exits), next(iter(model.model.readers))
         quick = Link(TracedScorer(view) if is_traced else TorchScorer(view, model.precision))
-        skips_novelty = model.spec.measures_novelty and first in view.config.exit_layers
+        early = self.exits.keys() - {end_of_first_reader(view)}
+        skips_novelty = model.spec.measures_novelty and any(reader == first for reader, _ in early)
         return [bag, quick, *[Link(model)] * skips_novelty]
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {f"bag.{name}": torch.from_numpy(values) for name, values in self.bag.arrays().items()}
         for (reader, done), own in self.exits.items():
             tensors |= {f"{reader}.{done}.{name}": values.cpu() for name, values in own.state_dict().items()}
-        return tensors | {"thresholds": torch.tensor([self.min_confidence, self.stop_margin], dtype=torch.double)}
+        return tensors | {"min_confidence": torch.tensor(self.min_confidence, dtype=torch.double)}
 
     def save(self, file: Path, notes: dict[str, float]) -> None:
         """The file appears whole, and only its owner can read it."""
@@ -61,5 +61,4 @@ class Shortcuts:
             exits[reader, int(done)] = own = Exit(*saved[reader, done, "weight"].shape)
             own.load_state_dict({name: saved[reader, done, name] for name in own.state_dict()})
         bag = Bag(**{key[1]: values.numpy() for key, values in saved.items() if key[0] == "bag"})
-        min_confidence, stop_margin = saved["thresholds",].tolist()
-        return cls(bag, min_confidence, exits, stop_margin), notes
+        return cls(bag, float(saved["min_confidence",]), exits), notes

@@ -29,10 +29,10 @@ class Lesson(NamedTuple):
 def teach(teacher: BatchScorer, rows: Sequence[Row], effort: Effort | None, size: int | None, told: Progress) -> Lesson:
     """`size` is the most rows in a batch, and `told` is called with the number that have just been read."""
     numbers, ids, outputs, problems = list[int](), list[list[int]](), [], dict[int, str]()
-    for own, batch in teacher.batches(rows, size, problems):
+    for (own, batch), output in teacher.read_all(teacher.batches(rows, size, problems), effort):
         numbers += own
         ids += unpadded(batch)
-        outputs.append(teacher.read(batch, effort))
+        outputs.append(output)
         told(len(own))
         if len(outputs) % BATCHES_TO_RELEASE == 0:
             release_freed_memory()

@@ -100,10 +100,10 @@ class Cascade:
             rows = tally.is_open.nonzero()[:, 0]
             own, so_far = {n: values.index_select(0, rows) for n, values in batch.items()}, tally.scores[rows]
         needed = {"output_hidden_states": True} if tally is None and self.novelty is not None else {}
-        reading, scores, has_left = self._read(step, own, so_far, {**self.outputs, **needed})
+        reading, scores, has_left, is_cut_short = self._read(step, own, so_far, {**self.outputs, **needed})
         scores = scores * self.steps[step][0].applies(own)[:, None, None]
         if tally is None:
-            excess = self._excess(reading, batch).masked_fill(has_left[:, None], FAR_IN_SCOPE)
+            excess = self._excess(reading, batch).masked_fill(is_cut_short[:, None], FAR_IN_SCOPE)
             return self._stop_clear_rows(step, batch, Tally(self._by_mask(scores), ~has_left, excess)), reading
         if is_partial:
             scores, has_left = for_every_row(scores, tally.is_open), for_every_row(has_left.long(), tally.is_open) > 0
@@ -112,8 +112,8 @@ class Cascade:
 
     def _read(
         self, step: int, batch: Batch, so_far: Tensor | float, outputs: Mapping[str, bool]
-    ) -> tuple[Reading, Tensor, Tensor]:
-        """The reading, its scores, and the rows that left at one of the reader's exits, whose scores are that one's."""
+    ) -> tuple[Reading, Tensor, Tensor, Tensor]:
+        """The reading, its scores, the rows whose scores are an exit's, and those that left before the last layer."""
         (reader, encoder), scale = self.steps[step], self.calibration.scale
         has_left, estimates = torch.zeros_like(batch["image_mask"]), torch.zeros(1, 1, 1, device=scale.device)
 
@@ -128,9 +128,12 @@ class Cascade:
 
         patience: Any = self.patience
         exits: Any = reader.exits if patience is not None and self.config.stop_margin is not None else {}
-        reading = reader(encoder, batch, {int(n): partial(goes_on, exits[n]) for n in exits}, **outputs)
+        stops = {int(layers): partial(goes_on, exits[layers]) for layers in exits}
+        reading, is_cut_short = reader(encoder, batch, stops, **outputs), has_left
+        if stops and (last := stops.get(encoder.config.num_hidden_layers)):
+            last(reading.features.mean(1))
         scores = torch.where(has_left[:, None, None], estimates, reading.scores) if exits else reading.scores
-        return reading, scores, has_left
+        return reading, scores, has_left, is_cut_short
 
     def _by_mask(self, scores: Tensor) -> Tensor:
         return scores.expand(-1, max(1, self.config.parsed_template.count("mask")), -1)

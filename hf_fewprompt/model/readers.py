@@ -19,9 +19,9 @@ from .hybrid_encoder import HybridEncoder
 from .image_prompt import ImagePrompt
 from .packed_encoder import Stops, encode
 from .prompt_layout import Batch, Layout, PromptModule, lay_out
+from .task_spec import NEVER
 
 PROMPT_MODULES: tuple[type[PromptModule], ...] = (HybridEncoder, AdaptivePrompt, ImagePrompt)
-UNMEASURED = 1e6  # Stands in for a margin that was never measured: only a low effort passes it.
 PHOTOS_AT_A_TIME = 8  # A whole batch's activations would take more memory, and run no faster.
 
 
@@ -61,7 +61,7 @@ class Verbalizer(nn.Module):
 class Exit(nn.Module):
     """From the mean state at one of a reader's layers, an estimate of the scores that the text readers have yet to add.
 
-    A row leaves there if its answer then leads by the `margin`.
+    A row leaves there if its answer then leads by the `margin`. After the last layer it is given the features.
     """
 
     weight: Tensor
@@ -72,7 +72,7 @@ class Exit(nn.Module):
         super().__init__()
         self.register_buffer("weight", torch.zeros(labels, hidden_size))
         self.register_buffer("bias", torch.zeros(labels))
-        self.register_buffer("margin", torch.full((1,), UNMEASURED))
+        self.register_buffer("margin", torch.full((1,), NEVER))
 
     def forward(self, states: Tensor) -> Tensor:
         return _exact_linear(states, self.weight, self.bias)
@@ -115,7 +115,7 @@ class Reader(nn.Module):
 
     def margin_to_skip(self, batch: Batch, scale: Tensor) -> Tensor | float:
         """How far, in logits, the anticipated answer must lead for a row to skip it. `scale` is the calibration's."""
-        return UNMEASURED
+        return NEVER
 
 
 class SentenceReader(Reader):
@@ -188,7 +188,7 @@ class PromptReader(Reader):
         return self.config.stop_scale * scores + scores.new_tensor(self.config.stop_bias or 0.0)
 
     def margin_to_skip(self, batch: Batch, scale: Tensor) -> float:
-        return UNMEASURED if self.config.stop_margin is None else self.config.stop_margin
+        return NEVER if self.config.stop_margin is None else self.config.stop_margin
 
 
 class PhotoReader(Reader):
@@ -215,7 +215,7 @@ class PhotoReader(Reader):
         return Reading(features, scores, BaseModelOutput())
 
     def margin_to_skip(self, batch: Batch, scale: Tensor) -> Tensor:
-        reach = UNMEASURED if self.config.photo_reach is None else self.config.photo_reach
+        reach = NEVER if self.config.photo_reach is None else self.config.photo_reach
         # Several masks are fused as probabilities, which can double what a photo moves.
         return reach * (2 if self.config.parsed_template.count("mask") > 1 else 1) * scale * self.applies(batch)
 

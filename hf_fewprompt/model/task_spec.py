@@ -18,6 +18,7 @@ Precision = Literal["auto", "fp32", "bf16"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 # What each effort adds to the margin that a row needs in order to stop early.
 PATIENCE = {"low": -1e9, "auto": 0.0, "high": 1e9}
+NEVER = 1e6  # A threshold that no row reaches, as for a margin that was not measured. Only a low effort passes it.
 LABEL_TYPES: dict[str, Callable[[str], object]] = {"str": str, "int": int, "float": float, "bool": "True".__eq__}
 
 

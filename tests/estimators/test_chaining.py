@@ -13,11 +13,12 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from hf_fewprompt.estimators import imitation
-from hf_fewprompt.estimators.chaining import NEVER, Judged, cheapest_thresholds, mistake_weights, mistakes_allowed
+from hf_fewprompt.estimators.chaining import Judged, cheapest_thresholds, mistake_weights, mistakes_allowed
 from hf_fewprompt.inference import bag_fitting
 from hf_fewprompt.inference.bag import BUCKETS, BagScorer, bag_of
 from hf_fewprompt.model.encoding import padded
 from hf_fewprompt.model.problem import MULTI_LABEL, SINGLE_LABEL
+from hf_fewprompt.model.task_spec import NEVER
 
 ENCODER = SimpleNamespace(spec=None, tokenizer=SimpleNamespace(get_vocab=lambda: {"last": 7}))
 
@@ -69,10 +70,10 @@ def test_a_link_that_never_gives_a_rare_label_may_not_answer_its_rows(problem):
 @pytest.mark.parametrize("rows", [6, 30])
 def test_an_exit_is_ridge_regression_and_leaves_each_row_out(rows):
     features, targets = 5 + 3 * torch.randn(rows, 10), torch.randn(rows, 2)
-    head, left_out = imitation.regress(features, targets)
+    head, left_out = imitation.regress(features, targets, 0.05)
     centred = (features - features.mean(0)).double().numpy()
     points = np.hstack([centred / np.sqrt((centred**2).sum(1).mean()), np.ones((rows, 1))])
-    ridge, mean = Ridge(imitation.PENALTY, fit_intercept=False), targets.mean(0).numpy()
+    ridge, mean = Ridge(0.05, fit_intercept=False), targets.mean(0).numpy()
     given = points, targets.numpy() - mean
     assert head(features[:, None]).numpy() == pytest.approx(ridge.fit(*given).predict(points) + mean, abs=1e-3)
     assert left_out.numpy() == pytest.approx(cross_val_predict(ridge, *given, cv=LeaveOneOut()) + mean, abs=1e-3)
