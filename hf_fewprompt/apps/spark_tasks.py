@@ -10,10 +10,10 @@ from ..data.examples import Source
 from ..data.label_cells import Label
 from ..data.table import MAX_CELL_CHARACTERS, Row, Table
 from ..inference.answer_columns import AnswerColumns
-from ..inference.classifier import Classifier, Requests
+from ..inference.classifier import Classifier
 from ..inference.repeats import Repeats
 from ..inference.sources import rows_in
-from ..inference.streaming import FileJob
+from ..inference.streaming import chunk_rows
 from ..model.errors import FewPromptError
 from .spark_models import SentModel, load_sent
 
@@ -46,7 +46,7 @@ class PartitionJob:
         source = Source(Table("the frame", self.names, lambda: iter(()), Path(self.folder, "frame")), self.roles)
         repeats, read = Repeats(self.roles.values(), classifier.spec.labels), list(self.roles.values())
         # In int8 and bf16 a row's scores depend on its batch, so the chunks are `predict`'s and not Spark's.
-        for chunk in _chunks(batches, FileJob(classifier, source, None, Requests()).chunk_rows):
+        for chunk in _chunks(batches, chunk_rows(classifier, classifier.finds_in(rows_in(source, [])))):
             cells = (_cells(chunk.column(self.names.index(name))) for name in read)
             rows = [dict(zip(read, row, strict=True)) for row in zip(*cells, strict=True)]
             ours = pyarrow.Table.from_pylist(self._lines(classifier, source, repeats, rows), self.added)

@@ -33,12 +33,13 @@ def mistake_weights(problem: Problem, logits: np.ndarray) -> np.ndarray:
 
 
 def cheapest_thresholds(
-    links: Sequence[Judged], full_cost: np.ndarray, weights: np.ndarray, mistakes: int
+    links: Sequence[Judged], full_cost: np.ndarray, weights: np.ndarray, mistakes: int, set_aside: int = 1
 ) -> list[float]:
     """Lowers one link's threshold at a time, always where that saves most for each further mistake.
 
-    Each link that is used sets one of the `mistakes` aside for the next row, as in conformal risk control (Angelopoulos
-    et al. 2024). `full_cost` is that of each row if no link answers it, and `weights` what a mistake on it counts.
+    For each link that is used, some of the `mistakes` are `set_aside` for the rows to come, as one is in conformal risk
+    control (Angelopoulos et al. 2024). `full_cost` is that of each row if no link answers it, and `weights` what a
+    mistake on it counts.
     """
     thresholds, answered_by = [NEVER] * len(links), np.full(len(full_cost), len(links))
     cost, spent = full_cost.astype(float), np.zeros(len(full_cost))
@@ -48,8 +49,8 @@ def cheapest_thresholds(
         link, order = links[place], orders[place]
         rows = order[(answered_by[order] > place) & np.isfinite(link.confidence[order])]
         saved = (cost - link.cost)[rows].cumsum()
-        added = (weights * ~link.agrees - spent)[rows].cumsum() + (thresholds[place] == NEVER)
-        left = mistakes - spent.sum() - sum(least != NEVER for least in thresholds)
+        added = (weights * ~link.agrees - spent)[rows].cumsum() + set_aside * (thresholds[place] == NEVER)
+        left = mistakes - spent.sum() - set_aside * sum(least != NEVER for least in thresholds)
         is_possible = (added <= left) & (np.diff(link.confidence[rows], append=-np.inf) < 0)
         worth = np.append(0, is_possible * saved / (added.clip(min=0) + 1))
         return worth.max(), place, rows[: worth.argmax()]

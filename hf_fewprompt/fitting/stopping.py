@@ -6,9 +6,8 @@ from torch import Tensor
 
 from ..api.registration import FewPromptModel
 from ..estimators.stopping import LEAST_MARGIN, fit_stop, margin_errors, margin_for_errors
-from ..inference.exits import Recorder, fit_exit, places_for_exits, set_exits
-from ..inference.teaching import teach
-from ..model.modeling_fewprompt import TorchScorer
+from ..inference.exits import fit_exit, places_for_exits, set_exits
+from ..inference.watching import watch
 from ..model.rows import Rows
 from ..model.windows import Windows
 from .heads.features import of_photos, unlabeled_texts
@@ -55,11 +54,10 @@ def learn_exits(model: FewPromptModel, texts: Sequence[str], seconds: Sequence[s
     rows = [row for row, own in zip(rows, ids, strict=True) if row.text and len(own) <= most]
     if len(rows) < MIN_ROWS_FOR_EXITS:
         return
-    recorder = Recorder(TorchScorer(model, precision), places)
-    logits, seen = teach(recorder, rows, "high", None, lambda count: None).logits, recorder.seen()
+    lesson, seen = watch(model, places, precision).record(rows, "high", None, lambda count: None)
     for place in places:
-        fitted, left_out = fit_exit(model, seen[place], logits)
-        margin = margin_for_errors(margin_errors(config.problem, left_out, logits), REGRET_OF_AN_EXIT)
+        fitted, left_out = fit_exit(model, seen[place], lesson.logits)
+        margin = margin_for_errors(margin_errors(config.problem, left_out, lesson.logits), REGRET_OF_AN_EXIT)
         if margin < config.stop_margin:
             exits[place] = fitted
             fitted.margin.fill_(max(margin, LEAST_MARGIN))

@@ -174,7 +174,7 @@ class Classifier(Predictor):
             logger.info("There are too few different rows for a faster way to pay off, so the model reads them all.")
             return self
         name = self.located.fingerprint() if self.located and not self.located.has_changed else None
-        if (found := quickest(self.links[-1], rows, count, name, self.batch_size, progress)) is None:
+        if (found := quickest(self.links[-1], rows, name, self.batch_size, progress)) is None:
             return self
         quick = copy.copy(self)
         quick.scorer, quick.shortcuts, quick.effort = *found, "auto"

@@ -1,8 +1,7 @@
-"""Records what a model's earlier layers know of its answers, and gives it exits there."""
+"""Fits exits to what a model's earlier layers know of its answers."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +10,10 @@ from torch import Tensor, nn
 
 from ..estimators.imitation import regress
 from ..estimators.linear import Linear
-from ..model.encoding import Arrays, window_batches
-from ..model.modeling_fewprompt import FewPromptModel, TorchScorer, as_tensors
+from ..model.modeling_fewprompt import FewPromptModel
 from ..model.packed_encoder import can_pack
 from ..model.readers import Exit, with_stand_ins
-from ..model.task_spec import NEVER, Effort
+from ..model.task_spec import NEVER
 
 # The dev runs behind these are those of `python -m benchmarks.shortcut_trials`.
 DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6, 11 / 12)
@@ -39,6 +37,12 @@ def end_of_first_reader(model: FewPromptModel) -> Place | None:
     """`None` if no other reader of texts follows it."""
     (name, encoder), *later = model.encoders.items()
     return (name, encoder.config.num_hidden_layers) if later else None
+
+
+def skips_novelty(model: FewPromptModel, place: Place) -> bool:
+    """Whether a row that leaves there cannot be flagged as out of scope."""
+    is_early = place[0] == next(iter(model.readers)) and place != end_of_first_reader(model)
+    return is_early and model.config.spec.measures_novelty
 
 
 def set_exits(model: FewPromptModel, exits: Mapping[Place, nn.Module]) -> None:
@@ -72,51 +76,9 @@ class Seen(NamedTuple):
     so_far: Tensor
 
 
-class _Observer(Exit):
-    """An exit that no row takes."""
-
-    def forward(self, states: Tensor) -> Tensor:
-        self.states = states.cpu()
-        return super().forward(states)
-
-
-class Recorder(TorchScorer):
-    """Answers as a model with no exits does. It numbers the rows as they come, and sees none that needs windows.
-
-    It looks into the `places`, and at the end of the first reader if another follows.
-    """
-
-    def __init__(self, scorer: TorchScorer, places: Sequence[Place]) -> None:
-        model, labels = scorer.model, len(scorer.spec.labels)
-        self.observers = {place: _Observer(labels, model.encoders[place[0]].config.hidden_size) for place in places}
-        if end := end_of_first_reader(model):
-            self.observers[end] = _Observer(*model.readers[end[0]].verbalizer.weight.shape)
-        super().__init__(with_exits(model, self.observers), scorer.precision)
-        self.end, self.count, self.parts = end, 0, defaultdict[Place, list[Seen]](list)
-
-    def read(self, batch: Arrays, effort: Effort | None) -> list[np.ndarray]:
-        model, rows = self.model, self.count + np.arange(len(batch["input_ids"]))
-        self.count += len(rows)
-        if window_batches(batch, self.spec) is not None:
-            return super().read(batch, effort)
-        with model.evaluating(self.precision):
-            output = model(**as_tensors(batch, self.device), effort=effort, output_novelty=True, output_depth=True)
-        depths, scores = output.depth[:, 0].cpu().numpy(), torch.zeros(len(rows), len(self.spec.labels))
-        if self.end:
-            scores = _label_vectors(model, self.end[0])(self.observers[self.end].states[:, None])
-        for place, observer in self.observers.items():
-            step = list(model.readers).index(place[0])
-            if (came := depths > step).any():
-                self.parts[place].append(Seen(rows[came], observer.states, scores[came] * (step > 0)))
-        return [values.float().cpu().numpy() for values in (output.logits, output.novelty)]
-
-    def seen(self) -> dict[Place, Seen]:
-        joined = {place: list(zip(*parts, strict=True)) for place, parts in self.parts.items()}
-        return {place: Seen(np.concatenate(rows), *map(torch.cat, others)) for place, (rows, *others) in joined.items()}
-
-
-def _label_vectors(model: FewPromptModel, reader: str) -> Linear:
-    return Linear(*(values.detach().float().cpu() for values in model.readers[reader].verbalizer.parameters()))
+def first_label_vectors(model: FewPromptModel) -> Linear:
+    verbalizer = next(iter(model.readers.values())).verbalizer
+    return Linear(verbalizer.weight.detach().float().cpu(), verbalizer.bias.detach().float().cpu())
 
 
 def _calibration(model: FewPromptModel) -> tuple[float, Tensor]:
@@ -142,11 +104,11 @@ def fit_exit_at_end(model: FewPromptModel, seen: Seen, logits: Tensor) -> tuple[
     Only those show what the next reader adds, so they alone correct the model's own estimate of that.
     """
     (scale, offset), config = _calibration(model), model.config
-    head = (_label_vectors(model, next(iter(model.readers))) * config.stop_scale).shifted(
-        torch.tensor(config.stop_bias or 0.0)
-    )
+    head = (first_label_vectors(model) * config.stop_scale).shifted(torch.tensor(config.stop_bias or 0.0))
     own = head(seen.states[:, None])
-    goes_on = config.problem.margin(scale * own + offset) < config.stop_margin
+    goes_on = config.problem.margin(scale * own + offset) < (
+        NEVER if config.stop_margin is None else config.stop_margin
+    )
     if goes_on.sum() < MIN_ROWS:
         return _exit(head), scale * own + offset, goes_on.numpy()
     missed = (logits[seen.rows] - offset) / scale - own

@@ -1,9 +1,7 @@
-"""Linear layers in int8, which run in PyTorch and trace to ONNX alike."""
+"""Linear layers and embeddings in int8, to be traced to ONNX. In PyTorch only their weights are rounded."""
 
 import random
-import warnings
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -60,20 +58,9 @@ class Int8Linear(nn.Module):
         self.register_buffer("bias", weight @ mean - rounded @ mean * self.scales + (0 if bias is None else bias))
         self.register_buffer("factors", None if shifts is None else 1 / shifts)
 
-    @cached_property
-    def _kernel_weights(self) -> object:
-        with warnings.catch_warnings(action="ignore"):  # torch points to a package that needs a compiler to be as fast.
-            zeros = torch.zeros(len(self.scales), dtype=torch.long)
-            weight = torch._make_per_channel_quantized_tensor(
-                self.weight.T.contiguous(), self.scales.double(), zeros, 0
-            )
-            return torch.ops.quantized.linear_prepack(weight, self.bias)
-
     def forward(self, states: Tensor) -> Tensor:
         states = states if self.factors is None else states * self.factors
-        if torch.jit.is_tracing():
-            return _TracedProduct.apply(states, self.weight, self.scales, self.bias)
-        return torch.ops.quantized.linear_dynamic(states.float(), self._kernel_weights).to(states.dtype)
+        return _TracedProduct.apply(states, self.weight, self.scales, self.bias)
 
 
 class Int8Embedding(nn.Module):

@@ -12,12 +12,12 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ..model.modeling_fewprompt import TorchScorer
+from ..model.modeling_fewprompt import FewPromptModel, TorchScorer
 from ..model.predictor import BatchScorer
 from ..model.readers import Exit
 from .bag import Bag, BagScorer
 from .chain import Link
-from .exits import Place, end_of_first_reader, with_exits
+from .exits import Place, skips_novelty, with_exits
 from .traced import TracedScorer
 
 
@@ -27,16 +27,17 @@ class Shortcuts:
     min_confidence: float  # The bag's.
     exits: dict[Place, Exit]
 
-    def links(self, model: BatchScorer, is_traced: bool) -> list[Link]:
-        """A row that may be out of scope goes to the last, which reads it far enough to tell."""
-        bag = Link(BagScorer(self.bag, model.encoder), self.min_confidence)
-        if not isinstance(model, TorchScorer):
-            return [bag, Link(model)]
-        view, first = with_exits(model.model, self.exits), next(iter(model.model.readers))
-        quick = Link(TracedScorer(view) if is_traced else TorchScorer(view, model.precision))
-        early = self.exits.keys() - {end_of_first_reader(view)}
-        skips_novelty = model.spec.measures_novelty and any(reader == first for reader, _ in early)
-        return [bag, quick, *[Link(model)] * skips_novelty]
+    def links(self, scorer: BatchScorer, int8: FewPromptModel | None) -> list[Link]:
+        """A row that may be out of scope goes to the last, which reads it far enough to tell.
+
+        `int8` is the scorer's model in int8, if that is to be used.
+        """
+        bag = Link(BagScorer(self.bag, scorer.encoder), self.min_confidence)
+        if not isinstance(scorer, TorchScorer):
+            return [bag, Link(scorer)]
+        late = {place: own for place, own in self.exits.items() if not skips_novelty(scorer.model, place)}
+        views = [with_exits(int8 or scorer.model, exits) for exits in (self.exits, late)[: 1 + (late != self.exits)]]
+        return [bag, *(Link(TracedScorer(view) if int8 else view.scorer(scorer.precision)) for view in views)]
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {f"bag.{name}": torch.from_numpy(values) for name, values in self.bag.arrays().items()}

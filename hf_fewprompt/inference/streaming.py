@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 # Rows are sorted by length within a chunk. Chunks never depend on the number of processes, so neither do scores.
 CHUNK_ROWS, ACCELERATOR_CHUNK_ROWS = 1024, 16_384
 ASPECTS_COST = 8  # Finding aspects is about this much slower, and reports progress only after each chunk.
+FAST_GAIN = 4  # With `fast`, few of a chunk's rows reach the model, which is slow on few.
 WARNINGS_SHOWN = 3
 
 
@@ -36,6 +37,11 @@ class Team(NamedTuple):
     rank: int = 0
     size: int = 1
     gather: Callable[[list[Any]], list[Any]] = list
+
+
+def chunk_rows(classifier: Classifier, finds: bool) -> int:
+    rows = CHUNK_ROWS * (FAST_GAIN if classifier.shortcuts and not finds else 1)
+    return max(1, (ACCELERATOR_CHUNK_ROWS if classifier.uses_accelerator else rows) // (ASPECTS_COST if finds else 1))
 
 
 @dataclass
@@ -51,10 +57,12 @@ class FileJob:
 
     def __post_init__(self) -> None:
         self.finds = self.classifier.finds_in(rows_in(self.source, []))
-        self.chunk_rows = ACCELERATOR_CHUNK_ROWS if self.classifier.uses_accelerator else CHUNK_ROWS
-        self.chunk_rows = max(1, self.chunk_rows // (ASPECTS_COST if self.finds else 1))
         self.journal: Journal | None = None
         self.warned, self.first_warnings = 0, list[str]()
+
+    @property
+    def chunk_rows(self) -> int:
+        return chunk_rows(self.classifier, self.finds)
 
     def run(self, resume: bool, fast: bool = False) -> None:
         table = self.source.table

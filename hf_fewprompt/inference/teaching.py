@@ -24,6 +24,11 @@ class Lesson(NamedTuple):
     logits: Tensor  # With one label a row they are centred, since what all labels share is noise.
     novelty: Tensor | None
     problems: dict[int, str]
+    states: Tensor | None = None  # From a teacher that is watched.
+
+    @property
+    def is_flagged(self) -> np.ndarray:
+        return np.zeros(len(self.ids), bool) if self.novelty is None else self.novelty[:, 0].numpy() > 0
 
 
 def teach(teacher: BatchScorer, rows: Sequence[Row], effort: Effort | None, size: int | None, told: Progress) -> Lesson:
@@ -37,9 +42,8 @@ def teach(teacher: BatchScorer, rows: Sequence[Row], effort: Effort | None, size
         if len(outputs) % BATCHES_TO_RELEASE == 0:
             release_freed_memory()
     release_freed_memory()
-    logits, *novelty = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*outputs, strict=True))
+    logits, *others = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*outputs, strict=True))
     if not teacher.spec.is_multi_label:
         logits -= logits.mean(1, keepdim=True)
-    if not teacher.spec.measures_novelty:
-        return Lesson(numbers, ids, logits, None, problems)
-    return Lesson(numbers, ids, logits, novelty[0] if novelty else -torch.ones(len(ids), 1), problems)
+    novelty, *states = others or [-torch.ones(len(ids), 1)]
+    return Lesson(numbers, ids, logits, novelty if teacher.spec.measures_novelty else None, problems, *states)

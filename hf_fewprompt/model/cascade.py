@@ -121,7 +121,8 @@ class Cascade:
             nonlocal has_left, estimates
             estimates = torch.where(has_left[:, None, None], estimates, estimator(states)[:, None])
             photos = (later for later, _ in self.steps[step + 1 :] if later.reads != "text")
-            needed = estimator.margin + patience + sum(later.margin_to_skip(batch, scale) for later in photos)
+            needed = estimator.margin + patience * (patience > 0)  # A low effort still reads one reader whole.
+            needed = needed + sum(later.margin_to_skip(batch, scale) for later in photos)
             is_clear = self.spec.problem.margin(self._logits(so_far + self._by_mask(estimates))) >= needed
             has_left = has_left | (is_clear & reader.applies(batch))
             return ~has_left

@@ -135,7 +135,7 @@ class FewPromptModel(FewPromptPreTrainedModel):
         # A reader of photos encodes only those of the rows that reach it, and a reader of texts has no use for them.
         if not self._has_photo_reader or (parts is not None or cascade.patience is None):
             batch = self.with_image_features(batch, is_needed=reader not in self.encoders or not self._has_photo_reader)
-        with self._own_precision():
+        with self.own_precision():
             if parts is None:
                 scored = cascade(batch)
             else:
@@ -230,11 +230,11 @@ class FewPromptModel(FewPromptPreTrainedModel):
 
     def encode_images(self, pixel_values: Tensor) -> Tensor:
         """The image backbone's pooled features, `[batch, features]`."""
-        with self._own_precision():
+        with self.own_precision():
             features = encode_images(self.image_model, pixel_values)
         return features.float() if features.dtype == torch.float16 else features  # The caller's autocast may be on.
 
-    def _own_precision(self) -> contextlib.AbstractContextManager[object]:
+    def own_precision(self) -> contextlib.AbstractContextManager[object]:
         """Suspends autocast for float16 weights: a CPU's kernels cannot mix them with bf16 activations."""
         is_half = self.dtype == torch.float16
         return torch.autocast(self.device.type, enabled=False) if is_half else contextlib.nullcontext()

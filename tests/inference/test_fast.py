@@ -11,8 +11,11 @@ import torch
 
 import hf_fewprompt
 from hf_fewprompt import FewPromptError, FewPromptModel, classify_file, export, fit, load
-from hf_fewprompt.inference import classifier, fast, shortcut_fitting, streaming
+from hf_fewprompt.inference import classifier, fast, shortcut_fitting, streaming, traced
+from hf_fewprompt.inference.chain import Chain
+from hf_fewprompt.inference.shortcuts import Shortcuts
 from hf_fewprompt.model.predictor import UNLIKE
+from hf_fewprompt.model.readers import Exit
 from hf_fewprompt.model.rows import Rows
 
 from .. import tiny
@@ -29,6 +32,12 @@ def few_rows_are_enough(monkeypatch, tmp_path):
     monkeypatch.setattr(fast, "TAUGHT_ROWS", 450)
     monkeypatch.setattr(fast, "HELD_BACK_ROWS", 150)
     monkeypatch.setattr(huggingface_hub.constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.setattr(fast, "in_int8", lambda scorer: None)  # Tracing takes seconds, so a test must ask for it.
+
+
+@pytest.fixture
+def int8(few_rows_are_enough, monkeypatch):
+    monkeypatch.setattr(fast, "in_int8", traced.in_int8)
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +66,7 @@ def kept_files(tmp_path):
     return list((tmp_path / "assets").rglob("*.safetensors"))
 
 
-@pytest.mark.parametrize("is_traced", [False, True])
-def test_it_agrees_says_how_well_and_keeps_every_warning(folder, cli, write_jsonl, monkeypatch, is_traced):
-    monkeypatch.setattr(fast, "MIN_ROWS_TO_TRACE", 900 if is_traced else 1000)
+def test_it_agrees_says_how_well_and_keeps_every_warning(folder, cli, write_jsonl):
     file = write_jsonl([{"text": text} for text in ODD + TEXTS])
     plain, quick = (cli("predict", folder, file, "--precision", "fp32", *more) for more in ([], ["--fast"]))
     assert agreement(quick.rows(), plain.rows()) >= 0.97
@@ -67,6 +74,26 @@ def test_it_agrees_says_how_well_and_keeps_every_warning(folder, cli, write_json
     assert [row.get("warning") for row in quick.rows()[:4]] == [row.get("warning") for row in plain.rows()[:4]]
     assert quick.rows()[0]["warning"] == UNLIKE
     assert quick.rows() != plain.rows()
+
+
+@pytest.mark.parametrize("changed", [0.0, 0.03])
+def test_int8_is_used_unless_it_changes_too_many_answers(trained, monkeypatch, caplog, int8, changed):
+    monkeypatch.setattr(fast, "share_changed", lambda *logits: changed)
+    caplog.set_level(logging.INFO, "hf_fewprompt")
+    model = opened(trained)
+    quick = quickened(model)
+    assert agreement(quick.classify(TEXTS), model.classify(TEXTS)) >= 0.97
+    assert isinstance(quick.links[1], traced.TracedScorer) == ("in int8" in caplog.text) == (not changed)
+
+
+def test_a_row_that_may_be_out_of_scope_passes_the_early_exits_in_int8_too(folder):
+    model = opened(folder)
+    (way_out := Exit(2, 24)).margin.zero_()
+    shortcuts = Shortcuts(quickened(model).links[0].bag, 2.0, {("sentence", 1): way_out})
+    links = shortcuts.links(model.scorer, traced.in_int8(model.scorer))
+    found = Chain(model.spec, links).score(Rows(ODD[:1] + TEXTS[:20]).cleaned(model.spec), None, None, lambda n: None)
+    assert (found.details["link"][0], found.details["is_unlike"][0]) == (2, True)
+    assert found.details["link"].count(1) > 10
 
 
 def test_the_bag_spares_the_model_which_stays_as_it_was(folder):
@@ -117,6 +144,12 @@ def test_few_different_rows_are_simply_answered(folder, tmp_path):
     assert not kept_files(tmp_path)
 
 
+@pytest.mark.parametrize(("count", "drawn"), [(300, 300), (1000, 400), (2000, 500), (9000, 600)])
+def test_a_smaller_file_gives_fewer_rows_to_learn_from(folder, monkeypatch, count, drawn):
+    monkeypatch.setattr(fast, "LEAST_ROWS", 400)
+    assert len(fast.draw_rows(opened(folder), count, lambda places: Rows([f"a {n}" for n in places]))) == drawn
+
+
 def test_if_nothing_cheaper_agrees_the_model_reads_every_row(folder, monkeypatch, caplog, tmp_path):
     monkeypatch.setattr(fast, "MISTAKES", (0.5,))
     model = opened(folder)
@@ -139,7 +172,7 @@ def test_it_is_resumed_only_as_it_began_and_can_be_cancelled_while_it_learns(fol
         if done > 400:
             raise OSError
 
-    monkeypatch.setattr(streaming, "CHUNK_ROWS", 200)
+    monkeypatch.setattr(streaming, "CHUNK_ROWS", 200 // streaming.FAST_GAIN)
     model, whole, output = opened(folder), tmp_path / "whole.csv", tmp_path / "out.csv"
     calls = itertools.count()
     with pytest.raises(hf_fewprompt.Cancelled):
@@ -175,10 +208,7 @@ def test_an_export_gets_a_bag(folder, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["tags", "pairs", "photos", "albert"])
-def test_every_kind_of_model_in_memory_agrees(
-    backbone, sentence_backbone, image_text_model, kind, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(fast, "MIN_ROWS_TO_TRACE", 0)
+def test_every_kind_of_model_in_memory_agrees(backbone, sentence_backbone, image_text_model, kind, tmp_path, int8):
     options = {
         "tags": {"problem_type": "multi_label_classification"},
         "pairs": {"pair": True},

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import torch
 from torch import nn
 
@@ -28,16 +27,13 @@ def random_batch():
     return {"input_ids": torch.randint(50, (6, 9)), "attention_mask": torch.ones(6, 9, dtype=torch.long)}
 
 
-@pytest.mark.parametrize("is_exported", [False, True])
 @torch.no_grad()
-def test_smoothing_saves_int8_from_an_outlying_channel(tmp_path, monkeypatch, is_exported):
+def test_smoothing_saves_int8_from_an_outlying_channel(tmp_path, monkeypatch):
     def error():
         torch.manual_seed(0)
         model, batch = WithOutlier(), random_batch()
         quick = with_stand_ins(model, int8.int8_layers([model], lambda: model(**random_batch())))
         assert type(model.layer) is nn.Linear
-        if not is_exported:
-            return abs(quick(**batch) - model(**batch)).mean()
         (tmp_path / "model.onnx").write_bytes(trace(quick, random_batch(), ["out"]).SerializeToString())
         found = Session(tmp_path / "model.onnx")({name: values.numpy() for name, values in batch.items()})[0]
         return abs(found - model(**batch).numpy()).mean()

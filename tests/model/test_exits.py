@@ -61,6 +61,13 @@ def test_each_row_gets_the_first_answer_that_is_clear_in_any_batch_and_in_an_exp
             assert np.allclose(classifier.score(Rows(TEXTS)).probabilities, wanted, atol=1e-4)
 
 
+def test_a_low_effort_reads_the_first_reader_whole_unless_a_row_is_clear(staged):
+    model = FewPromptModel.from_pretrained(staged[0]).eval()
+    model.sentence.exits["1"].margin.fill_(1e3)
+    expected = model(**model.processor(TEXTS), reader="sentence").logits.softmax(1).detach()
+    assert np.allclose(model.predict_proba(TEXTS, precision="fp32", effort="low"), expected, atol=1e-4)
+
+
 def test_training_closes_the_exits(staged):
     model = FewPromptModel.from_pretrained(staged[0])
     model.train()(**model.processor(TEXTS))
