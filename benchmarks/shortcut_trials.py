@@ -2,8 +2,9 @@
 
     python -m benchmarks.shortcut_trials [--data-dir DATA --work-dir WORK] [--tasks ...]
 
-Each task's default model reads its dev and unlabelled rows once, in int8, and WORK keeps their states. Every variant
-learns from those, and is played on the rows that were held back. Without the folders, it prints the committed results.
+Each task's default model reads its dev and unlabelled rows once, as `--fast` has it do, and WORK keeps their states.
+Every variant learns from those, and is played on the rows that were held back. Without the folders, it prints the
+committed results.
 """
 
 import argparse

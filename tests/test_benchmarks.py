@@ -15,6 +15,7 @@ from benchmarks import (
     general,
     reasons,
     serving,
+    shortcut_trials,
     speed,
     starter_trials,
     training_speed,
@@ -74,6 +75,10 @@ def test_the_manual_shows_the_general_starters_results():
 
 def test_the_manual_shows_the_shorter_runs():
     assert tuning_trials.table(json.loads(tuning_trials.FILE.read_bytes())) in PAGES
+
+
+def test_the_manual_shows_the_trials_of_exits_and_links():
+    assert all(table in PAGES for table in shortcut_trials.tables(json.loads(shortcut_trials.FILE.read_bytes())))
 
 
 def test_the_manual_shows_the_training_times(capsys):
