@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ import huggingface_hub
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 from transformers.utils.hub import hf_api
 
 from hf_fewprompt import FewPromptModel, fit
@@ -25,6 +27,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +39,16 @@ def seeded(request, monkeypatch):
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         monkeypatch.setenv("OMP_NUM_THREADS", "1")
+        monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_overheads(request):
+    """Every Trainer collects garbage, and searching the libraries' objects takes longer than training a tiny model."""
+    gc.collect()
+    gc.freeze()
+    with threadpool_limits(None if request.path.parent.name == "slow" else 1, "blas"):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -34,6 +34,7 @@ def test_load_save_load_keeps_everything(make_model, tmp_path, family, tuning):
     assert [p.requires_grad for p in again.parameters()] == [p.requires_grad for p in model.parameters()]
 
 
+@pytest.mark.slow
 def test_checkpoints_work_through_stock_transformers_without_this_package(make_model, mixed_folder, tmp_path, python):
     full = tiny.perturb(make_model("modernbert", aspect=True, tuning="full")).cpu()
     full.save_pretrained(tmp_path / "full")

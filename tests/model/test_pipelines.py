@@ -82,6 +82,7 @@ def test_a_saved_pipeline_is_a_whole_checkpoint(mixed_folder, tmp_path, task):
     assert AutoModel.from_pretrained(tmp_path).processor.spec.roles == ("text", "aspect", "image")
 
 
+@pytest.mark.slow
 def test_once_the_package_is_imported_no_code_of_the_checkpoint_runs(mixed_folder, tmp_path, python):
     for file in shutil.copytree(mixed_folder, tmp_path / "model").glob("*.py"):
         file.write_text("raise SystemExit('The code of the checkpoint ran.')")
