@@ -1,4 +1,4 @@
-"""Times SetFit and each of our tiers in turn, and prints and plots speed against accuracy.
+"""Times SetFit and each of our tiers side by side, and prints and plots speed against accuracy.
 
     python -m benchmarks.speed [--data-dir DATA --work-dir WORK]
 
@@ -8,13 +8,15 @@ Without the folders, it prints the committed results.
 """
 
 import argparse
+import csv
+import itertools
 import json
 import multiprocessing
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -23,7 +25,7 @@ from typing import Any
 import numpy as np
 from huggingface_hub import constants
 
-from hf_fewprompt import classify_file, load
+from hf_fewprompt import Classifier, classify_file, load
 from hf_fewprompt.model.rows import Rows
 
 from .data import SAMPLES, language_of, read_rows
@@ -47,9 +49,13 @@ from .tables import SETFIT_BACKBONES
 
 TASKS = ("sst2", "ag_news", "eprstmt", "banking77")
 WARM_UP_ROWS = 32
-MIN_SECONDS = 5
+ROWS_IN_A_TURN, TURNS_IN_INT8 = 128, 3
 MOST_ROWS_TO_LEARN_FROM = 7000
 IMPORTS_OF_FAST = ("hf_fewprompt.api.torch_loading", "hf_fewprompt.inference.fast")
+
+Found = dict[str, float]
+Predict = Callable[[Sequence[int]], Sequence[Any]]  # From the numbers of some test rows to their answers.
+Entrants = Mapping[str, Callable[[], Predict]]
 
 
 class Steps:
@@ -58,46 +64,66 @@ class Steps:
         self.texts = [row["text"] for row in self.test_rows]
         self.rows = self.test_rows if self.test_rows[0].keys() & {"image", "aspect", "text_pair"} else self.texts
 
-    def rate(self, predict: Callable[[Any], object], rows: Sequence[Any]) -> dict[str, float]:
-        """With the model loaded. A fast one reads the test set several times."""
-        predict(rows[:WARM_UP_ROWS])
-        started, passes = time.perf_counter(), 0
-        while not passes or time.perf_counter() - started < MIN_SECONDS:
-            self.answers, passes = predict(rows), passes + 1
-        return {"rows_per_second": passes * len(rows) / (time.perf_counter() - started)}
+    def race(self, entrants: Entrants, parts: Sequence[Sequence[int]]) -> dict[str, Found]:
+        """With their models loaded, all take turns on each part of the rows, because a machine's speed drifts."""
+        loaded, seconds = {name: make() for name, make in entrants.items()}, dict.fromkeys(entrants, 0.0)
+        answers: dict[str, dict[int, Any]] = {name: {} for name in entrants}
+        for predict in loaded.values():
+            predict(range(WARM_UP_ROWS))
+        for part, (name, predict) in itertools.product(parts, loaded.items()):
+            started = time.perf_counter()
+            answers[name].update(zip(part, predict(part), strict=True))
+            seconds[name] += time.perf_counter() - started
+        rates = {name: {"rows_per_second": sum(map(len, parts)) / taken} for name, taken in seconds.items()}
+        return {name: rate | self.judged(answers[name], name) for name, rate in rates.items()}
 
-    def judged(self, answers: Any, name: str) -> dict[str, float]:
-        """The answers of the default are kept, for the later steps to agree with."""
-        labels, usual = np.array([str(answer["prediction"]) for answer in answers]), self.work / "default.npy"
+    def judged(self, answers: Mapping[int, Any], name: str) -> Found:
+        """The answers of the default are kept, for `--fast` to agree with."""
+        if name.startswith(SETFIT):
+            return {}
+        labels, usual = (
+            np.array([str(answers[row]["prediction"]) for row in sorted(answers)]),
+            self.work / "default.npy",
+        )
         if name == DEFAULT:
             np.save(usual, labels)
         accuracy = {"accuracy": float(np.mean(labels == [str(row["label"]) for row in self.test_rows]))}
         return accuracy | ({"agreement": float(np.mean(labels == np.load(usual)))} if name == FAST else {})
 
-    def predict(self, name: str, folder: str, **options: Any) -> dict[str, Any]:
-        return self.rate(load(self.work / folder, device="cpu", **options).classify, self.rows) | self.judged(
-            self.answers, name
-        )
+    def ours(self, folder: str, **options: Any) -> Predict:
+        model = load(self.work / folder, device="cpu", **options)
+        return lambda part: model.classify([self.rows[row] for row in part])
 
-    def predict_fast(self) -> dict[str, Any]:
-        """The set-up is all that comes before the first row of a large file. The rate includes both files."""
+    def quickened(self) -> tuple[Classifier, int]:
+        """As for a large file, and the number of rows that it drew on. Its links are kept in the work folder."""
         others = [row["text"] for name in ("dev", "unlabeled") for row in read_rows(self.folder / f"{name}.jsonl")]
-        tested, file, output = {*self.texts}, self.work / "rows.csv", self.work / "answers.csv"
+        tested, constants.HF_ASSETS_CACHE = {*self.texts}, str(self.work / "kept")
         others = [text for text in dict.fromkeys(others) if text not in tested][:MOST_ROWS_TO_LEARN_FROM]
-        shutil.rmtree(kept := self.work / "kept", ignore_errors=True)
-        constants.HF_ASSETS_CACHE, started = str(kept), time.perf_counter()
-        subprocess.run([sys.executable, "-c", f"import {', '.join(IMPORTS_OF_FAST)}"], check=True)
         model = load(self.work / "model", device="cpu")
-        quick = model.quickened(LARGE_FILE_ROWS, lambda places: Rows(others[: len(places)]))
-        found = {"set_up_seconds": time.perf_counter() - started, "rows": len(others)}
-        write_texts(self.texts, file)
-        found |= self.rate(
-            lambda texts: classify_file(quick, file, output, overwrite=True, progress=lambda *done: None), self.texts
-        )
-        found["peak_gb"] = peak_memory_gb()
-        return found | self.judged(quick.classify(self.texts), FAST)
+        return model.quickened(LARGE_FILE_ROWS, lambda places: Rows(others[: len(places)])), len(others)
 
-    def train_setfit(self, max_steps: int = -1) -> dict[str, Any]:
+    def set_up_fast(self) -> Found:
+        """All that comes before the first row of a large file."""
+        shutil.rmtree(self.work / "kept", ignore_errors=True)
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", f"import {', '.join(IMPORTS_OF_FAST)}"], check=True)
+        quick, rows = self.quickened()
+        seconds = time.perf_counter() - started
+        quick.classify(self.texts)
+        return {"set_up_seconds": seconds, "rows": rows, "peak_gb": peak_memory_gb()}
+
+    def fast(self) -> Predict:
+        """From one CSV file to another."""
+        (quick, _), file, output = self.quickened(), self.work / "rows.csv", self.work / "answers.csv"
+
+        def predict(part: Sequence[int]) -> Sequence[Any]:
+            write_texts([self.texts[row] for row in part], file)
+            classify_file(quick, file, output, overwrite=True, progress=lambda *done: None)
+            return list(csv.DictReader(output.read_text(encoding="utf-8-sig").splitlines(keepends=True)))
+
+        return predict
+
+    def train_setfit(self, max_steps: int = -1) -> Found:
         import setfit  # noqa: F401
 
         started, backbone = time.perf_counter(), SETFIT_BACKBONES[language_of(self.folder.name)]
@@ -105,51 +131,76 @@ class Steps:
         model.save_pretrained(self.work / "setfit")
         return {"seconds": time.perf_counter() - started, "peak_gb": peak_memory_gb()}
 
-    def predict_setfit(self, int8: bool = False) -> dict[str, Any]:
+    def setfit(self, int8: bool = False) -> Predict:
         """`int8` puts its encoder through our own quantiser, exporter, batching and session."""
         from setfit import SetFitModel
 
         if not (self.work / "setfit").exists():
             self.train_setfit(max_steps=1)
         model = SetFitModel.from_pretrained(str(self.work / "setfit"), device="cpu")
-        return self.rate(int8_predictor(model, self.work / "setfit.onnx") if int8 else model.predict, self.texts)
+        predict = int8_predictor(model, self.work / "setfit.onnx") if int8 else model.predict
+        return lambda part: predict([self.texts[row] for row in part])
 
-    def plan(self) -> dict[str, Callable[[], dict[str, Any]]]:
-        def command(name: str, *arguments: object, made: str) -> Callable[[], dict[str, Any]]:
+    def preparations(self) -> dict[str, Callable[[], Found]]:
+        def command(name: str, *arguments: object, made: str) -> Callable[[], Found]:
             return partial(run, name, *arguments, "--output-dir", self.work / made)
-
-        def tier(name: str, folder: str, **options: str) -> dict[str, Callable[[], dict[str, Any]]]:
-            return {name: partial(self.predict, name, folder, **options)}
 
         return {
             "`train`": command("train", self.folder / "train_0.jsonl", made="model"),
             "`export --int8`": command("export", self.work / "model", "--int8", made="model-int8"),
-            **tier(WHOLE, "model", effort="high"),
-            **tier(DEFAULT, "model"),
-            SETFIT: self.predict_setfit,
-            **tier("Default, fp32", "model", precision="fp32"),
-            SETFIT_INT8: partial(self.predict_setfit, int8=True),
-            **tier("int8", "model-int8"),
-            **tier("int8, low effort", "model-int8", effort="low"),
-            FAST: self.predict_fast,
             "`distill`": command("distill", self.work / "model", self.folder / "unlabeled.jsonl", made="chain"),
             "`export --int8` of the chain": command("export", self.work / "chain", "--int8", made="chain-int8"),
-            **tier("Chain, int8", "chain-int8"),
             "Training SetFit": self.train_setfit,
+            FAST: self.set_up_fast,
         }
+
+    def races(self) -> list[tuple[Entrants, list[list[int]]]]:
+        """In PyTorch a part is rows of like length, which adds no padding. In int8 it is the whole test set."""
+        every = list(range(len(self.texts)))
+        by_length = sorted(every, key=lambda row: len(self.texts[row]))
+        in_pytorch = {
+            WHOLE: partial(self.ours, "model", effort="high"),
+            DEFAULT: partial(self.ours, "model"),
+            SETFIT: self.setfit,
+            "Default, fp32": partial(self.ours, "model", precision="fp32"),
+        }
+        in_int8 = {
+            SETFIT_INT8: partial(self.setfit, int8=True),
+            "int8": partial(self.ours, "model-int8"),
+            "int8, low effort": partial(self.ours, "model-int8", effort="low"),
+            FAST: self.fast,
+            "Chain, int8": partial(self.ours, "chain-int8"),
+        }
+        parts = [by_length[start : start + ROWS_IN_A_TURN] for start in every[::ROWS_IN_A_TURN]]
+        return [(in_pytorch, parts), (in_int8, [every] * TURNS_IN_INT8)]
 
 
 def measure(task: str, data: Path, work: Path, skipped: Sequence[str]) -> None:
     """Each step has a process of its own, and so its own peak memory."""
-    (work / task).mkdir(parents=True, exist_ok=True)
-    saved, plan = work / task / "speed.json", Steps(data / task, work / task).plan()
-    results = json.loads(saved.read_text()) if saved.exists() else {}
-    for name, step in plan.items():
-        if name not in results and not any(word.casefold() in name.casefold() for word in skipped):
-            with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork")) as process:
-                results[name] = {key: round(value, 4) for key, value in process.submit(step).result().items()}
+
+    def is_wanted(name: str) -> bool:
+        return not any(word.casefold() in name.casefold() for word in skipped)
+
+    def apart(step: Callable[[], Any]) -> Any:
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork")) as process:
+            return process.submit(step).result()
+
+    def keep(found: Mapping[str, Found]) -> None:
+        for name, values in found.items():  # Taken out first, so that the tables have the order of the races.
+            results[name] = results.pop(name, {}) | {key: round(value, 4) for key, value in values.items()}
         for file in (saved, RESULTS / f"speed-{task}.json"):
-            file.write_text(json.dumps({name: results[name] for name in plan if name in results}, indent=2) + "\n")
+            file.write_text(json.dumps(results, indent=2) + "\n")
+
+    (work / task).mkdir(parents=True, exist_ok=True)
+    saved, steps = work / task / "speed.json", Steps(data / task, work / task)
+    results: dict[str, Found] = json.loads(saved.read_text()) if saved.exists() else {}
+    for name, step in steps.preparations().items():
+        if is_wanted(name) and name not in results:
+            keep({name: apart(step)})
+    for entrants, parts in steps.races():
+        entrants = {name: make for name, make in entrants.items() if is_wanted(name)}
+        if any("rows_per_second" not in results.get(name, {}) for name in entrants):
+            keep(apart(partial(steps.race, entrants, parts)))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -68,7 +68,7 @@ def plot(results: Results, file: Path) -> None:
             axes.scatter(step["rows_per_second"], 100 * step["accuracy"], marker=marker, label=name.strip("`"))
         for name, style in ((SETFIT, ":"), (SETFIT_INT8, "--")):
             axes.axvline(steps[name]["rows_per_second"], color="grey", linestyle=style, label=name)
-        axes.set(title=task, xscale="log", xlim=(10, 1200), xlabel="Rows a second")
+        axes.set(title=task, xscale="log", xlim=(5, 1200), xlabel="Rows a second")
         axes.grid(alpha=0.3, which="both")
     figure.supylabel("Accuracy (%)", fontsize="medium")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
